@@ -1,0 +1,228 @@
+//! Read-only access to a database in which any table or column can be missing, and any value of the wrong type.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags};
+
+use crate::{Cause, Damage};
+
+/// Rows that one thread reads at a time.
+const CHUNK_ROWS: i64 = 1 << 16;
+/// No row of a table that we read is stored in fewer bytes.
+const MIN_ROW_BYTES: u64 = 16;
+const MAX_NAME_CHARS: usize = 4000;
+
+/// A table, and the columns to fetch from it. `old|new` fetches whichever exists; a missing one reads as NULL.
+#[derive(Clone, Copy)]
+pub(crate) struct Select<'a> {
+    pub table: &'a str,
+    pub columns: &'a [&'a str],
+    /// What it costs if the table cannot be read to its end.
+    pub loss: Damage,
+}
+
+impl<'a> Select<'a> {
+    pub(crate) const fn new(table: &'a str, columns: &'a [&'a str]) -> Self {
+        Self { table, columns, loss: Damage::OtherTables }
+    }
+
+    pub(crate) const fn core(table: &'a str, columns: &'a [&'a str]) -> Self {
+        Self { table, columns, loss: Damage::CoreTables }
+    }
+}
+
+pub(crate) struct Row<'a>(&'a rusqlite::Row<'a>);
+
+impl Row<'_> {
+    pub(crate) fn int(&self, column: usize) -> Option<i64> {
+        match self.0.get_ref(column) {
+            Ok(ValueRef::Integer(value)) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// A count or an id; 0 if it is missing or out of range.
+    pub(crate) fn small(&self, column: usize) -> u32 {
+        self.int(column).and_then(|value| value.try_into().ok()).unwrap_or(0)
+    }
+
+    pub(crate) fn text(&self, column: usize) -> Option<Cow<'_, str>> {
+        match self.0.get_ref(column) {
+            Ok(ValueRef::Text(bytes) | ValueRef::Blob(bytes)) => Some(String::from_utf8_lossy(bytes)),
+            Ok(ValueRef::Integer(value)) => Some(value.to_string().into()),
+            _ => None,
+        }
+    }
+}
+
+/// A name as it is safe to show anywhere: of bounded length, without control or text-direction characters.
+#[doc(hidden)]
+pub fn printable(text: &str) -> String {
+    let is_unsafe = |c: char| {
+        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    text.chars().take(MAX_NAME_CHARS).map(|c| if is_unsafe(c) { ' ' } else { c }).collect()
+}
+
+pub(crate) struct Db {
+    uri: String,
+    bytes: u64,
+    tables: HashMap<String, HashSet<String>>,
+    idle: Mutex<Vec<Connection>>,
+    damage: Mutex<BTreeMap<Damage, u64>>,
+    rows_read: AtomicU64,
+}
+
+impl Db {
+    pub(crate) fn open(path: &Path) -> Result<Self, Cause> {
+        // `immutable` keeps SQLite from making journal files, also for a database in WAL mode.
+        let absolute = std::path::absolute(path)?;
+        let escaped: String =
+            absolute.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+        let mut db = Self {
+            uri: format!("file:{escaped}?immutable=1"),
+            bytes: path.metadata()?.len(),
+            tables: HashMap::new(),
+            idle: Mutex::default(),
+            damage: Mutex::default(),
+            rows_read: AtomicU64::new(0),
+        };
+        let connection = db.connect()?;
+        let listed = connection
+            .prepare(
+                "SELECT name, type = 'view' FROM sqlite_master WHERE type = 'view' OR type = 'table' AND rootpage > 0",
+            )?
+            .query_map([], |row| Ok((row.get::<_, String>(0)?, row.get::<_, bool>(1)?)))?
+            .collect::<Result<Vec<_>, _>>()?;
+        for (name, is_view) in listed {
+            if is_view && (name == "StringIds" || name == "NVTX_EVENTS" || name.starts_with("CUPTI_")) {
+                return Err(Cause::Views);
+            } else if !is_view && !name.starts_with("ENUM_") {
+                let mut columns = connection.prepare("SELECT name FROM pragma_table_info(?)")?;
+                let columns = columns.query_map([&name], |row| row.get(0))?.collect::<Result<_, _>>()?;
+                db.tables.insert(name, columns);
+            }
+        }
+        db.idle = Mutex::new(vec![connection]);
+        Ok(db)
+    }
+
+    fn connect(&self) -> rusqlite::Result<Connection> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(&self.uri, flags)?;
+        connection.pragma_update(None, "trusted_schema", false)?;
+        Ok(connection)
+    }
+
+    /// Runs a query on an idle connection.
+    fn query(&self, sql: &str, mut each: impl FnMut(Row)) -> rusqlite::Result<()> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = idle().pop();
+        let connection = spare.map_or_else(|| self.connect(), Ok)?;
+        {
+            let mut statement = connection.prepare(sql)?;
+            let mut rows = statement.query([])?;
+            while let Some(row) = rows.next()? {
+                each(Row(row));
+            }
+        }
+        idle().push(connection);
+        Ok(())
+    }
+
+    pub(crate) fn has(&self, table: &str) -> bool {
+        self.tables.contains_key(table)
+    }
+
+    pub(crate) fn table_names(&self) -> impl Iterator<Item = &str> {
+        self.tables.keys().map(String::as_str)
+    }
+
+    pub(crate) fn count_damage(&self, kind: Damage, rows: u64) {
+        if rows > 0 {
+            *self.damage.lock().unwrap_or_else(PoisonError::into_inner).entry(kind).or_default() += rows;
+        }
+    }
+
+    pub(crate) fn damage(&self) -> BTreeMap<Damage, u64> {
+        self.damage.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The integers of a query's first row. The table must exist, and a failure gives none.
+    pub(crate) fn values<const N: usize>(&self, sql: &str) -> [Option<i64>; N] {
+        let mut values = [None; N];
+        self.query(sql, |row| values = std::array::from_fn(|column| row.int(column))).map_or([None; N], |()| values)
+    }
+
+    fn rowids(&self, table: &str) -> Option<(i64, i64)> {
+        let [first, last] =
+            self.values(&format!("SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})"));
+        first.zip(last)
+    }
+
+    /// At most this many rows are in the table. It takes no time to tell.
+    pub(crate) fn estimate_rows(&self, table: &str) -> u64 {
+        self.rowids(table).map_or(0, |(first, last)| last.abs_diff(first).min(self.bytes / MIN_ROW_BYTES) + 1)
+    }
+
+    fn sql(&self, select: Select, filter: &str) -> Option<String> {
+        let present = self.tables.get(select.table)?;
+        let columns = select.columns.iter().map(|names| {
+            names.split('|').find(|name| present.contains(*name)).map_or("NULL".to_owned(), |name| format!("[{name}]"))
+        });
+        Some(format!("SELECT {} FROM {} WHERE ({filter})", columns.collect::<Vec<_>>().join(","), select.table))
+    }
+
+    /// Visits every row of a small table.
+    pub(crate) fn each(&self, select: Select, each: impl FnMut(Row)) {
+        self.each_where(select, "1", each);
+    }
+
+    pub(crate) fn each_where(&self, select: Select, filter: &str, each: impl FnMut(Row)) {
+        if self.sql(select, filter).is_some_and(|sql| self.query(&sql, each).is_err()) {
+            self.count_damage(select.loss, 1);
+        }
+    }
+
+    /// Reads a large table on all cores. Each chunk of rows goes into its own `C`, and `done` takes them in order.
+    /// `done` is also told how many rows of all large tables have been passed.
+    pub(crate) fn scan<C: Default + Send>(
+        &self,
+        select: Select,
+        filter: &str,
+        each: impl Fn(&mut C, Row) + Sync,
+        mut done: impl FnMut(C, u64),
+    ) {
+        let Some(sql) = self.sql(select, filter) else { return };
+        let rows = self.estimate_rows(select.table);
+        let chunks = i128::from(rows.div_ceil(CHUNK_ROWS as u64));
+        let queries: Vec<String> = match self.rowids(select.table) {
+            None => vec![sql],
+            Some((first, last)) => {
+                let bound =
+                    |chunk: i128| i128::from(first) + (i128::from(last) - i128::from(first) + 1) * chunk / chunks;
+                (0..chunks).map(|n| format!("{sql} AND rowid BETWEEN {} AND {}", bound(n), bound(n + 1) - 1)).collect()
+            }
+        };
+        let (share, mut failed) = (rows / queries.len() as u64, false);
+        // In waves, so that few chunks wait in memory.
+        for wave in queries.chunks(8 * rayon::current_num_threads()) {
+            let read = |sql: &String| {
+                let mut chunk = C::default();
+                let failed = self.query(sql, |row| each(&mut chunk, row)).is_err();
+                (chunk, failed)
+            };
+            for (chunk, chunk_failed) in wave.par_iter().map(read).collect::<Vec<_>>() {
+                failed |= chunk_failed;
+                done(chunk, self.rows_read.fetch_add(share, Ordering::Relaxed) + share);
+            }
+        }
+        self.count_damage(select.loss, failed.into());
+    }
+}

@@ -1,0 +1,60 @@
+//! Why a file could not be read, in one line.
+
+use std::path::PathBuf;
+
+/// A file that gave no trace.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+#[non_exhaustive]
+pub struct Error {
+    pub path: PathBuf,
+    pub cause: Cause,
+}
+
+/// What is wrong with it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    #[error("{0}")]
+    Io(#[from] std::io::Error),
+    #[error("the file is empty")]
+    Empty,
+    #[error("the file is cut off: it has {has} of {needs} bytes; copy or export it again")]
+    CutOff { has: u64, needs: u64 },
+    #[error("the file's header is zeroed, so it is damaged or was not fully written; copy or export it again")]
+    Zeroed,
+    #[error("this is a Git LFS pointer, not the trace; run `git lfs pull`")]
+    LfsPointer,
+    #[error(
+        "this is text (CSV or JSON, such as the output of `nsys stats`), not an SQLite export; make one with `nsys export --type sqlite REPORT.nsys-rep`"
+    )]
+    Text,
+    #[error("this is an archive of files; unpack it and give the export inside")]
+    Archive,
+    #[error("this is not an SQLite export; make one with `nsys export --type sqlite REPORT.nsys-rep`")]
+    Unknown,
+    #[error("this is a raw .qdstrm stream; turn it into a report with `QdstrmImporter -i FILE` from Nsight Systems")]
+    RawStream,
+    #[error("the {format} data is cut off or damaged ({source})")]
+    Packed { format: &'static str, source: std::io::Error },
+    #[error("could not unpack it into the temporary folder ({0}); set TMPDIR to a folder with room")]
+    NoRoom(std::io::Error),
+    #[error("it unpacks to more than the limit of {0} bytes")]
+    UnpacksTooLarge(u64),
+    #[error("this is an Nsight Systems report, which must be exported first; run `{0}` and give the .sqlite file")]
+    NeedsExport(String),
+    #[error("nsys could not export it: {0}")]
+    ExportFailed(String),
+    #[error("the database is damaged ({0})")]
+    Damaged(#[from] rusqlite::Error),
+    #[error("this is an SQLite database, but not an Nsight Systems export")]
+    OtherDatabase,
+    #[error("this database has views in place of its tables, so Nsight Systems did not write it")]
+    Views,
+    #[error(
+        "the export holds no events and no capture details, so `nsys export` failed; run it again with an nsys at least as new as the one that recorded"
+    )]
+    FailedExport,
+    #[error("its {rows} rows need about {} MB of memory, above the limit of {} MB; narrow the window with --from and --to or --nvtx, or raise --max-memory", needs / 1_000_000, limit / 1_000_000)]
+    TooLarge { rows: u64, needs: u64, limit: u64 },
+}

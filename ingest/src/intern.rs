@@ -1,0 +1,45 @@
+//! Gives each distinct key a dense index, across the threads that read a table.
+
+use std::hash::Hash;
+use std::sync::{Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+pub(crate) struct Interner<K>(Mutex<FxHashMap<K, u32>>);
+
+impl<K> Default for Interner<K> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Hash + Eq + Clone> Interner<K> {
+    pub(crate) fn index(&self, key: K) -> u32 {
+        let mut map = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = map.len() as u32;
+        *map.entry(key).or_insert(next)
+    }
+
+    /// The keys so far, by index.
+    pub(crate) fn keys(&self) -> Vec<K> {
+        let map = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries: Vec<_> = map.iter().collect();
+        entries.sort_unstable_by_key(|&(_, &index)| index);
+        entries.into_iter().map(|(key, _)| key.clone()).collect()
+    }
+}
+
+/// One reader's memory of the indexes that it has looked up, which spares it the lock.
+pub(crate) struct Memo<K>(FxHashMap<K, u32>);
+
+impl<K> Default for Memo<K> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K: Hash + Eq + Copy> Memo<K> {
+    pub(crate) fn get(&mut self, key: K, look_up: impl FnOnce(K) -> u32) -> u32 {
+        *self.0.entry(key).or_insert_with(|| look_up(key))
+    }
+}

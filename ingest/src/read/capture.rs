@@ -1,0 +1,103 @@
+//! Facts about the capture: its clock, the few settings that rules need, and the profiler's diagnostics.
+
+use std::collections::HashMap;
+
+use super::ids::process_key;
+use crate::Capture;
+use crate::db::{Db, Select, printable};
+
+/// No time lies further than this from the capture's start (13 days), so sums of times cannot overflow.
+const LONGEST: i64 = 1 << 50;
+/// Times up to here (73 minutes) are believed even if the export says that the capture was shorter.
+const ALWAYS_PLAUSIBLE: i64 = 1 << 42;
+const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
+const SEVERITY_ERROR: u32 = 3;
+
+/// Turns the export's timestamps into times from the capture's start.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    pub shift: i64,
+    limit: i64,
+}
+
+impl Clock {
+    pub(super) fn time(self, raw: Option<i64>) -> Option<i64> {
+        raw?.checked_sub(self.shift).filter(|time| (-self.limit..=self.limit).contains(time))
+    }
+
+    /// A start and an end, if they are possible.
+    pub(super) fn span(self, start: Option<i64>, end: Option<i64>) -> Option<(i64, i64)> {
+        let never_set = start == Some(0) && end == Some(0);
+        self.time(start).zip(self.time(end)).filter(|(start, end)| start <= end && !never_set)
+    }
+}
+
+pub(super) fn read(db: &Db) -> (Capture, Clock) {
+    let (mut capture, mut shift) = (Capture::default(), 0);
+    for table in ["EXPORT_META_DATA", "META_DATA_EXPORT"] {
+        db.each(Select::new(table, &["name", "value"]), |row| match (row.text(0).as_deref(), row.text(1)) {
+            (Some("EXPORT_PRODUCT_VERSION"), Some(value)) => capture.exporter = Some(printable(&value)),
+            (Some("EXPORT_CONFIG_TIME_SHIFT"), Some(value)) => shift = value.parse().unwrap_or(0),
+            _ => {}
+        });
+    }
+    let mut limit = LONGEST;
+    db.each(Select::new("ANALYSIS_DETAILS", &["duration"]), |row| {
+        if let Some(duration) = row.int(0).filter(|duration| (1..LONGEST).contains(duration)) {
+            capture.end = capture.end.max(duration);
+            limit = (2 * capture.end).clamp(ALWAYS_PLAUSIBLE, LONGEST);
+        }
+    });
+    db.each(Select::new("TARGET_INFO_SESSION_START_TIME", &["utcEpochNs"]), |row| capture.utc_start_ns = row.int(0));
+    let numbers = numeric_settings(db);
+    capture.launch_blocking = numbers.get("CUDA_LAUNCH_BLOCKING") == Some(&1);
+    capture.connections = numbers.get("CUDA_DEVICE_MAX_CONNECTIONS").copied().filter(|count| (1..=32).contains(count));
+    capture.rank = RANK_VARIABLES.iter().find_map(|name| numbers.get(*name).copied());
+    (capture, Clock { shift, limit })
+}
+
+/// The environment holds secrets, so only numbers are kept of it, and the caller picks from those by name.
+fn numeric_settings(db: &Db) -> HashMap<String, u32> {
+    let mut numbers = HashMap::new();
+    let mut keep = |setting: &str| {
+        if let Some((name, value)) = setting.split_once('=')
+            && let Ok(number) = value.trim_matches('"').parse()
+        {
+            numbers.insert(name.to_owned(), number);
+        }
+    };
+    // The program's own variables come last, so that they win over those of the shell that started nsys.
+    db.each_where(Select::new("TARGET_INFO_SYSTEM_ENV", &["value"]), "name = 'DeviceEnvironment'", |row| {
+        row.text(0).unwrap_or_default().split(';').for_each(&mut keep);
+    });
+    db.each_where(Select::new("META_DATA_CAPTURE", &["value"]), "name LIKE '%ENVIRONMENT_VARIABLE%'", |row| {
+        keep(&row.text(0).unwrap_or_default());
+    });
+    numbers
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Diagnostics {
+    pub unfinished: u64,
+    pub interrupted: bool,
+}
+
+/// What the profiler said of each process. Its errors go into `capture`.
+pub(super) fn diagnostics(db: &Db, capture: &mut Capture) -> HashMap<i64, Diagnostics> {
+    let mut found: HashMap<i64, Diagnostics> = HashMap::new();
+    db.each(Select::new("DIAGNOSTIC_EVENT", &["text", "severity", "globalPid"]), |row| {
+        let text = row.text(0).unwrap_or_default();
+        let process = found.entry(process_key(row.int(2).unwrap_or(0))).or_default();
+        if let Some((_, rest)) = text.split_once("incomplete CUPTI events dropped:") {
+            let digits = rest.trim_start().split(|c: char| !c.is_ascii_digit()).next();
+            process.unfinished += digits.and_then(|digits| digits.parse::<u32>().ok()).map_or(0, u64::from);
+        }
+        process.interrupted |= text.starts_with("Not all CUDA events might have been collected");
+        if row.small(1) == SEVERITY_ERROR && (text.contains("CUDA") || text.contains("CUPTI")) {
+            capture.errors.push(printable(text.lines().next().unwrap_or_default()));
+        }
+    });
+    capture.errors.sort();
+    capture.errors.dedup();
+    found
+}

@@ -1,0 +1,24 @@
+//! Time that the profiler took, and what the driver reports of loading and of a full launch queue.
+
+use super::Reader;
+use crate::db::Select;
+use crate::{Overhead, OverheadKind};
+
+/// By start.
+pub(super) fn read(reader: &Reader) -> Vec<Overhead> {
+    let mut found = Vec::new();
+    for (table, is_driver) in [("PROFILER_OVERHEAD", false), ("CUPTI_ACTIVITY_KIND_OVERHEAD", true)] {
+        reader.db.each(Select::new(table, &["start", "end", "globalTid", "overheadType"]), |row| {
+            let kind = match row.small(3) {
+                6 | 7 if is_driver => OverheadKind::KernelLoad,
+                8 if is_driver => OverheadKind::QueueFull,
+                _ => OverheadKind::Profiler,
+            };
+            if let Some(((start, end), thread)) = reader.clock.span(row.int(0), row.int(1)).zip(row.int(2)) {
+                found.push(Overhead { start, end, thread: reader.ids.threads.index(thread), kind });
+            }
+        });
+    }
+    found.sort_by_key(|overhead| (overhead.start, overhead.end));
+    found
+}

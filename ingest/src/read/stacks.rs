@@ -1,0 +1,83 @@
+//! Native stacks: those of CUDA calls, and those of the CPU samples that can show a hang.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::Reader;
+use crate::db::{Select, printable};
+use crate::intern::Interner;
+use crate::trace::{Sample, SampleRows};
+use crate::{Calls, Frame, NONE, Samples};
+
+/// The most samples kept of one thread. They are spread evenly.
+const SAMPLES_PER_THREAD: usize = 512;
+/// Up to this many stacks are looked up by id; for more, the table is scanned.
+const LOOKUP_LIMIT: usize = 20_000;
+
+pub(super) type Stacks = Interner<Vec<Frame>>;
+
+/// Replaces the export's stack ids by indexes of distinct stacks.
+pub(super) fn resolve(reader: &Reader, table: &str, ids: &mut [u32]) {
+    let mut chains: FxHashMap<u32, Vec<(u32, u32, u32)>> =
+        ids.iter().filter(|&&id| id != NONE).map(|&id| (id, Vec::new())).collect();
+    if chains.is_empty() {
+        return;
+    }
+    let listed = || format!("id IN ({})", chains.keys().map(u32::to_string).collect::<Vec<_>>().join(","));
+    let filter = if chains.len() <= LOOKUP_LIMIT { listed() } else { "1".to_owned() };
+    reader.db.each_where(Select::new(table, &["id", "stackDepth", "symbol", "module"]), &filter, |row| {
+        if let Some(chain) = chains.get_mut(&row.small(0)) {
+            chain.push((row.small(1), row.small(2), row.small(3)));
+        }
+    });
+    let text = |id: u32| printable(reader.strings.raw(id.into()).unwrap_or_default());
+    let frame = |&(_, symbol, module): &(u32, u32, u32)| Frame {
+        function: Some(text(symbol))
+            .filter(|name| !name.starts_with("0x") && !name.starts_with('['))
+            .unwrap_or_default(),
+        file: text(module),
+        line: None,
+    };
+    let mut distinct = FxHashMap::default();
+    let mut indexes = FxHashMap::default();
+    for (id, mut chain) in chains.into_iter().filter(|(_, chain)| !chain.is_empty()) {
+        chain.sort_unstable();
+        let index =
+            distinct.entry(chain).or_insert_with_key(|chain| reader.stacks.index(chain.iter().map(frame).collect()));
+        indexes.insert(id, *index);
+    }
+    ids.iter_mut().for_each(|id| *id = indexes.get(id).copied().unwrap_or(NONE));
+}
+
+pub(super) fn samples(reader: &Reader, calls: &Calls) -> Samples {
+    let select = Select::new("COMPOSITE_EVENTS", &["start", "globalTid", "id"]);
+    let mut rows = SampleRows::default();
+    if !reader.db.has(select.table) {
+        return rows.freeze();
+    }
+    let threads = reader.ids.threads.keys();
+    let mut last_ends = vec![i64::MIN; threads.len()];
+    for (&thread, &end) in calls.thread.iter().zip(calls.end.iter()) {
+        last_ends[thread as usize] = end;
+    }
+    let last_ends: FxHashMap<i64, i64> = threads.into_iter().zip(last_ends).collect();
+    let mut by_thread: BTreeMap<i64, Vec<(i64, u32)>> = BTreeMap::new();
+    reader.db.each(select, |row| {
+        if let Some((time, thread)) = reader.clock.time(row.int(0)).zip(row.int(1))
+            && last_ends.get(&thread).is_none_or(|&end| end < time)
+        {
+            by_thread.entry(thread).or_default().push((time, row.small(2)));
+        }
+    });
+    for (global, mut samples) in by_thread {
+        samples.sort_unstable();
+        let thread = reader.ids.threads.index(global);
+        // nsys takes a stack with every second or fourth sample; an odd step cannot miss them all.
+        let step = samples.len().div_ceil(SAMPLES_PER_THREAD) | 1;
+        samples.iter().rev().step_by(step).for_each(|&(time, stack)| rows.push(Sample { time, thread, stack }));
+    }
+    rows.sort_by(|rows, row| rows.time[row]);
+    resolve(reader, "SAMPLING_CALLCHAINS", &mut rows.stack);
+    rows.freeze()
+}

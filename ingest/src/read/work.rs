@@ -1,0 +1,176 @@
+//! Kernels, copies, memsets and graphs, as one table.
+
+use super::Reader;
+use super::ids::{StreamKey, process_key};
+use crate::db::{Db, Row, Select};
+use crate::intern::{Interner, Memo};
+use crate::trace::{Op, WorkRows};
+use crate::{Damage, Direction, Kind, Shape, Totals, Work};
+
+/// Every table of work begins with the same seven columns.
+macro_rules! work_table {
+    ($table:literal $(, $column:literal)*) => {
+        Select::core($table, &["start", "end", "globalPid", "deviceId", "contextId", "streamId", "correlationId" $(, $column)*])
+    };
+}
+
+pub(super) const KERNELS: Select = work_table!(
+    "CUPTI_ACTIVITY_KIND_KERNEL",
+    "shortName",
+    "demangledName",
+    "gridX",
+    "gridY",
+    "gridZ",
+    "blockX",
+    "blockY",
+    "blockZ",
+    "registersPerThread",
+    "staticSharedMemory",
+    "dynamicSharedMemory",
+    "launchType"
+);
+pub(super) const COPIES: Select = work_table!("CUPTI_ACTIVITY_KIND_MEMCPY", "bytes", "copyKind", "srcKind", "dstKind");
+pub(super) const MEMSETS: Select = work_table!("CUPTI_ACTIVITY_KIND_MEMSET", "bytes");
+pub(super) const GRAPHS: Select = work_table!("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "graphId");
+
+const PAGEABLE: Option<i64> = Some(0);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Kernel {
+        name: Option<i64>,
+        full_name: Option<i64>,
+        blocks: u64,
+        threads: u32,
+        registers: u32,
+        shared: u32,
+        cooperative: bool,
+    },
+    Copy {
+        bytes: u64,
+        direction: Direction,
+        pageable: bool,
+    },
+    Memset {
+        bytes: u64,
+    },
+    Graph {
+        id: u32,
+    },
+}
+
+fn kernel(row: &Row) -> Key {
+    let product = |first: usize| {
+        (first..first + 3).fold(1u64, |product, column| product.saturating_mul(row.small(column).into()))
+    };
+    Key::Kernel {
+        name: row.int(7),
+        full_name: row.int(8),
+        blocks: product(9),
+        threads: product(12).min(1 << 16) as u32,
+        registers: row.small(15).min(1 << 10),
+        shared: row.small(16).saturating_add(row.small(17)),
+        cooperative: matches!(row.small(18), 2 | 3),
+    }
+}
+
+fn bytes(row: &Row) -> u64 {
+    row.int(7).unwrap_or(0).clamp(0, 1 << 44) as u64
+}
+
+fn copy(row: &Row) -> Key {
+    let (direction, pageable) = match row.small(8) {
+        1 | 3 => (Direction::Upload, row.int(9) == PAGEABLE),
+        2 | 4 => (Direction::Download, row.int(10) == PAGEABLE),
+        9 => (Direction::Host, false),
+        10 => (Direction::Peer, false),
+        11..=13 => (Direction::Migration, false),
+        _ => (Direction::Device, false),
+    };
+    Key::Copy { bytes: bytes(row), direction, pageable }
+}
+
+fn shape(reader: &Reader, key: Key) -> Shape {
+    let named = |kind: Kind, name: String| Shape { kind, full_name: name.clone(), name, ..Shape::default() };
+    match key {
+        Key::Kernel { name, full_name, blocks, threads, registers, shared, cooperative } => Shape {
+            name: reader.strings.name(name.or(full_name)),
+            full_name: reader.strings.name(full_name.or(name)),
+            blocks,
+            threads,
+            registers,
+            shared_bytes: shared,
+            cooperative,
+            ..Shape::default()
+        },
+        Key::Copy { bytes, direction, pageable } => {
+            let name = match direction {
+                Direction::Upload => "copy to device",
+                Direction::Download => "copy to host",
+                Direction::Peer => "copy to peer",
+                Direction::Host => "copy within host",
+                Direction::Migration => "page migration",
+                Direction::Device => "copy within device",
+            };
+            Shape { bytes, direction, pageable, ..named(Kind::Copy, name.to_owned()) }
+        }
+        Key::Memset { bytes } => Shape { bytes, ..named(Kind::Memset, "memset".to_owned()) },
+        Key::Graph { id } => named(Kind::Graph, format!("graph {id}")),
+    }
+}
+
+#[derive(Default)]
+struct Chunk {
+    rows: WorkRows,
+    streams: Memo<StreamKey>,
+    shapes: Memo<Key>,
+    damaged: u64,
+}
+
+pub(super) fn read(reader: &Reader, filter: &str) -> (Work, Vec<Shape>, Totals) {
+    let (shapes, mut rows) = (Interner::default(), WorkRows::default());
+    let mut table = |select: Select, key: fn(&Row) -> Key| {
+        let each = |chunk: &mut Chunk, row: Row| {
+            let Some((start, end)) = reader.clock.span(row.int(0), row.int(1)) else {
+                chunk.damaged += 1;
+                return;
+            };
+            let process = process_key(row.int(2).unwrap_or(0));
+            let stream = StreamKey { process, device: row.small(3), context: row.small(4), id: row.small(5) };
+            chunk.rows.push(Op {
+                start,
+                end,
+                stream: chunk.streams.get(stream, |stream| reader.ids.streams.index(stream)),
+                correlation: row.small(6),
+                shape: chunk.shapes.get(key(&row), |key| shapes.index(key)),
+            });
+        };
+        let (first, mut damaged) = (rows.len(), 0);
+        reader.scan(select, filter, each, |chunk| {
+            rows.append(chunk.rows);
+            damaged += chunk.damaged;
+        });
+        reader.db.count_damage(Damage::Work, damaged);
+        let time = (first..rows.len()).fold(0i64, |sum, row| sum.saturating_add(rows.end[row] - rows.start[row]));
+        ((rows.len() - first) as u64 + damaged, time)
+    };
+    let (kernels, kernel_ns) = table(KERNELS, kernel);
+    let (copies, _) = table(COPIES, copy);
+    table(MEMSETS, |row| Key::Memset { bytes: bytes(row) });
+    table(GRAPHS, |row| Key::Graph { id: row.small(7) });
+    rows.sort_by(|rows, row| (rows.start[row], rows.correlation[row], rows.end[row]));
+    let shapes = shapes.keys().into_iter().map(|key| shape(reader, key)).collect();
+    (rows.freeze(), shapes, Totals { kernels, kernel_ns, copies })
+}
+
+/// The totals of an export of which only a part is read.
+pub(super) fn totals(db: &Db) -> Totals {
+    let [kernels, kernel_ns] =
+        db.values(&format!("SELECT count(*), sum(max([end] - start, 0)) FROM {}", KERNELS.table));
+    let [copies] = db.values(&format!("SELECT count(*) FROM {}", COPIES.table));
+    Totals {
+        kernels: kernels.unwrap_or(0) as u64,
+        kernel_ns: kernel_ns.unwrap_or(0),
+        copies: copies.unwrap_or(0) as u64,
+    }
+}

@@ -1,0 +1,292 @@
+//! What an export holds, in this project's terms.
+//!
+//! Times are nanoseconds from the capture's start. A `u32` named after a list of [`Trace`] is an index into
+//! that list, or [`NONE`]. The order of those lists means nothing. Names hold no control characters.
+
+use std::collections::BTreeMap;
+
+use crate::table;
+
+/// No index.
+pub const NONE: u32 = u32::MAX;
+
+table! {
+    /// CUDA API calls, by start. A call that the export lists twice is here once.
+    pub Calls, pub(crate) CallRows, Call {
+        start: i64,
+        end: i64,
+        thread: u32,
+        /// Indexes [`Trace::call_names`].
+        name: u32,
+        /// Ties the call to its GPU work, within one process. 0 is none.
+        correlation: u32,
+        /// What it returned.
+        status: u32,
+        stack: u32,
+    }
+}
+
+table! {
+    /// Kernels, copies, memsets and whole graphs, by start.
+    pub Work, pub(crate) WorkRows, Op {
+        start: i64,
+        end: i64,
+        stream: u32,
+        correlation: u32,
+        shape: u32,
+    }
+}
+
+table! {
+    /// What a sync, a query, an event record or an event wait was aimed at, by process and correlation.
+    pub Targets, pub(crate) TargetRows, Target {
+        process: u32,
+        correlation: u32,
+        /// Both are 0 for an event record.
+        start: i64,
+        end: i64,
+        stream: u32,
+        event: u32,
+        /// Which record of the event. 0 means that it was never recorded; old exports have none.
+        record: u32,
+    }
+}
+
+table! {
+    /// NVTX ranges, by start. One that never closed ends with the capture.
+    pub Ranges, pub(crate) RangeRows, Range {
+        start: i64,
+        end: i64,
+        thread: u32,
+        /// Indexes [`Trace::range_names`].
+        name: u32,
+    }
+}
+
+table! {
+    /// Stacks taken at an instant, by time.
+    pub Samples, pub(crate) SampleRows, Sample {
+        time: i64,
+        thread: u32,
+        stack: u32,
+    }
+}
+
+/// One export.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Trace {
+    pub calls: Calls,
+    pub work: Work,
+    pub targets: Targets,
+    pub ranges: Ranges,
+    /// Python stacks, each taken as a CUDA call began.
+    pub python: Samples,
+    /// CPU samples from after each thread's last CUDA call: all that shows a call that never returned.
+    pub samples: Samples,
+    pub overheads: Vec<Overhead>,
+    /// API names without their version suffixes.
+    pub call_names: Vec<String>,
+    pub range_names: Vec<RangeName>,
+    pub shapes: Vec<Shape>,
+    /// Each from its innermost frame.
+    pub stacks: Vec<Vec<Frame>>,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub streams: Vec<Stream>,
+    pub devices: Vec<Device>,
+    pub capture: Capture,
+    pub totals: Totals,
+    /// How many rows each kind of damage cost.
+    pub damage: BTreeMap<Damage, u64>,
+}
+
+impl Trace {
+    /// Adds a thread that the export does not list, with id 0.
+    #[doc(hidden)]
+    pub fn add_thread(&mut self, process: u32, name: &str) -> u32 {
+        self.threads.push(Thread { process, tid: 0, name: name.to_owned() });
+        self.threads.len() as u32 - 1
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    #[default]
+    Kernel,
+    Copy,
+    Memset,
+    Graph,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Direction {
+    Upload,
+    Download,
+    Peer,
+    Host,
+    /// A page migration of unified memory, which no call issues.
+    Migration,
+    #[default]
+    Device,
+}
+
+/// All that two pieces of GPU work can have in common.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Shape {
+    pub kind: Kind,
+    /// A kernel's bare name, or what kind of copy this is.
+    pub name: String,
+    /// With namespaces, templates and parameters.
+    pub full_name: String,
+    pub blocks: u64,
+    pub threads: u32,
+    pub registers: u32,
+    pub shared_bytes: u32,
+    pub cooperative: bool,
+    pub bytes: u64,
+    pub direction: Direction,
+    pub pageable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct RangeName {
+    pub text: String,
+    /// The NVTX domain, which libraries use. Empty for the default one.
+    pub domain: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Frame {
+    /// Empty where the symbol is unknown.
+    pub function: String,
+    /// A Python source file, or a native frame's binary.
+    pub file: String,
+    pub line: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Process {
+    pub pid: u32,
+    /// The program's file name, if known.
+    pub name: String,
+    /// Pieces of GPU work that had not finished when the capture stopped.
+    pub unfinished: u64,
+    /// The profiler warned that CUDA records may be missing. It does so for every run that it stops itself.
+    pub interrupted: bool,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Thread {
+    pub process: u32,
+    pub tid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StreamKind {
+    /// The legacy default stream.
+    Default,
+    Blocking,
+    NonBlocking,
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stream {
+    pub process: u32,
+    /// Numbered from 0 across all processes.
+    pub context: u32,
+    pub device: u32,
+    /// The number that Nsight Systems shows.
+    pub id: u32,
+    pub kind: StreamKind,
+}
+
+/// A GPU. A count that the export lacks is 0.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Device {
+    pub id: u32,
+    pub name: String,
+    pub sms: u32,
+    pub warps_per_sm: u32,
+    pub blocks_per_sm: u32,
+    pub registers_per_sm: u32,
+    pub shared_bytes_per_sm: u32,
+    pub copy_engines: u32,
+    pub compute_major: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OverheadKind {
+    Profiler,
+    KernelLoad,
+    QueueFull,
+}
+
+/// Time that the profiler or the driver accounted for itself.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Overhead {
+    pub start: i64,
+    pub end: i64,
+    pub thread: u32,
+    pub kind: OverheadKind,
+}
+
+/// Facts about the recording as a whole.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Capture {
+    pub end: i64,
+    pub utc_start_ns: Option<i64>,
+    pub exporter: Option<String>,
+    /// The rank that the job's launcher gave the program.
+    pub rank: Option<u32>,
+    /// `CUDA_LAUNCH_BLOCKING` was set.
+    pub launch_blocking: bool,
+    /// `CUDA_DEVICE_MAX_CONNECTIONS`.
+    pub connections: Option<u32>,
+    /// Errors that the profiler reported.
+    pub errors: Vec<String>,
+    /// Set if only this span, and the capture's last calls, were read.
+    pub part: Option<(i64, i64)>,
+}
+
+/// Counts over the whole export, whatever part was read.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Totals {
+    pub kernels: u64,
+    pub kernel_ns: i64,
+    pub copies: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Damage {
+    /// Calls with impossible times or no thread.
+    Calls,
+    /// GPU work with impossible times.
+    Work,
+    /// NVTX ranges with impossible times.
+    Ranges,
+    /// Ids that name no string.
+    Names,
+    /// Tables of calls or GPU work that could not be read to their end.
+    CoreTables,
+    OtherTables,
+    /// Python stacks whose frames were not exported.
+    PythonFrames,
+}
