@@ -1,0 +1,127 @@
+//! What each CUDA call does, by its name: the one table of API semantics.
+
+macro_rules! classes {
+    ($($(#[$doc:meta])* $class:ident $label:literal,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Class { $($(#[$doc])* $class,)+ }
+
+        impl Class {
+            /// By number.
+            pub(crate) const ALL: &[Self] = &[$(Self::$class),+];
+
+            pub(crate) fn label(self) -> &'static str {
+                match self { $(Self::$class => $label,)+ }
+            }
+        }
+    };
+}
+
+classes! {
+    Other "other",
+    Launch "launch",
+    GraphLaunch "graph launch",
+    Copy "copy",
+    AsyncCopy "async copy",
+    Memset "memset",
+    DeviceSync "device sync",
+    StreamSync "stream sync",
+    EventSync "event sync",
+    Query "query",
+    /// A run of queries that ended when the work did.
+    Poll "poll",
+    /// Not a call: a thread waited for a copy through a host function and a condition variable.
+    OutsideWait "wait outside CUDA",
+    Record "event record",
+    WaitEvent "stream wait",
+    HostFunction "host function",
+    Alloc "allocation",
+    HostAlloc "host allocation",
+    Free "free",
+    HostFree "host free",
+    /// Loads or unloads a module, which may drain the device.
+    Module "module load",
+    /// The runtime looks a kernel up just before its first launch.
+    FindKernel "kernel lookup",
+    BeginCapture "begin capture",
+    EndCapture "end capture",
+    /// Not a call: it stands for the missing launch of recorded work.
+    Unrecorded "unrecorded launch",
+}
+
+impl Class {
+    pub(crate) fn of(name: &str) -> Self {
+        let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
+        let Some(name) = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu")) else { return Self::Other };
+        let is_async = name.contains("Async");
+        match name {
+            "DeviceSynchronize" | "ThreadSynchronize" | "CtxSynchronize" => Self::DeviceSync,
+            "StreamSynchronize" => Self::StreamSync,
+            "EventSynchronize" => Self::EventSync,
+            "StreamQuery" | "EventQuery" => Self::Query,
+            "EventRecord" | "EventRecordWithFlags" => Self::Record,
+            "StreamWaitEvent" => Self::WaitEvent,
+            "GraphLaunch" => Self::GraphLaunch,
+            "StreamEndCapture" => Self::EndCapture,
+            "LibraryGetKernel" => Self::FindKernel,
+            "Free" | "MemFree" | "FreeArray" | "ArrayDestroy" | "FreeMipmappedArray" => Self::Free,
+            "FreeHost" | "MemFreeHost" | "HostUnregister" | "MemHostUnregister" => Self::HostFree,
+            "MallocHost" | "HostAlloc" | "MemAllocHost" | "MemHostAlloc" | "HostRegister" | "MemHostRegister" => {
+                Self::HostAlloc
+            }
+            "ArrayCreate" | "Array3DCreate" => Self::Alloc,
+            "ModuleUnload" | "LibraryUnload" | "DeviceReset" => Self::Module,
+            _ if name.starts_with("LaunchHostFunc") || name == "StreamAddCallback" => Self::HostFunction,
+            _ if name.starts_with("Launch") => Self::Launch,
+            _ if name.starts_with("StreamBeginCapture") => Self::BeginCapture,
+            _ if name.starts_with("Memcpy") && is_async => Self::AsyncCopy,
+            _ if name.starts_with("Memcpy") => Self::Copy,
+            _ if name.starts_with("Memset") => Self::Memset,
+            _ if name.starts_with("ModuleLoad") || name.starts_with("LibraryLoad") => Self::Module,
+            _ if (name.starts_with("Malloc") || name.starts_with("MemAlloc")) && !is_async => Self::Alloc,
+            _ => Self::Other,
+        }
+    }
+
+    pub(crate) fn issues_work(self) -> bool {
+        matches!(self, Self::Launch | Self::GraphLaunch | Self::Copy | Self::AsyncCopy | Self::Memset)
+    }
+
+    pub(crate) fn launches(self) -> bool {
+        matches!(self, Self::Launch | Self::GraphLaunch)
+    }
+
+    pub(crate) fn is_sync(self) -> bool {
+        matches!(self, Self::DeviceSync | Self::StreamSync | Self::EventSync)
+    }
+
+    pub(crate) fn is_allocator(self) -> bool {
+        matches!(self, Self::Alloc | Self::HostAlloc | Self::Free | Self::HostFree)
+    }
+}
+
+/// A query's answer while the work is still running.
+pub(crate) const NOT_READY: u32 = 600;
+
+/// Whether a return value is a real error. The runtime unloading (4) and a destroyed context (709) come at exit;
+/// memory that is already registered (712) is what the caller wanted.
+pub(crate) fn is_error(status: u32) -> bool {
+    !matches!(status, 0 | 4 | NOT_READY | 709 | 712)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Class;
+
+    #[test]
+    fn runtime_driver_and_per_thread_names_agree() {
+        for (names, class) in [
+            (["cudaMemcpy", "cuMemcpyDtoH", "cudaMemcpyToSymbol_ptds"], Class::Copy),
+            (["cudaMemcpy2DAsync", "cuMemcpyHtoDAsync", "cudaMemcpyAsync_ptsz"], Class::AsyncCopy),
+            (["cudaLaunchKernelExC", "cuLaunchKernel", "cudaLaunchCooperativeKernel_ptsz"], Class::Launch),
+            (["cudaDeviceSynchronize", "cuCtxSynchronize", "cudaThreadSynchronize"], Class::DeviceSync),
+            (["cudaMallocAsync", "cuMemFreeAsync", "cudaFreeAsync_ptsz"], Class::Other),
+        ] {
+            assert_eq!(names.map(Class::of), [class; 3]);
+        }
+    }
+}

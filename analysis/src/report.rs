@@ -1,0 +1,351 @@
+//! The result of an analysis: all that a renderer, a comparison or a job view needs, at a bounded size.
+//!
+//! Saved reports must open in every later release, so a field that is added needs a default.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The version of the report's JSON. It changes only if a reader of an older one would be misled.
+pub const SCHEMA_VERSION: u32 = 1;
+
+macro_rules! data {
+    ($($item:item)+) => {
+        $(#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)] #[non_exhaustive] $item)+
+    };
+}
+
+data! {
+    /// One trace, analysed. Times are nanoseconds, and instants count from the capture's start.
+    pub struct Report {
+        pub schema_version: u32,
+        /// The version of unstall that wrote it.
+        pub unstall_version: String,
+        pub trace: TraceFacts,
+        pub verdict: Verdict,
+        pub window: WindowFacts,
+        pub totals: Totals,
+        /// Null if the window holds no GPU work.
+        pub replay: Option<Replay>,
+        /// What the fixes of all warnings save together.
+        pub combined_saving_ns: i64,
+        /// By severity, then by worth.
+        pub findings: Vec<Finding>,
+        pub gpu: GpuUse,
+        /// GPU busy by kind of work and GPU idle by cause. The shares sum to the window.
+        pub breakdown: Vec<Share>,
+        /// The chain of work and host time that set the window's length. The shares sum to the window.
+        pub critical_path: Vec<Share>,
+        pub overview: Overview,
+        pub tables: Tables,
+        /// What the capture lacks, and how to record it.
+        pub lacks: Vec<Lack>,
+    }
+
+    pub struct TraceFacts {
+        pub name: String,
+        pub program: String,
+        /// `CUDA`, `PyTorch`, `JAX` or `CuPy`.
+        pub framework: String,
+        /// The model of each GPU that ran work.
+        pub gpus: Vec<String>,
+        pub duration_ns: i64,
+        /// Nanoseconds since 1970.
+        pub utc_start_ns: Option<i64>,
+        /// The version of Nsight Systems that exported it.
+        pub exporter: Option<String>,
+        /// The rank that the job's launcher gave the program.
+        pub rank: Option<u32>,
+        /// NCCL kernels in the window, and their time.
+        pub collectives: u64,
+        pub collective_ns: i64,
+    }
+
+    pub struct Verdict {
+        pub status: Status,
+        pub text: String,
+    }
+
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum Status {
+        Hung,
+        /// A call returned an error.
+        Failed,
+        /// The capture is too broken to judge, or the window holds no GPU work.
+        CannotTell,
+        /// There is a warning.
+        Slow,
+        /// Nothing to fix in its use of CUDA, but the GPU mostly waits for the host's own code.
+        HostBound,
+        #[default]
+        Healthy,
+    }
+
+    pub struct WindowFacts {
+        pub from_ns: i64,
+        pub to_ns: i64,
+        pub label: String,
+    }
+
+    /// Of the whole export, whatever the window.
+    pub struct Totals {
+        pub kernels: u64,
+        pub kernel_ns: i64,
+        pub copies: u64,
+    }
+
+    /// The window's length as recorded, and as replayed with nothing changed.
+    #[derive(Copy)]
+    pub struct Replay {
+        pub recorded_ns: i64,
+        pub replayed_ns: i64,
+    }
+
+    pub struct Finding {
+        pub rule: String,
+        pub severity: Severity,
+        pub confidence: Confidence,
+        /// How often it happened.
+        pub count: u64,
+        /// What this fix alone saves; the optimistic end where there is a range. Null where it has no meaning.
+        pub saving_ns: Option<i64>,
+        /// The cautious and the optimistic end, where the model gives only a range.
+        pub saving_range_ns: Option<[i64; 2]>,
+        /// The fix also removes host time that the trace does not show.
+        pub saving_is_lower_bound: bool,
+        /// Set if another fault hides this one.
+        pub masked_by: Option<Mask>,
+        /// How long its calls were blocked.
+        pub blocked_ns: Option<i64>,
+        /// How long a kernel held its stream or was held, or how long a hang had lasted.
+        pub held_ns: Option<i64>,
+        /// When a hang began.
+        pub since_ns: Option<i64>,
+        pub title: String,
+        pub site: Site,
+        pub evidence: Vec<String>,
+        pub fix: String,
+        pub assumes: Vec<String>,
+        /// One typical occurrence.
+        pub excerpt: Option<Excerpt>,
+    }
+
+    /// Ordered from the least severe.
+    #[derive(Copy, Eq, PartialOrd, Ord)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum Severity {
+        #[default]
+        Note,
+        Warning,
+        Error,
+    }
+
+    #[derive(Copy, Eq, PartialOrd, Ord)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum Confidence {
+        Low,
+        Medium,
+        #[default]
+        High,
+    }
+
+    pub struct Mask {
+        /// The other finding's rule.
+        pub rule: String,
+        /// What this fix saves once that one is fixed.
+        pub adds_ns: i64,
+    }
+
+    /// Where in the program.
+    pub struct Site {
+        /// The most exact of the fields below, ready to show.
+        pub label: String,
+        /// `file:line`.
+        pub source: Option<String>,
+        pub function: Option<String>,
+        /// NVTX ranges, from the outermost.
+        pub nvtx: Option<String>,
+        /// The kernels launched before and after, where the trace has no source line or function.
+        pub neighbours: Option<String>,
+        /// How to record a more exact place.
+        pub hint: Option<String>,
+        /// Further places that this finding covers.
+        pub others: Vec<String>,
+    }
+
+    /// A short stretch of the timeline.
+    pub struct Excerpt {
+        pub from_ns: i64,
+        pub to_ns: i64,
+        pub lanes: Vec<Lane>,
+        pub recorded: Vec<Bar>,
+        /// The same calls and work, replayed with the fix. Empty if there is no fix to replay.
+        pub replayed: Vec<Bar>,
+        /// From what waited to what it waited for.
+        pub arrow: Option<[Point; 2]>,
+    }
+
+    pub struct Lane {
+        pub label: String,
+        pub is_gpu: bool,
+    }
+
+    #[derive(Copy)]
+    pub struct Point {
+        pub lane: usize,
+        pub at_ns: i64,
+    }
+
+    pub struct Bar {
+        pub lane: usize,
+        pub start_ns: i64,
+        pub end_ns: i64,
+        pub kind: BarKind,
+        pub label: String,
+        /// More than one where bars too small to see were joined.
+        pub count: u32,
+        /// It is what the finding is about.
+        pub marked: bool,
+    }
+
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum BarKind {
+        #[default]
+        Call,
+        /// A call that was blocked.
+        Wait,
+        Kernel,
+        Copy,
+        /// It had not ended when the capture did.
+        Unfinished,
+        /// It was issued, and never started.
+        Queued,
+    }
+
+    pub struct GpuUse {
+        /// Time in the window during which any GPU ran anything.
+        pub busy_ns: i64,
+        /// The share of the SMs' block slots in use while kernels ran, if the export tells.
+        pub sm_fill: Option<f64>,
+        /// Both as percentages of equal slices of the window, averaged over the GPUs.
+        pub busy_series: Vec<u8>,
+        pub fill_series: Vec<u8>,
+    }
+
+    pub struct Share {
+        pub group: ShareGroup,
+        pub label: String,
+        pub time_ns: i64,
+    }
+
+    #[derive(Copy, Eq, PartialOrd, Ord, Hash)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum ShareGroup {
+        #[default]
+        Kernel,
+        Copy,
+        Host,
+        Idle,
+    }
+
+    /// The whole window in equal slices.
+    pub struct Overview {
+        pub lanes: Vec<Lane>,
+        /// One for each lane.
+        pub recorded: Vec<Activity>,
+        /// With all warnings fixed, on the same scale. Empty if nothing would change.
+        pub predicted: Vec<Activity>,
+    }
+
+    /// Percentages of each slice.
+    pub struct Activity {
+        /// Kernels on a GPU lane, calls on a host lane.
+        pub working: Vec<u8>,
+        /// Copies on a GPU lane, blocked calls on a host lane.
+        pub other: Vec<u8>,
+    }
+
+    /// Totals of everything that was read, whatever the window. The smallest rows are summed into a last one.
+    pub struct Tables {
+        pub kernels: Vec<TableRow>,
+        pub calls: Vec<TableRow>,
+        pub copies: Vec<TableRow>,
+        pub ranges: Vec<TableRow>,
+    }
+
+    pub struct TableRow {
+        pub name: String,
+        pub count: u64,
+        pub total_ns: i64,
+        pub min_ns: i64,
+        pub max_ns: i64,
+        pub bytes: u64,
+    }
+
+    pub struct Lack {
+        pub what: String,
+        pub how: String,
+    }
+}
+
+impl Report {
+    pub fn window_ns(&self) -> i64 {
+        self.window.to_ns - self.window.from_ns
+    }
+
+    /// The window's length with all warnings fixed, if that is shorter.
+    pub fn predicted_ns(&self) -> Option<i64> {
+        (self.combined_saving_ns > 0).then(|| self.window_ns() - self.combined_saving_ns)
+    }
+
+    /// The errors and warnings.
+    pub fn alarms(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.severity != Severity::Note)
+    }
+}
+
+impl Replay {
+    /// By what share the replay misses the recording.
+    pub fn error(self) -> f64 {
+        crate::units::share(self.replayed_ns - self.recorded_ns, self.recorded_ns).abs()
+    }
+
+    /// Whether it is close enough for its predictions to be believed.
+    pub fn is_faithful(self) -> bool {
+        self.error() <= 0.03
+    }
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Note => "note",
+            Self::Warning => "warning",
+            Self::Error => "error",
+        }
+    }
+}
+
+impl Confidence {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+        }
+    }
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hung => "hung",
+            Self::Failed => "failed",
+            Self::CannotTell => "cannot-tell",
+            Self::Slow => "slow",
+            Self::HostBound => "host-bound",
+            Self::Healthy => "healthy",
+        }
+    }
+}

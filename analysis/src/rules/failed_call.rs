@@ -1,0 +1,99 @@
+use polars::prelude::{PolarsResult, col, lit};
+
+use super::{Find, Rule, TRUST};
+use crate::api::{Class, is_error};
+use crate::candidate::{Candidate, Example, Worth};
+use crate::report::Severity;
+use crate::scope::{Scope, grouped, select};
+use crate::timeline::Timeline;
+use crate::units::{counted, time};
+
+pub(super) const RULE: Rule = Rule {
+    id: "failed-call",
+    family: TRUST,
+    summary: "A call returned a real error, so its work never ran.",
+    explanation: "A launch with `<<<...>>>` returns nothing, so a launch that fails goes unnoticed unless the program \
+        asks. The results are then wrong and the timing too good. unstall reports errors of launches, copies, syncs, \
+        events and allocations, anywhere in the capture. It passes over \"not ready\" from a query, errors while the \
+        program exits, and the probes that libraries make. An allocation that succeeds on a retry is a note.",
+    fix: "Check `cudaGetLastError()` after each launch, and every call's return value.",
+    ignore_when: "The program expects the error and handles it.",
+    find: Find::Whole(find),
+};
+
+/// What an error code means, and what to look at.
+fn meaning(status: u32, class: Class) -> (&'static str, &'static str) {
+    const SHAPE: &str =
+        "check the launch's shape: at most 1024 threads a block, no empty grid, and shared memory within the limit";
+    const EARLIER: &str =
+        "an earlier kernel crashed, and every later call fails too; run under compute-sanitizer to find it";
+    match status {
+        1 if class.launches() => ("invalid value", SHAPE),
+        1 => ("invalid value", "check its pointers, sizes and direction"),
+        2 => ("out of memory", "allocate less, or free what is no longer needed"),
+        9 => ("invalid configuration", SHAPE),
+        98 | 209 => ("no kernel image for this GPU", "compile for this GPU's architecture"),
+        400 => ("invalid handle", "the stream or event was destroyed, or belongs to another device"),
+        700 => ("illegal address", EARLIER),
+        701 => ("too many resources requested", "use smaller blocks, or fewer registers (__launch_bounds__)"),
+        702 => ("launch timed out", "the display's watchdog stopped a kernel: shorten it"),
+        710 => ("device-side assert", EARLIER),
+        714..=719 => ("kernel fault", EARLIER),
+        720 => ("cooperative launch too large", "size the grid with cudaOccupancyMaxActiveBlocksPerMultiprocessor"),
+        900..=908 => ("not allowed during stream capture", "move the call out of the captured region"),
+        _ => ("see cudaGetErrorString", "look the code up in CUDA's cudaError enum"),
+    }
+}
+
+fn describe(timeline: &Timeline, calls: Vec<u32>) -> Candidate {
+    let (call, status) = (calls[0], timeline.calls.status[calls[0] as usize]);
+    let (class, (start, end)) = (timeline.class(call), timeline.call_span(call));
+    let (error, advice) = meaning(status, class);
+    let succeeds = |later: u32| timeline.class(later) == class && timeline.calls.status[later as usize] == 0;
+    let is_retried = matches!(class, Class::Alloc | Class::HostAlloc)
+        && calls.iter().take(100).all(|&call| timeline.calls_after(call).take(1000).any(succeeds));
+    let effect = match class {
+        _ if is_retried => "a later allocation succeeded, so the program seems to handle it",
+        _ if class.issues_work() => {
+            "that work never ran, so the results and the timing are those of a different program"
+        }
+        _ => "what the program does afterwards cannot be trusted",
+    };
+    let nearby = |calls: &mut dyn Iterator<Item = u32>| calls.take(6).last().map(|call| timeline.call_span(call));
+    let stretch = (
+        nearby(&mut timeline.calls_before(call)).map_or(start, |span| span.0),
+        nearby(&mut timeline.calls_after(call)).map_or(end, |span| span.0),
+    );
+    Candidate {
+        title: format!("{} failed with error {status} ({error})", timeline.call_name(call)),
+        evidence: vec![format!(
+            "{} to {} failed, the first at {}; {effect}",
+            counted(calls.len(), "call"),
+            timeline.call_names(calls.iter().copied()),
+            time(start)
+        )],
+        fix: format!("{advice}; and check cudaGetLastError() after each launch"),
+        count: calls.len(),
+        worth: Worth::Fixed(if is_retried { Severity::Note } else { Severity::Error }),
+        example: Some(Example { call, stretch, arrow: None, open: Vec::new() }),
+        calls,
+        ..Candidate::default()
+    }
+}
+
+fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
+    let timeline = scope.timeline;
+    let status = |call: u32| timeline.calls.status[call as usize];
+    let matters = |&call: &u32| {
+        is_error(status(call)) && !matches!(timeline.class(call), Class::Other | Class::FindKernel | Class::Module)
+    };
+    let failed =
+        select(timeline.call_frame().filter(col("status").neq(lit(0u32))), "call")?.into_iter().filter(matters);
+    // After a kernel has crashed, every call fails with its code, wherever it is made.
+    let site = |call: u32| (!matches!(status(call), 700 | 710 | 714..=719)).then(|| timeline.calls.site[call as usize]);
+    Ok(grouped(failed, |call| (status(call), site(call)))
+        .into_iter()
+        .take(100)
+        .map(|calls| describe(timeline, calls))
+        .collect())
+}

@@ -1,0 +1,218 @@
+//! One occurrence of a finding as bars: recorded, and the same stretch replayed with the fix.
+
+use unstall_ingest::{Kind, NONE};
+
+use super::overview::{stream_key, stream_label};
+use crate::api::Class;
+use crate::candidate::{Anchor, Example, OpenPlace};
+use crate::intervals::Span;
+use crate::ranking::Ranked;
+use crate::replay::{Edit, Split, Times};
+use crate::report::{Bar, BarKind, Excerpt, Lane, Point};
+use crate::scope::{Scope, grouped};
+use crate::timeline::{LATE, Timeline};
+use crate::units::{bytes, clip};
+use crate::window::Window;
+
+const MAX_BARS: usize = 130;
+const MAX_LANES: usize = 10;
+/// The most calls, and pieces of work, that are looked at.
+const MAX_ROWS: usize = 50_000;
+
+/// Ordered as they are drawn.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Track {
+    Thread {
+        tid: u32,
+        thread: u32,
+    },
+    /// `part` tells apart the streams that a fix splits it into.
+    Stream {
+        key: (u32, u32, u32),
+        stream: u32,
+        part: Part,
+    },
+    UnknownStream,
+    Queue,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Part {
+    Whole,
+    Uploads,
+    Downloads,
+    Thread(u32),
+}
+
+impl Track {
+    fn thread(timeline: &Timeline, thread: u32) -> Self {
+        Self::Thread { tid: timeline.trace.threads[thread as usize].tid, thread }
+    }
+
+    fn stream(timeline: &Timeline, stream: u32, part: Part) -> Self {
+        Self::Stream { key: stream_key(timeline, stream), stream, part }
+    }
+
+    fn of_op(timeline: &Timeline, op: u32, edits: &[&Edit]) -> Self {
+        let stream = timeline.trace.work.stream[op as usize];
+        let split = edits.iter().find_map(|edit| {
+            if let Edit::Split(split, how) = edit { (*split == stream).then_some(*how) } else { None }
+        });
+        let part = match (split, timeline.shape(op).direction) {
+            (Some(Split::Copies), unstall_ingest::Direction::Upload) => Part::Uploads,
+            (Some(Split::Copies), unstall_ingest::Direction::Download) => Part::Downloads,
+            (Some(Split::Threads), _) => timeline.call_of(op).map_or(Part::Whole, |call| {
+                Part::Thread(timeline.trace.threads[timeline.calls.thread[call as usize] as usize].tid)
+            }),
+            _ => Part::Whole,
+        };
+        Self::stream(timeline, stream, part)
+    }
+
+    fn lane(self, timeline: &Timeline) -> Lane {
+        let label = match self {
+            Self::Thread { thread, .. } => timeline.thread_name(thread),
+            Self::Stream { stream, part: Part::Whole, .. } => stream_label(timeline, stream),
+            Self::Stream { part: Part::Uploads, .. } => "new upload stream".to_owned(),
+            Self::Stream { part: Part::Downloads, .. } => "new download stream".to_owned(),
+            Self::Stream { part: Part::Thread(tid), .. } => format!("new stream of {tid}"),
+            Self::UnknownStream => "its stream".to_owned(),
+            Self::Queue => "queued behind it".to_owned(),
+        };
+        Lane { label, is_gpu: !matches!(self, Self::Thread { .. }) }
+    }
+}
+
+fn bar((start_ns, end_ns): Span, kind: BarKind, label: String, marked: bool) -> Bar {
+    Bar { lane: 0, start_ns, end_ns, kind, label, count: 1, marked }
+}
+
+pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt {
+    let (timeline, candidate) = (scope.timeline, &ranked.candidate);
+    let window = Window::between(timeline, (example.stretch.0, example.stretch.1.max(example.stretch.0 + 1)));
+    let alive = scope.graph.first_alive_at(window.from).min(window.calls.start)..window.calls.end;
+    let calls: Vec<u32> = alive
+        .filter(|&call| timeline.call_span(call).1 > window.from && timeline.class(call) != Class::Unrecorded)
+        .take(MAX_ROWS)
+        .collect();
+    let ops: Vec<u32> = window.ops(timeline).take(MAX_ROWS).collect();
+    let bars = |times: Option<&Times>, edits: &[&Edit]| {
+        let calls = calls.iter().map(|&call| {
+            let span = times.map_or(timeline.call_span(call), |times| times.call(call));
+            let is_blocked = timeline.wait_of(call).is_some_and(|row| timeline.waits.blocked[row] > 0)
+                && (times.is_none() || span.1 - span.0 > LATE);
+            let marked = candidate.calls.binary_search(&call).is_ok();
+            (
+                Track::thread(timeline, timeline.calls.thread[call as usize]),
+                bar(
+                    span,
+                    if is_blocked { BarKind::Wait } else { BarKind::Call },
+                    clip(timeline.call_name(call), 40),
+                    marked,
+                ),
+            )
+        });
+        let ops = ops.iter().filter_map(|&op| {
+            let (span, shape) = (times.map_or(Some(timeline.op_span(op)), |times| times.op(op))?, timeline.shape(op));
+            let (kind, label) = match shape.kind {
+                Kind::Copy | Kind::Memset => (BarKind::Copy, format!("{}, {}", shape.name, bytes(shape.bytes))),
+                _ => (BarKind::Kernel, timeline.op_name(op)),
+            };
+            Some((Track::of_op(timeline, op, edits), bar(span, kind, label, candidate.ops.binary_search(&op).is_ok())))
+        });
+        calls
+            .chain(ops)
+            .filter(|(_, bar)| bar.start_ns < window.to && bar.end_ns > bar.start_ns.min(window.from))
+            .collect::<Vec<_>>()
+    };
+    let mut recorded = bars(None, &[]);
+    recorded.extend(example.open.iter().map(|open| {
+        let (track, kind) = match open.place {
+            OpenPlace::Thread(thread) => (Track::thread(timeline, thread), BarKind::Unfinished),
+            OpenPlace::Stream(NONE) => (Track::UnknownStream, BarKind::Unfinished),
+            OpenPlace::Stream(stream) => (Track::stream(timeline, stream, Part::Whole), BarKind::Unfinished),
+            OpenPlace::Queue => (Track::Queue, BarKind::Queued),
+        };
+        // Whatever began beyond the stretch is drawn from near its end.
+        let since = open.since.min(window.to - window.length() / 3);
+        (
+            track,
+            bar(
+                (since, timeline.trace.capture.end.max(window.to)),
+                kind,
+                open.label.clone(),
+                kind == BarKind::Unfinished,
+            ),
+        )
+    }));
+    let edits: Vec<&Edit> = ranked.edits().iter().chain(ranked.mask.iter().flat_map(|mask| &mask.edits)).collect();
+    let replayed = if edits.is_empty() {
+        Vec::new()
+    } else {
+        bars(Some(&scope.graph.replay(&window, edits.iter().copied())), &edits)
+    };
+
+    let anchor = |anchor: Anchor| match anchor {
+        Anchor::CallStart(call) => {
+            (Track::thread(timeline, timeline.calls.thread[call as usize]), timeline.call_span(call).0)
+        }
+        Anchor::OpStart(op) => (Track::of_op(timeline, op, &[]), timeline.op_span(op).0),
+        Anchor::OpEnd(op) => (Track::of_op(timeline, op, &[]), timeline.op_span(op).1),
+    };
+    let arrow = example.arrow.map(|(from, to)| [anchor(from), anchor(to)]);
+    let tracks = choose_tracks(
+        &[recorded.as_slice(), &replayed].concat(),
+        arrow.iter().flatten().map(|&(track, _)| track).collect(),
+    );
+    let point = |(track, at_ns): (Track, i64)| {
+        Some(Point { lane: tracks.binary_search(&track).ok()?, at_ns: at_ns.clamp(window.from, window.to) })
+    };
+    Excerpt {
+        from_ns: window.from,
+        to_ns: window.to,
+        lanes: tracks.iter().map(|track| track.lane(timeline)).collect(),
+        recorded: thin_out(recorded, &tracks, window.length()),
+        replayed: thin_out(replayed, &tracks, window.length()),
+        arrow: arrow.and_then(|[from, to]| Some([point(from)?, point(to)?])),
+    }
+}
+
+/// The tracks that matter most, in drawing order.
+fn choose_tracks(bars: &[(Track, Bar)], needed: Vec<Track>) -> Vec<Track> {
+    let mut groups = grouped(0..bars.len() as u32, |at| bars[at as usize].0);
+    let track = |group: &[u32]| bars[group[0] as usize].0;
+    groups.sort_by_cached_key(|group| {
+        let is_marked = group.iter().any(|&at| bars[at as usize].1.marked);
+        (!needed.contains(&track(group)), !is_marked, track(group))
+    });
+    let mut tracks: Vec<Track> = groups.iter().take(MAX_LANES).map(|group| track(group)).collect();
+    tracks.sort_unstable();
+    tracks
+}
+
+/// Joins small neighbours, ever less finely, until few enough bars are left.
+fn thin_out(bars: Vec<(Track, Bar)>, tracks: &[Track], length: i64) -> Vec<Bar> {
+    let mut bars: Vec<Bar> = bars
+        .into_iter()
+        .filter_map(|(track, bar)| Some(Bar { lane: tracks.binary_search(&track).ok()?, ..bar }))
+        .collect();
+    bars.sort_by_key(|bar| (bar.lane, bar.start_ns));
+    let mut grain = (length / 1000).max(1);
+    while bars.len() > MAX_BARS {
+        let is_coarse = grain > length / 8;
+        bars.dedup_by(|next, bar| {
+            let is_small = |bar: &Bar| bar.end_ns - bar.start_ns <= 4 * grain * i64::from(bar.count);
+            let is_alike = is_coarse || bar.marked == next.marked && is_small(bar) && is_small(next);
+            let joins = bar.lane == next.lane && is_alike && next.start_ns - bar.end_ns <= grain;
+            if joins {
+                if bar.count == 1 && next.end_ns - next.start_ns > bar.end_ns - bar.start_ns {
+                    (bar.kind, bar.label) = (next.kind, std::mem::take(&mut next.label));
+                }
+                (bar.end_ns, bar.count) = (bar.end_ns.max(next.end_ns), bar.count + next.count);
+            }
+            joins
+        });
+        grain = grain.saturating_mul(2);
+    }
+    bars
+}

@@ -1,0 +1,50 @@
+//! What a program is written in, so that advice comes in its terms.
+
+use unstall_ingest::Trace;
+
+use super::LONG_GAP;
+use crate::units::US;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Framework {
+    Cuda,
+    PyTorch,
+    Jax,
+    CuPy,
+}
+
+impl Framework {
+    /// By the prefixes that each library gives its threads, ranges and kernels.
+    pub(super) fn detect(trace: &Trace) -> Self {
+        let has_kernel = |prefix: &str| {
+            trace.shapes.iter().any(|shape| shape.full_name.trim_start_matches("void ").starts_with(prefix))
+        };
+        let has_range = |prefix: &str| trace.range_names.iter().any(|name| name.text.starts_with(prefix));
+        if has_kernel("at::")
+            || has_range("aten::")
+            || trace.threads.iter().any(|thread| thread.name.starts_with("pt_"))
+        {
+            Self::PyTorch
+        } else if has_range("XlaModule") || trace.range_names.iter().any(|name| name.domain == "TSL") {
+            Self::Jax
+        } else if has_kernel("cupy_") {
+            Self::CuPy
+        } else {
+            Self::Cuda
+        }
+    }
+
+    /// A pause up to this long between two launches is the cost of making them, and not the program's own work.
+    pub(crate) fn longest_dispatch(self) -> i64 {
+        if self == Self::Cuda { 20 * US } else { LONG_GAP }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "CUDA",
+            Self::PyTorch => "PyTorch",
+            Self::Jax => "JAX",
+            Self::CuPy => "CuPy",
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Measures the delays of a machine in its recordings, as plain data for a trace generator.
+
+use std::collections::BTreeMap;
+
+use unstall_ingest::{Device, Direction, Kind, NONE, Trace};
+
+use crate::api::Class;
+use crate::replay::Samples;
+use crate::timeline::{Block, Timeline};
+
+/// A copy from this size on shows the bandwidth, and one up to this size the fixed cost.
+const LARGE_COPY: u64 = 1 << 20;
+const SMALL_COPY: u64 = 4096;
+/// No recording counts for more samples than this, so that a long one does not decide alone.
+const PER_TRACE: usize = 200;
+
+/// Samples of each quantity, in nanoseconds, or for the `_per_mib` ones in nanoseconds a MiB.
+#[derive(Default)]
+pub struct Measurements {
+    /// Of the first recording that describes its GPU.
+    pub device: Option<Device>,
+    pub gpus: Vec<String>,
+    pub samples: BTreeMap<&'static str, Vec<i64>>,
+}
+
+impl Measurements {
+    pub fn add(&mut self, trace: Trace) {
+        let timeline = Timeline::new(trace, false);
+        self.device =
+            self.device.take().or_else(|| timeline.trace.devices.iter().find(|device| device.sms > 0).cloned());
+        self.gpus
+            .extend(timeline.trace.devices.iter().map(|device| device.name.clone()).filter(|name| !name.is_empty()));
+        self.gpus.sort();
+        self.gpus.dedup();
+        for (name, samples) in measure(&timeline) {
+            self.samples
+                .entry(name)
+                .or_default()
+                .extend(samples.iter().step_by(samples.len().div_ceil(PER_TRACE).max(1)));
+        }
+    }
+}
+
+fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
+    let Samples { issue, latency, gap, handover, wake, idle_sync, .. } = Samples::measure(timeline);
+    let ([launch, graph_launch, copy_call, _], [launch_latency, _, copy_latency, _]) = (issue, latency);
+    let [[kernel_gap, _, to_copy, _], _, [from_copy, ..], _] = gap;
+    let mut found = BTreeMap::from([
+        ("launch_call", launch),
+        ("graph_launch_call", graph_launch),
+        ("copy_call", copy_call),
+        ("launch_latency", launch_latency),
+        ("copy_latency", copy_latency),
+        ("kernel_gap", kernel_gap),
+        ("copy_gap", [to_copy, from_copy].concat()),
+        ("stream_handover", handover.concat()),
+        ("sync_wake", wake),
+        ("idle_sync_call", idle_sync),
+    ]);
+    let mut add = |name: &'static str, value: i64| found.entry(name).or_default().push(value);
+    let mut has_freed = false;
+    for call in 0..timeline.calls.len() as u32 {
+        let ((start, end), class, wait) = (timeline.call_span(call), timeline.class(call), timeline.wait_of(call));
+        let own = end - start - wait.map_or(0, |row| timeline.waits.blocked[row]);
+        has_freed |= matches!(class, Class::Free | Class::HostFree);
+        match class {
+            // Before the first free, allocations also pay for setting the context up.
+            Class::Alloc if has_freed => add("alloc_call", own),
+            Class::HostAlloc if has_freed => add("host_alloc_call", own),
+            Class::Free => add("free_call", own),
+            Class::HostFree => add("host_free_call", own),
+            Class::Record | Class::WaitEvent => add("event_call", own),
+            _ => {}
+        }
+        let previous = timeline.previous[call as usize];
+        if previous != NONE
+            && class == Class::Launch
+            && timeline.class(previous) == class
+            && start - timeline.call_span(previous).1 < timeline.framework.longest_dispatch()
+        {
+            add("call_gap", start - timeline.call_span(previous).1);
+        }
+        if let Some(wakeup) =
+            timeline.wakeups.get(&call).filter(|wakeup| previous != NONE && timeline.class(wakeup.by).is_sync())
+        {
+            add("thread_wake", wakeup.delay);
+        }
+        let Some(op) = timeline.op_of(call) else { continue };
+        let (shape, time) = (timeline.shape(op), timeline.duration(op));
+        let per_mib = (time as f64 * (1 << 20) as f64 / shape.bytes.max(1) as f64) as i64;
+        match shape.direction {
+            Direction::Upload | Direction::Download if shape.bytes <= SMALL_COPY => add("small_copy", time),
+            Direction::Upload if shape.bytes >= LARGE_COPY && !shape.pageable => add("upload_per_mib", per_mib),
+            Direction::Download if shape.bytes >= LARGE_COPY && !shape.pageable => add("download_per_mib", per_mib),
+            _ if shape.kind == Kind::Kernel && shape.blocks == 1 && time < 2 * crate::units::US => {
+                add("empty_kernel", time)
+            }
+            _ => {}
+        }
+        if shape.pageable
+            && wait.is_some_and(|row| timeline.blockings[row].block == Block::Own)
+            && shape.bytes < LARGE_COPY
+        {
+            add("pageable_return", own);
+        }
+    }
+    found
+}

@@ -1,0 +1,166 @@
+//! What changed between two reports.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::report::{Finding, Report, SCHEMA_VERSION, Severity, Status, TableRow};
+use crate::units::share;
+
+/// A kernel's total must change by this share of itself, and by a tenth of this of the window, to be listed.
+const NOTICEABLE: f64 = 0.05;
+
+#[derive(Debug, Serialize)]
+pub struct Diff {
+    pub schema_version: u32,
+    pub before: Side,
+    pub after: Side,
+    /// Negative if it got slower. Null unless both windows hold a run that ended and can be judged.
+    pub measured_gain_ns: Option<i64>,
+    /// What the first report predicted for the warnings that are gone. Null if none is.
+    pub predicted_gain_ns: Option<i64>,
+    pub gone: Vec<Brief>,
+    pub new: Vec<Brief>,
+    pub changed: Vec<Changed>,
+    pub unchanged: Vec<Brief>,
+    /// Largest change first.
+    pub kernels: Vec<KernelChange>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Side {
+    pub name: String,
+    pub status: Status,
+    pub window_ns: i64,
+    pub gpus: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Brief {
+    pub rule: String,
+    pub severity: Severity,
+    pub title: String,
+    pub site: String,
+    pub count: u64,
+    pub saving_ns: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Changed {
+    pub before: Brief,
+    pub after: Brief,
+}
+
+#[derive(Debug, Serialize)]
+pub struct KernelChange {
+    pub name: String,
+    pub before_count: u64,
+    pub after_count: u64,
+    pub before_ns: i64,
+    pub after_ns: i64,
+}
+
+fn brief(finding: &Finding) -> Brief {
+    let Finding { rule, severity, title, site, count, saving_ns, .. } = finding;
+    Brief {
+        rule: rule.clone(),
+        severity: *severity,
+        title: title.clone(),
+        site: site.label.clone(),
+        count: *count,
+        saving_ns: *saving_ns,
+    }
+}
+
+/// Lines move when a file is edited, so a finding is also matched by its function, and then by being its rule's only one.
+fn pair_up<'a>(before: &'a Report, after: &'a Report) -> Vec<(Option<&'a Finding>, Option<&'a Finding>)> {
+    let mut pairs: Vec<_> = before.alarms().map(|finding| (Some(finding), None)).collect();
+    let mut left: Vec<&Finding> = after.alarms().collect();
+    let is_only = |report: &Report, rule: &str| report.alarms().filter(|finding| finding.rule == rule).count() == 1;
+    let tests: [&dyn Fn(&Finding, &Finding) -> bool; 3] = [
+        &|a, b| a.site.label == b.site.label,
+        &|a, b| a.site.function.is_some() && a.site.function == b.site.function && a.count == b.count,
+        &|a, _| is_only(before, &a.rule) && is_only(after, &a.rule),
+    ];
+    for test in tests {
+        for (old, new) in pairs.iter_mut().filter(|(_, new)| new.is_none()) {
+            *new = left
+                .iter()
+                .position(|&other| old.is_some_and(|old| old.rule == other.rule && test(old, other)))
+                .map(|at| left.remove(at));
+        }
+    }
+    pairs.into_iter().chain(left.into_iter().map(|finding| (None, Some(finding)))).collect()
+}
+
+fn kernel_changes(before: &Report, after: &Report) -> Vec<KernelChange> {
+    let mut by_name: BTreeMap<&str, [Option<&TableRow>; 2]> = BTreeMap::new();
+    for (side, report) in [before, after].into_iter().enumerate() {
+        report.tables.kernels.iter().for_each(|row| by_name.entry(&row.name).or_default()[side] = Some(row));
+    }
+    let change = |(name, rows): (&str, [Option<&TableRow>; 2])| {
+        let [(before_count, before_ns), (after_count, after_ns)] =
+            rows.map(|row| row.map_or((0, 0), |row| (row.count, row.total_ns)));
+        KernelChange { name: name.to_owned(), before_count, after_count, before_ns, after_ns }
+    };
+    let size = |change: &KernelChange| (change.after_ns - change.before_ns).abs();
+    let is_noticeable = |change: &KernelChange| {
+        size(change) as f64 > NOTICEABLE * (change.before_ns as f64).max(before.window_ns() as f64 / 10.0)
+    };
+    let mut changes: Vec<KernelChange> = by_name.into_iter().map(change).filter(is_noticeable).collect();
+    changes.sort_by_key(|change| -size(change));
+    changes
+}
+
+pub fn compare(before: &Report, after: &Report) -> Diff {
+    let side = |report: &Report| Side {
+        name: report.trace.name.clone(),
+        status: report.verdict.status,
+        window_ns: report.window_ns(),
+        gpus: report.trace.gpus.clone(),
+    };
+    let is_timed = |report: &Report| !matches!(report.verdict.status, Status::Hung | Status::CannotTell);
+    let mut diff = Diff {
+        schema_version: SCHEMA_VERSION,
+        before: side(before),
+        after: side(after),
+        measured_gain_ns: (is_timed(before) && is_timed(after)).then(|| before.window_ns() - after.window_ns()),
+        predicted_gain_ns: None,
+        gone: Vec::new(),
+        new: Vec::new(),
+        changed: Vec::new(),
+        unchanged: Vec::new(),
+        kernels: kernel_changes(before, after),
+    };
+    for pair in pair_up(before, after) {
+        match pair {
+            (Some(old), Some(new)) => {
+                let moved = share(new.saving_ns.unwrap_or(0) - old.saving_ns.unwrap_or(0), before.window_ns()).abs()
+                    > NOTICEABLE / 2.0;
+                if moved || old.count != new.count || old.severity != new.severity {
+                    diff.changed.push(Changed { before: brief(old), after: brief(new) });
+                } else {
+                    diff.unchanged.push(brief(new));
+                }
+            }
+            (old, new) => {
+                diff.gone.extend(old.map(brief));
+                diff.new.extend(new.map(brief));
+            }
+        }
+    }
+    // A report prices each fix alone and all together. For some of several, their sum is the best that it offers.
+    let savings: Vec<i64> = diff.gone.iter().filter_map(|gone| gone.saving_ns).collect();
+    let are_all = savings.len() == before.alarms().filter(|finding| finding.saving_ns.is_some()).count();
+    diff.predicted_gain_ns = (!savings.is_empty()).then(|| {
+        if are_all { before.combined_saving_ns } else { savings.iter().sum::<i64>().min(before.combined_saving_ns) }
+    });
+    diff
+}
+
+impl Diff {
+    /// By what share the window grew, if both were timed.
+    pub fn slowdown(&self) -> Option<f64> {
+        self.measured_gain_ns.map(|gain| share(-gain, self.before.window_ns))
+    }
+}

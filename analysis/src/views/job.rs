@@ -1,0 +1,152 @@
+//! Many reports as one job: each finding once, the straggler, and the rank that hung first.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::report::{Report, SCHEMA_VERSION, Severity, Status};
+
+#[derive(Debug, Serialize)]
+pub struct Job {
+    pub schema_version: u32,
+    /// Whether the traces are the ranks of one run: each has its own rank.
+    pub is_ranked: bool,
+    /// By rank, or else as given.
+    pub members: Vec<Member>,
+    /// Errors and warnings. Most severe and most widespread first.
+    pub findings: Vec<Shared>,
+    pub straggler: Option<Straggler>,
+    /// A place in `members`.
+    pub hung_first: Option<usize>,
+    /// Ranks below the highest that have no report.
+    pub missing_ranks: Vec<u32>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Member {
+    /// Where its reports are.
+    pub folder: String,
+    pub name: String,
+    pub rank: Option<u32>,
+    pub status: Status,
+    pub verdict: String,
+    pub window_ns: i64,
+    pub busy_ns: i64,
+    pub collectives: u64,
+    pub collective_ns: i64,
+    pub combined_saving_ns: i64,
+    /// Nanoseconds since 1970.
+    pub hung_at_utc_ns: Option<i64>,
+    pub errors: usize,
+    pub warnings: usize,
+    pub first_rule: Option<String>,
+    #[serde(skip)]
+    alarms: Vec<Shared>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Shared {
+    pub rule: String,
+    pub severity: Severity,
+    pub title: String,
+    pub site: String,
+    pub fix: String,
+    /// Places in `members`.
+    pub members: Vec<usize>,
+    pub largest_saving_ns: Option<i64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Straggler {
+    /// A place in `members`.
+    pub member: usize,
+    /// How much longer the median rank spent in collectives.
+    pub others_wait_ns: i64,
+}
+
+/// `trace.rank12.sqlite` and `rank_12` are rank 12.
+fn rank_in(name: &str) -> Option<u32> {
+    let name = name.to_lowercase();
+    let after = name.rsplit_once("rank")?.1.trim_start_matches(['_', '-', '.', '=']);
+    after.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+impl Member {
+    /// What the job view needs of a report, so that hundreds need not be held at once.
+    pub fn new(folder: String, report: &Report) -> Self {
+        let count = |severity: Severity| report.alarms().filter(|finding| finding.severity == severity).count();
+        let since = report.findings.iter().filter_map(|finding| finding.since_ns).min();
+        let shared = |finding: &crate::report::Finding| Shared {
+            rule: finding.rule.clone(),
+            severity: finding.severity,
+            title: finding.title.clone(),
+            // A thread's number differs between ranks.
+            site: if finding.site.label.starts_with("thread ") { String::new() } else { finding.site.label.clone() },
+            fix: finding.fix.clone(),
+            members: Vec::new(),
+            largest_saving_ns: finding.saving_ns,
+        };
+        Self {
+            folder,
+            name: report.trace.name.clone(),
+            rank: report.trace.rank.or_else(|| rank_in(&report.trace.name)),
+            status: report.verdict.status,
+            verdict: report.verdict.text.clone(),
+            window_ns: report.window_ns(),
+            busy_ns: report.gpu.busy_ns,
+            collectives: report.trace.collectives,
+            collective_ns: report.trace.collective_ns,
+            combined_saving_ns: report.combined_saving_ns,
+            hung_at_utc_ns: since.map(|since| since.saturating_add(report.trace.utc_start_ns.unwrap_or(0))),
+            errors: count(Severity::Error),
+            warnings: count(Severity::Warning),
+            first_rule: report.alarms().next().map(|finding| finding.rule.clone()),
+            alarms: report.alarms().map(shared).collect(),
+        }
+    }
+}
+
+/// A collective ends for all ranks at once, so the rank that arrives last spends the least time in it. That
+/// needs no common clock. Only ranks that ran equally many collectives are compared.
+fn straggler(members: &[Member]) -> Option<Straggler> {
+    let mut counts: Vec<u64> = members.iter().map(|member| member.collectives).collect();
+    counts.sort_unstable();
+    let usual = *counts.get(counts.len() / 2).filter(|&&count| count > 0)?;
+    let mut peers: Vec<usize> = (0..members.len()).filter(|&at| members[at].collectives == usual).collect();
+    peers.sort_by_key(|&at| members[at].collective_ns);
+    let (member, median) = (peers[0], &members[peers[peers.len() / 2]]);
+    let others_wait_ns = median.collective_ns - members[member].collective_ns;
+    (others_wait_ns >= crate::units::MS.max(median.window_ns / 20)).then_some(Straggler { member, others_wait_ns })
+}
+
+pub fn merge(mut members: Vec<Member>) -> Job {
+    let ranks: BTreeSet<u32> = members.iter().filter_map(|member| member.rank).collect();
+    let is_ranked = ranks.len() == members.len() && ranks.len() > 1;
+    if is_ranked {
+        members.sort_by_key(|member| member.rank);
+    }
+    let mut by_cause: BTreeMap<(&str, &str), Shared> = BTreeMap::new();
+    for (place, alarm) in
+        members.iter().enumerate().flat_map(|(place, member)| member.alarms.iter().map(move |alarm| (place, alarm)))
+    {
+        let shared = by_cause.entry((&alarm.rule, &alarm.site)).or_insert_with(|| alarm.clone());
+        shared.members.extend((shared.members.last() != Some(&place)).then_some(place));
+        shared.largest_saving_ns = shared.largest_saving_ns.max(alarm.largest_saving_ns);
+    }
+    let mut findings: Vec<Shared> = by_cause.into_values().collect();
+    findings.sort_by_key(|shared| std::cmp::Reverse((shared.severity, shared.members.len(), shared.largest_saving_ns)));
+    // A rank that hangs in a collective waits for one that hangs elsewhere, whatever their clocks say.
+    let hung = members.iter().enumerate().filter_map(|(place, member)| {
+        Some((member.alarms.first()?.title.starts_with("nccl"), member.hung_at_utc_ns?, place))
+    });
+    let highest = ranks.last().copied().filter(|_| is_ranked).unwrap_or(0);
+    Job {
+        schema_version: SCHEMA_VERSION,
+        is_ranked,
+        findings,
+        straggler: straggler(&members).filter(|_| is_ranked),
+        hung_first: hung.min().map(|(.., place)| place).filter(|_| is_ranked),
+        missing_ranks: (0..highest).filter(|rank| !ranks.contains(rank)).take(10_000).collect(),
+        members,
+    }
+}
