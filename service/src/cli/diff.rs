@@ -1,0 +1,74 @@
+//! `unstall diff`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use unstall_analysis::report::Status;
+use unstall_analysis::units::percent;
+use unstall_analysis::views::diff::compare;
+use unstall_analysis::{Report, Selection};
+
+use super::input::Input;
+use super::{Format, Outcome, print, tell, values};
+use crate::{files, render};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A trace, a report.json, or the folder that holds one
+    before: PathBuf,
+    after: PathBuf,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Exit with 1 if AFTER is slower by more than this, such as 5%, or newly hangs or fails
+    #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
+    fail_over: Option<f64>,
+    #[command(flatten)]
+    input: Input,
+}
+
+fn load(path: &Path, input: &Input) -> Result<Report> {
+    let path = if path.is_dir() { path.join(files::REPORT_JSON) } else { path.to_owned() };
+    let mut head = Vec::new();
+    _ = std::fs::File::open(&path).and_then(|file| file.take(64).read_to_end(&mut head));
+    if !String::from_utf8_lossy(&head).trim_start_matches('\u{feff}').trim_start().starts_with('{') {
+        return input.analyze(&path, &[]);
+    }
+    let report = files::read_report(&path)?;
+    let is_same_window = match input.selection() {
+        Selection::Nvtx(name) => report.window.label.contains(&format!("\"{name}\"")),
+        Selection::Between { from, .. } => from.is_none_or(|from| from == report.window.from_ns),
+        _ => true,
+    };
+    ensure!(
+        is_same_window,
+        "{}: this report's window is {}, and a saved report cannot be cut anew; give its trace",
+        path.display(),
+        report.window.label
+    );
+    Ok(report)
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let diff = compare(&load(&args.before, &args.input)?, &load(&args.after, &args.input)?);
+    print(&match args.format {
+        Format::Text => render::text::diff(&diff),
+        Format::Json => render::json(&diff)?,
+        Format::Markdown => render::markdown::diff(&diff),
+    })?;
+    let Some(limit) = args.fail_over else { return Ok(Outcome::Done) };
+    let failure = match (diff.before.status, diff.after.status, diff.slowdown()) {
+        (before, after @ (Status::Hung | Status::Failed), _) if before != after => {
+            format!("{} {}", diff.after.name, after.name())
+        }
+        (Status::CannotTell, ..) | (_, Status::CannotTell, _) => {
+            bail!("--fail-over cannot judge a capture that is too incomplete to time")
+        }
+        (.., Some(slowdown)) if slowdown > limit => {
+            format!("{} slower, more than {}", percent(slowdown), percent(limit))
+        }
+        _ => return Ok(Outcome::Done),
+    };
+    tell(&format!("gate failed: {failure}"));
+    Ok(Outcome::GateFailed)
+}

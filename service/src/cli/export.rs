@@ -1,0 +1,39 @@
+//! `unstall export`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use unstall_analysis::views::events;
+
+use super::input::Input;
+use super::replay::ChangeArgs;
+use super::{Outcome, tell};
+use crate::files;
+use crate::render::perfetto::Writer;
+
+#[derive(clap::Args)]
+pub struct Args {
+    trace: PathBuf,
+    /// Write Chrome trace JSON to this file
+    #[arg(long, value_name = "OUT")]
+    perfetto: PathBuf,
+    #[command(flatten)]
+    changes: ChangeArgs,
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: Args) -> Result<Outcome> {
+    let is_the_trace =
+        args.perfetto.canonicalize().is_ok_and(|target| args.trace.canonicalize().is_ok_and(|trace| trace == target));
+    ensure!(!is_the_trace, "{}: this is the trace itself; give --perfetto another file", args.perfetto.display());
+    files::write_with(&args.perfetto, |out| {
+        let mut writer = Writer::new(out)?;
+        args.input.with_trace(&args.trace, |trace| {
+            events::walk(trace, &args.input.selection(), &args.changes.into(), &mut |event| writer.add(event))
+        })?;
+        Ok(writer.finish()?)
+    })?;
+    tell(&format!("Open {} at https://ui.perfetto.dev", args.perfetto.display()));
+    Ok(Outcome::Done)
+}

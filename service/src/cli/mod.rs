@@ -1,0 +1,117 @@
+//! The command line: one module for each subcommand.
+
+mod analyze;
+mod batch;
+mod diff;
+mod explain;
+mod export;
+pub mod input;
+mod merge;
+mod query;
+mod replay;
+pub mod values;
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use unstall_ingest::printable;
+
+/// Says why a CUDA program is slow or hangs, from an Nsight Systems trace, and what each fix is worth.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 analysed, 1 a gate that you asked for failed, 2 could not analyse.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Diagnose one trace, or many
+    Analyze(analyze::Args),
+    /// Predict the time with chosen fixes or faster kernels
+    Replay(replay::Args),
+    /// Compare two traces or saved reports
+    Diff(diff::Args),
+    /// Write the timeline for ui.perfetto.dev
+    Export(export::Args),
+    /// Run SQL on the enriched timeline
+    Query(query::Args),
+    /// Explain a rule, or list them
+    Explain(explain::Args),
+    /// Build the job view from the reports that shards have saved
+    Merge(merge::Args),
+    /// Print the JSON Schema of a report
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The exit status.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Done = 0,
+    GateFailed = 1,
+    CouldNot = 2,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+impl Cli {
+    pub fn run(self) -> Result<Outcome> {
+        match self.command {
+            Command::Analyze(args) => analyze::run(&args),
+            Command::Replay(args) => replay::run(args),
+            Command::Diff(args) => diff::run(&args),
+            Command::Export(args) => export::run(args),
+            Command::Query(args) => query::run(&args),
+            Command::Explain(args) => explain::run(&args),
+            Command::Merge(args) => merge::run(&args),
+            Command::Schema => print(&crate::render::json(&schemars::schema_for!(unstall_analysis::Report))?),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "unstall", &mut script);
+                print_with(|out| out.write_all(&script))
+            }
+        }
+    }
+}
+
+/// Writes to standard output, with colours only on a terminal. A reader that has gone, as `head` does, is no error.
+fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Outcome> {
+    let mut out = BufWriter::new(anstream::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("could not write the output"))
+        }
+        _ => Ok(Outcome::Done),
+    }
+}
+
+fn print(text: &str) -> Result<Outcome> {
+    print_with(|out| out.write_all(text.as_bytes()))
+}
+
+/// One line on standard error.
+pub fn tell(text: &str) {
+    _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
+/// An error and its causes as one line. A cause that the line already holds is not repeated.
+pub fn describe(error: &anyhow::Error) -> String {
+    let line = error
+        .chain()
+        .map(ToString::to_string)
+        .reduce(|line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") });
+    printable(&line.unwrap_or_default())
+}
+
+pub fn complain(error: &anyhow::Error) {
+    tell(&format!("error: {}", describe(error)));
+}

@@ -1,0 +1,47 @@
+//! `unstall query`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use unstall_analysis::views::query;
+
+use super::input::Input;
+use super::{Outcome, print_with};
+use crate::render::tabular;
+
+#[derive(clap::Args)]
+#[command(after_help = "Tables:
+  calls   id, name, class, start_ns, end_ns, duration_ns, blocked_ns, waited_for, waited_for_id, site, status, pid, tid
+  work    id, name, full_name, kind, start_ns, end_ns, duration_ns, queued_ns, cause, call_id, site, blocks, threads,
+          sm_fill, bytes, stream, gpu, pid
+  ranges  name, domain, start_ns, end_ns, duration_ns, tid
+
+Example:
+  unstall query trace.sqlite 'SELECT name, sum(blocked_ns) AS blocked FROM calls GROUP BY name ORDER BY blocked DESC'")]
+pub struct Args {
+    trace: PathBuf,
+    /// A query in the SQL of polars
+    sql: String,
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    #[value(alias = "text")]
+    Table,
+    Csv,
+    Json,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let answer = args.input.with_trace(&args.trace, |trace| query::run(trace, &args.input.selection(), &args.sql))?;
+    print_with(|out| match args.format {
+        Format::Table => tabular::table(&answer, out),
+        Format::Csv => tabular::csv(&answer, out),
+        Format::Json => tabular::json(&answer, out),
+    })
+}

@@ -1,0 +1,79 @@
+//! Files that appear whole or not at all, and the three files of a report.
+
+use std::fs;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+use unstall_analysis::Report;
+use unstall_analysis::report::SCHEMA_VERSION;
+use unstall_ingest::printable;
+
+use crate::render;
+
+pub const REPORT_JSON: &str = "report.json";
+pub const REPORT_HTML: &str = "report.html";
+pub const REPORT_PNG: &str = "report.png";
+/// What the name of a file begins with while it is being written.
+pub const PARTIAL: &str = ".unstall-partial-";
+
+/// A file in the target's folder, which is deleted unless it is persisted.
+pub fn partial(target: &Path) -> std::io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    builder
+        .prefix(PARTIAL)
+        .tempfile_in(target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))
+}
+
+pub fn write_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let failure = || format!("could not write {}", path.display());
+    let mut writer = BufWriter::new(partial(path).with_context(failure)?);
+    fill(&mut writer)?;
+    writer.flush().with_context(failure)?;
+    writer.into_parts().0.persist(path).map_err(|error| error.error).with_context(failure)?;
+    Ok(())
+}
+
+pub fn write(path: &Path, content: &[u8]) -> Result<()> {
+    write_with(path, |file| file.write_all(content).with_context(|| format!("could not write {}", path.display())))
+}
+
+pub fn create_folder(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("could not create the folder {}", folder.display()))
+}
+
+/// The JSON comes last, so where it exists the others do too.
+pub fn write_report(folder: &Path, report: &Report) -> Result<()> {
+    create_folder(folder)?;
+    let (html, png) = rayon::join(|| render::html::report(report), || render::png::sheet(report));
+    write(&folder.join(REPORT_HTML), html?.as_bytes())?;
+    write(&folder.join(REPORT_PNG), &png?)?;
+    write(&folder.join(REPORT_JSON), render::json(report)?.as_bytes())
+}
+
+/// A saved report may come from anyone, so its texts are made as safe as a trace's names are.
+pub fn read_report(path: &Path) -> Result<Report> {
+    fn clean(value: &mut Value) {
+        match value {
+            Value::String(text) => *text = printable(text),
+            Value::Array(items) => items.iter_mut().for_each(clean),
+            Value::Object(fields) => fields.values_mut().for_each(clean),
+            _ => {}
+        }
+    }
+    let text = fs::read_to_string(path).with_context(|| path.display().to_string())?;
+    let not_a_report = || format!("{}: this is not a report of unstall", path.display());
+    let mut value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(not_a_report)?;
+    let version = value["schema_version"].as_u64().with_context(not_a_report)?;
+    ensure!(
+        version <= SCHEMA_VERSION.into(),
+        "{}: this report has format version {version}; update unstall to read it",
+        path.display()
+    );
+    clean(&mut value);
+    serde_json::from_value(value).with_context(not_a_report)
+}

@@ -1,0 +1,71 @@
+//! Sortable tables, and shares as bars.
+
+use maud::{Markup, html};
+use unstall_analysis::report::{Share, ShareGroup, TableRow};
+use unstall_analysis::units::{bytes, number, percent, share, shorten, time};
+
+/// Headers that sort their column. The first `texts` columns hold text, and the others numbers.
+pub(super) fn sortable(headers: &[&str], texts: usize, rows: &Markup) -> Markup {
+    html! {
+        div.scroll tabindex="0" {
+            table.sortable {
+                thead { tr { @for (at, header) in headers.iter().enumerate() { th.number[at >= texts] scope="col" { button type="button" { (header) } } } } }
+                tbody { (rows) }
+            }
+        }
+    }
+}
+
+pub(super) fn time_cell(ns: i64) -> Markup {
+    html! { td.number data-value=(ns) title={ (ns) " ns" } { (time(ns)) } }
+}
+
+pub(super) fn totals(title: &str, rows: &[TableRow], is_open: bool) -> Markup {
+    let has_bytes = rows.iter().any(|row| row.bytes > 0);
+    let all = rows.iter().fold(0i64, |sum, row| sum.saturating_add(row.total_ns));
+    let body = html! {
+        @for row in rows {
+            @let short = shorten(&row.name, 70);
+            tr {
+                td.name { @if short.len() + 5 < row.name.len() { details { summary { (short) } code { (row.name) } } } @else { (short) } }
+                td.number data-value=(row.count) { (number(row.count)) }
+                (time_cell(row.total_ns))
+                td.number data-value=(row.total_ns) { (percent(share(row.total_ns, all))) }
+                (time_cell(row.total_ns / row.count.max(1) as i64))
+                (time_cell(row.min_ns))
+                (time_cell(row.max_ns))
+                @if has_bytes { td.number data-value=(row.bytes) { (bytes(row.bytes)) } }
+            }
+        }
+    };
+    let headers = ["Name", "Count", "Total", "Share", "Mean", "Least", "Most", "Bytes"];
+    html! {
+        @if !rows.is_empty() {
+            details.totals open[is_open] {
+                summary { h3 { (title) } " " span.faint { (number(rows.iter().map(|row| row.count).sum())) " in " (time(all)) } }
+                (sortable(&headers[..7 + usize::from(has_bytes)], 1, &body))
+            }
+        }
+    }
+}
+
+pub(super) fn shares(shares: &[Share], whole: i64, prefixed: bool) -> Markup {
+    html! {
+        table.shares {
+            @for each in shares {
+                @let (class, prefix) = match each.group {
+                    ShareGroup::Kernel => ("kernel", "busy: "),
+                    ShareGroup::Copy => ("copy", "busy: "),
+                    ShareGroup::Host => ("host", ""),
+                    _ => ("idle", "idle: "),
+                };
+                tr {
+                    th scope="row" { @if prefixed { span.faint { (prefix) } } (each.label) }
+                    td.number { (time(each.time_ns)) }
+                    td.number { (percent(share(each.time_ns, whole))) }
+                    td.meter { div class=(class) style=(format!("width:{:.1}%", 100.0 * share(each.time_ns, whole))) {} }
+                }
+            }
+        }
+    }
+}

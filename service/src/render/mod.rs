@@ -1,0 +1,15 @@
+//! Reports as text, Markdown, HTML, PNG, CSV and Chrome trace JSON.
+
+mod canvas;
+mod charts;
+pub mod html;
+pub mod markdown;
+pub mod perfetto;
+pub mod png;
+pub mod tabular;
+pub mod text;
+mod words;
+
+pub fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
+}

@@ -1,0 +1,201 @@
+//! For a terminal. The colours are stripped on the way out where they are not wanted.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+use unstall_analysis::report::{Finding, Replay, Severity, Status};
+use unstall_analysis::units::{percent, share, time};
+use unstall_analysis::views::diff::Diff;
+use unstall_analysis::views::job::Job;
+use unstall_analysis::views::what_if::Prediction;
+use unstall_analysis::{Report, Rule};
+
+use super::words;
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const GAIN: Style = AnsiColor::Green.on_default().bold();
+const INDENT: &str = "           ";
+
+fn colour(severity: Severity) -> Style {
+    match severity {
+        Severity::Error => AnsiColor::Red,
+        Severity::Warning => AnsiColor::Yellow,
+        _ => AnsiColor::Cyan,
+    }
+    .on_default()
+    .bold()
+}
+
+/// Text that is wrapped only if there is a width to wrap to: `COLUMNS`, or the terminal's.
+struct Page {
+    text: String,
+    width: Option<usize>,
+}
+
+impl Page {
+    fn new() -> Self {
+        let terminal = || console::Term::stdout().size_checked().map(|(_, columns)| usize::from(columns));
+        let width = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).or_else(terminal);
+        Self { text: String::new(), width: width.map(|width| width.clamp(50, 120)) }
+    }
+
+    fn wrapped(&mut self, first: &str, rest: &str, text: &str) {
+        let options =
+            textwrap::Options::new(self.width.unwrap_or(usize::MAX)).initial_indent(first).subsequent_indent(rest);
+        _ = writeln!(
+            self.text,
+            "{}",
+            textwrap::fill(text, options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation))
+        );
+    }
+
+    fn line(&mut self, text: &str) {
+        self.wrapped("", "", text);
+    }
+
+    fn labelled(&mut self, label: &str, text: &str) {
+        self.wrapped(&format!("  {DIM}{label:9}{DIM:#}"), INDENT, text);
+    }
+
+    fn finding(&mut self, finding: &Finding, window: i64) {
+        let style = colour(finding.severity);
+        let title = format!("{style}{}{style:#}: {BOLD}{}{BOLD:#}", words::tag(finding), finding.title);
+        let worth = words::worth(finding, window).unwrap_or_default();
+        let used = textwrap::core::display_width(&title) + worth.chars().count();
+        match self.width.unwrap_or(100.max(used + 3)).checked_sub(used).filter(|&room| room >= 3) {
+            _ if worth.is_empty() => self.wrapped("", INDENT, &title),
+            Some(room) => _ = writeln!(self.text, "{title}{:room$}{GAIN}{worth}{GAIN:#}", ""),
+            None => {
+                self.wrapped("", INDENT, &title);
+                self.labelled("worth", &format!("{GAIN}{worth}{GAIN:#}"));
+            }
+        }
+        for (label, lines) in words::paragraphs(finding) {
+            lines.iter().enumerate().for_each(|(at, line)| self.labelled(if at == 0 { label } else { "" }, line));
+        }
+    }
+}
+
+pub fn report(report: &Report) -> String {
+    let (mut page, window) = (Page::new(), report.window_ns());
+    page.line(&format!("{BOLD}{}{BOLD:#} · {}", report.trace.name, words::headline(report).join(" · ")));
+    if report.alarms().next().is_none() {
+        page.line(&report.verdict.text);
+    }
+    let (detailed, brief): (Vec<&Finding>, Vec<&Finding>) =
+        report.findings.iter().partition(|finding| words::is_detailed(finding, report));
+    for finding in &detailed {
+        page.line("");
+        page.finding(finding, window);
+    }
+    let is_hung = report.verdict.status == Status::Hung;
+    if !brief.is_empty() && !is_hung {
+        page.line("\nNotes:");
+        for note in brief {
+            let style = colour(note.severity);
+            page.wrapped(
+                "  ",
+                "    ",
+                &format!("{style}{}{style:#}: {}", words::tag(note), words::brief_note(note, window)),
+            );
+        }
+    }
+    let hint = report.alarms().find_map(|finding| finding.site.hint.as_ref()).map(|hint| format!("Hint: {hint}."));
+    let footer: Vec<String> = report.replay.filter(|_| !is_hung).map(words::fidelity).into_iter().chain(hint).collect();
+    if !footer.is_empty() {
+        page.line("");
+        footer.iter().for_each(|line| page.line(&format!("{DIM}{line}{DIM:#}")));
+    }
+    page.text
+}
+
+pub fn prediction(prediction: &Prediction) -> String {
+    let mut page = Page::new();
+    let replay: Replay = prediction.replay;
+    let changes = &prediction.changes;
+    let fixes = changes.fixes.iter().map(|rule| format!("{rule} fixed"));
+    let changes: Vec<String> = fixes
+        .chain(changes.speedups.iter().map(|speedup| format!("{} at {}× its speed", speedup.kernel, speedup.factor)))
+        .collect();
+    let with =
+        if changes.is_empty() { "with nothing changed".to_owned() } else { format!("with {}", changes.join(", ")) };
+    let (verb, saving) = (if prediction.saving_ns < 0 { "costs" } else { "saves" }, prediction.saving_ns.abs());
+    page.line(&format!("recorded   {}", time(replay.recorded_ns)));
+    page.line(&format!("replayed   {}", time(replay.replayed_ns)));
+    page.wrapped(
+        "predicted  ",
+        INDENT,
+        &format!(
+            "{BOLD}{}{BOLD:#} {with}: {verb} {} ({})",
+            time(prediction.predicted_ns),
+            time(saving),
+            percent(share(saving, replay.replayed_ns))
+        ),
+    );
+    page.line(&format!("{DIM}{}{DIM:#}", words::fidelity(replay)));
+    page.text
+}
+
+pub fn diff(diff: &Diff) -> String {
+    let mut page = Page::new();
+    page.line(&format!("{BOLD}{}{BOLD:#} → {BOLD}{}{BOLD:#}", diff.before.name, diff.after.name));
+    page.line(&words::gain(diff));
+    let changes = words::finding_changes(diff);
+    page.line(if changes.is_empty() { "\nNeither has a warning." } else { "\nFindings:" });
+    changes.iter().for_each(|(what, tag, rest)| page.labelled(what, &format!("{BOLD}{tag}{BOLD:#}: {rest}")));
+    page.line(if diff.kernels.is_empty() {
+        "\nNo kernel's time changed noticeably."
+    } else {
+        "\nKernel time, over the whole trace:"
+    });
+    for [name, before, after] in diff.kernels.iter().take(10).map(words::kernel_change) {
+        page.wrapped("  ", "    ", &format!("{name}: {before} → {after}"));
+    }
+    page.text
+}
+
+pub fn job(job: &Job) -> String {
+    let mut page = Page::new();
+    if !job.is_ranked {
+        for member in &job.members {
+            page.wrapped("", "    ", &format!("{BOLD}{}{BOLD:#}: {}", member.name, member.verdict));
+        }
+        page.line("");
+    }
+    words::job_highlights(job).iter().for_each(|line| page.line(line));
+    for shared in job.findings.iter().filter(|_| job.is_ranked) {
+        let style = colour(shared.severity);
+        page.line(&format!(
+            "\n{style}{}[{}]{style:#}: {BOLD}{}{BOLD:#}",
+            shared.severity.name(),
+            shared.rule,
+            shared.title
+        ));
+        let saving =
+            shared.largest_saving_ns.map_or(String::new(), |saving| format!(" · saves up to {}", time(saving)));
+        page.labelled("on", &format!("{}{saving}", words::members(job, &shared.members)));
+        if !shared.site.is_empty() {
+            page.labelled("where", &shared.site);
+        }
+        page.labelled("fix", &shared.fix);
+    }
+    page.text
+}
+
+pub fn rule(rule: &Rule) -> String {
+    let mut page = Page::new();
+    page.line(&format!("{BOLD}{}{BOLD:#} ({}): {}", rule.id, rule.family.to_lowercase(), rule.summary));
+    for (heading, text) in [("What happens", rule.explanation), ("Fix", rule.fix), ("Ignore it when", rule.ignore_when)]
+    {
+        page.line(&format!("\n{BOLD}{heading}{BOLD:#}"));
+        page.wrapped("  ", "  ", text);
+    }
+    page.text
+}
+
+pub fn rule_list(rules: &[Rule]) -> String {
+    let mut page = Page::new();
+    rules.iter().for_each(|rule| page.wrapped(&format!("{BOLD}{:25}{BOLD:#}", rule.id), &" ".repeat(25), rule.summary));
+    page.text
+}
