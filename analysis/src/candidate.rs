@@ -186,8 +186,10 @@ impl<'a> Group<'a> {
         };
         let waiter = if timeline.class(call) == crate::api::Class::OutsideWait { "the thread" } else { self.name() };
         let blocked = time(timeline.waits.blocked[self.row()]);
+        let own =
+            if timeline.call_of(culprit) == Some(call) && timeline.launched(call).is_none() { "its own " } else { "" };
         let mut story = format!(
-            "{waiter} typically waits {blocked}, for {} on {}",
+            "{waiter} typically waits {blocked}, for {own}{} on {}",
             timeline.op_name(culprit),
             timeline.stream_of(culprit)
         );

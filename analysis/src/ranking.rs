@@ -264,7 +264,7 @@ pub(crate) fn rank<'a>(scope: &'a Scope<'a>, ignore: &[String]) -> PolarsResult<
         (!fixes.is_empty()).then(|| scope.graph.replay(window, fixes)).map(|times| (pricer.saving_of(&times), times));
     let saved = combined.as_ref().map_or(0, |(saving, _)| *saving);
     findings.retain(
-        |found| !matches!(found.candidate.worth, Worth::Leftover(idle) if is_hung || idle - saved < 2 * threshold),
+        |found| !matches!(found.candidate.worth, Worth::Leftover(idle) if is_hung || replay.is_none() || idle - saved < 2 * threshold),
     );
     findings.sort_by_key(|found| Reverse((found.severity, found.worth())));
     Ok(Ranking { findings, replay, combined })

@@ -20,7 +20,9 @@ use std::path::{Path, PathBuf};
 pub use db::printable;
 pub use error::{Cause, Error};
 #[doc(hidden)]
-pub use nsys::{export as export_report, find as find_nsys};
+pub use nsys::{command_for as export_command, export as export_report, find as find_nsys};
+#[doc(hidden)]
+pub use source::{declared_size, is_nsys_report};
 pub use trace::*;
 
 /// The part of an export to read. Only large exports are cut down; small ones are read whole.

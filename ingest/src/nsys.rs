@@ -18,7 +18,7 @@ pub fn find(converter: &Converter) -> Option<PathBuf> {
 }
 
 /// The shell command with which a user exports `report`.
-pub(crate) fn command_for(report: &Path) -> String {
+pub fn command_for(report: &Path) -> String {
     let name = report.to_string_lossy();
     format!("nsys {} {}", EXPORT.join(" "), shlex::try_quote(&name).unwrap_or_default())
 }

@@ -38,6 +38,7 @@ pub(crate) fn prepare(given: &Path, options: &Options) -> Result<Source, Cause> 
         let path = folder.path().join("trace.sqlite");
         let limit = options.max_unpacked.unwrap_or(u64::MAX);
         match head.as_slice() {
+            _ if declared_size(&head) > Some(limit) => return Err(Cause::UnpacksTooLarge(limit)),
             [0x1f, 0x8b, ..] => unpack("gzip", flate2::read::MultiGzDecoder::new(file), &path, limit)?,
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 let mut decoder = zstd::Decoder::new(file)?;
@@ -60,13 +61,23 @@ pub(crate) fn prepare(given: &Path, options: &Options) -> Result<Source, Cause> 
     Err(Cause::Unknown)
 }
 
+/// Whether a file that begins like this must be exported first.
+pub fn is_nsys_report(head: &[u8]) -> bool {
+    head.starts_with(b"NVIDIA Tegra Profiler Report")
+}
+
+/// The size that a zstd file declares for its content.
+pub fn declared_size(head: &[u8]) -> Option<u64> {
+    zstd::zstd_safe::get_frame_content_size(head).ok().flatten()
+}
+
 fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 fn is_report(head: &[u8], given: &Path) -> bool {
     let named = has_extension(given, "nsys-rep") || has_extension(given, "qdrep");
-    head.starts_with(b"NVIDIA Tegra Profiler Report") || named && matches!(describe(head, given), Cause::Unknown)
+    is_nsys_report(head) || named && matches!(describe(head, given), Cause::Unknown)
 }
 
 fn describe(head: &[u8], given: &Path) -> Cause {

@@ -258,6 +258,8 @@ pub struct Capture {
     pub launch_blocking: bool,
     /// `CUDA_DEVICE_MAX_CONNECTIONS`.
     pub connections: Option<u32>,
+    /// Exports from before 2024 have none, so they do not count unfinished work.
+    pub has_diagnostics: bool,
     /// Errors that the profiler reported.
     pub errors: Vec<String>,
     /// Set if only this span, and the capture's last calls, were read.

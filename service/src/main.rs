@@ -3,7 +3,10 @@
 
 mod cli;
 mod files;
+mod http;
+mod recorder;
 mod render;
+mod store;
 
 use std::process::ExitCode;
 

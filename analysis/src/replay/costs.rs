@@ -3,7 +3,7 @@
 use unstall_ingest::{Direction, Kind, NONE};
 
 use crate::api::Class;
-use crate::timeline::{Block, Cause, Timeline};
+use crate::timeline::{Block, CLOCK_SLACK, Cause, Timeline};
 
 /// With fewer samples than this, one odd sample would decide, so a default is used.
 const MIN_SAMPLES: usize = 5;
@@ -71,6 +71,10 @@ impl Samples {
                 samples.issue[kind].push(end - start);
             }
             if timeline.caused_by(op, Cause::Stream) {
+                // Work that arrived as the work ahead ended shows its launch's latency, and not the gap.
+                if blocking.is_none() && timeline.op_span(after).1 - end < CLOCK_SLACK / 2 {
+                    continue;
+                }
                 samples.gap[kind_of(timeline, after)][kind].push((began - timeline.op_span(after).1).max(0));
             } else if timeline.caused_by(op, Cause::Fence) || timeline.caused_by(op, Cause::Event) {
                 samples.handover[kind].push(began - timeline.op_span(after).1);

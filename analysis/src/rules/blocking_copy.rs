@@ -4,6 +4,7 @@ use unstall_ingest::{Direction, Kind};
 use super::{Find, IMPLICIT_SYNC, Rule};
 use crate::api::Class;
 use crate::candidate::{Candidate, Group};
+use crate::report::Confidence;
 use crate::scope::{Scope, class_in, has, is};
 use crate::timeline::Framework::{CuPy, Jax, PyTorch};
 
@@ -67,6 +68,8 @@ fn describe(group: &Group) -> Candidate {
             ],
         ),
         assumes: vec![need.to_owned()],
+        // Most programs download because they need the data.
+        confidence: if is_download { Confidence::Medium } else { Confidence::High },
         count: group.copies().len(),
         ..group.candidate()
     }

@@ -22,7 +22,7 @@ pub(super) const RULE: Rule = Rule {
 
 fn query(scope: &Scope) -> PolarsResult<LazyFrame> {
     let syncs = class_in(&[Class::DeviceSync, Class::StreamSync, Class::EventSync]);
-    Ok(scope.waits().filter(syncs.and(is("ordered")).and(is("reads").or(has("copy")).not())))
+    Ok(scope.waits().filter(syncs.and(is("ordered")).and(is("reads").or(has("copy")).or(is("wakes")).not())))
 }
 
 fn describe(group: &Group) -> Candidate {

@@ -59,7 +59,12 @@ fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
 /// Of one process's launches without work, the first that the trace does not show to have finished.
 fn first_hang(timeline: &Timeline, launches: &[u32]) -> Option<Hang> {
     let (trace, process) = (&timeline.trace, timeline.process(launches[0]));
-    let unfinished = trace.processes[process as usize].unfinished as usize;
+    let is_whole = || !trace.work.is_empty() && !timeline.calls.class.contains(&(Class::Unrecorded as u32));
+    let unfinished = if !trace.capture.has_diagnostics && is_whole() {
+        launches.len()
+    } else {
+        trace.processes[process as usize].unfinished as usize
+    };
     let own_waits = || timeline.blockings.iter().rev().filter(|wait| timeline.process(wait.call) == process);
     let contexts = grouped(0..trace.streams.len() as u32, |stream| {
         (trace.streams[stream as usize].process == process).then(|| trace.streams[stream as usize].context)
@@ -239,7 +244,9 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
         evidence,
         fix,
         assumes: vec!["it would not have ended later: a trace cannot tell endless from very long".to_owned()],
-        confidence: if hang.identity.as_ref().is_some_and(|identity| identity.twin.is_some()) {
+        confidence: if !timeline.trace.capture.has_diagnostics {
+            Confidence::Low
+        } else if hang.identity.as_ref().is_some_and(|identity| identity.twin.is_some()) {
             Confidence::High
         } else {
             Confidence::Medium

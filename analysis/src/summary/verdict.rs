@@ -21,7 +21,13 @@ pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
             let gain = report.predicted_ns().map_or(String::new(), |predicted| {
                 format!(" With {fixes}, {} would become about {}.", time(window), time(predicted))
             });
-            (Status::Slow, format!("The main cause: {}.{gain}", first.title))
+            let left = scope.breakdown.host_code() - report.combined_saving_ns;
+            let host = if 2 * left > window - report.combined_saving_ns {
+                " Most of the rest is the GPU waiting for the host's own code."
+            } else {
+                ""
+            };
+            (Status::Slow, format!("The main cause: {}.{gain}{host}", first.title))
         }
         None if report.replay.is_none() => {
             (Status::CannotTell, "This trace cannot tell: the window holds no GPU work.".to_owned())
@@ -35,6 +41,11 @@ pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
                 ),
             )
         }
+        None if report.replay.is_some_and(|replay| replay.error() > 0.1) => (
+            Status::Healthy,
+            "No fault found, but the replay does not reproduce this run: it has waits that the trace does not explain."
+                .to_owned(),
+        ),
         None => (Status::Healthy, format!("Nothing worth fixing.{}", runs_unattended(scope).unwrap_or_default())),
     };
     Verdict { status, text }

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use unstall_ingest::{Device, Direction, Kind, NONE, Shape};
 
-use super::{Cause, Draft, LATE};
+use super::{CLOCK_SLACK, Cause, Draft, LATE};
 use crate::occupancy::Load;
 
 /// Smaller copies do not go through a copy engine.
@@ -83,6 +83,8 @@ struct Gpu {
     running: BinaryHeap<Reverse<(i64, u32, u32, u32, u64)>>,
     /// The last to end of the kernels, and of each engine's copies.
     last: [Option<u32>; 3],
+    /// When a kernel last ended while half the block slots or more were taken.
+    last_full: Option<i64>,
 }
 
 impl Gpu {
@@ -90,13 +92,16 @@ impl Gpu {
         while let Some(&Reverse((end, op, slots, demand, began))) = self.running.peek().filter(|next| next.0.0 <= time)
         {
             self.running.pop();
+            if self.sharing.slots >= (Load::FULL / 2).into() {
+                self.last_full = Some(end);
+            }
             draft.links.alone[op as usize] = (self.sharing.advance(end) - f64::from_bits(began)).round() as i64;
             self.sharing.remove(draft.stream(op).process, Load { slots, demand });
         }
     }
 }
 
-/// Fills in `alone`, and names capacity as the cause of the late starts that it explains.
+/// Fills in `alone`, and explains late starts: by capacity, or else by the work that ended just then.
 pub(super) fn undo(draft: &mut Draft) {
     let work = draft.trace.work.clone();
     draft.links.alone = work.start.iter().zip(work.end.iter()).map(|(start, end)| end - start).collect();
@@ -135,8 +140,18 @@ pub(super) fn undo(draft: &mut Draft) {
         };
         let last = gpu.last[slot].unwrap_or(NONE);
         let is_late = draft.links.cause[row] == Cause::Unexplained as u32;
-        if is_late && draft.op_end(last) > start - 4 * LATE {
+        let was_full = slot < 2 || !had_room || gpu.last_full.is_some_and(|time| time > start - 4 * LATE);
+        let is_foreign = last != NONE && draft.stream(last).process != process;
+        if is_late && (was_full || is_foreign) && draft.op_end(last) > start - 4 * LATE {
             (draft.links.cause[row], draft.links.after[row]) = (Cause::Capacity as u32, last);
+        } else if is_late && draft.calls.op.get(call as usize) == Some(&op) {
+            // A dependency that the export does not show, such as a wait on a value or on an unlisted event.
+            let is_earlier =
+                |&other: &u32| draft.links.call[other as usize] < call && draft.stream(other).process == process;
+            let ended = draft.ended_in((start - CLOCK_SLACK, start)).find(is_earlier);
+            if let Some(other) = ended {
+                (draft.links.after[row], draft.calls.target[call as usize]) = (other, draft.links.call[other as usize]);
+            }
         } else if !had_room && draft.op_end(last) > start + LATE {
             draft.rare.admitted.insert(call);
         }

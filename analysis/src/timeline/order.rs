@@ -227,7 +227,11 @@ impl Follower<'_> {
         let (draft, state) = (&mut *self.draft, &mut self.streams[stream as usize]);
         let holds = |draft: &Draft, other: u32| draft.op_end(other) <= start + CLOCK_SLACK;
         // A call that blocks had issued its work long before it returned.
-        let issued = if draft.calls.end[row] > start { draft.calls.start[row] } else { draft.calls.end[row] };
+        let issued = if draft.calls.end[row] > start {
+            start.min(draft.calls.start[row] + CLOCK_SLACK)
+        } else {
+            draft.calls.end[row]
+        };
         let mut last = (issued, Cause::Launch, NONE);
         let mut consider =
             |time: i64, cause: Cause, other: u32| last = if time > last.0 { (time, cause, other) } else { last };
@@ -280,16 +284,7 @@ impl Follower<'_> {
         if !is_late || returned_late {
             return (if is_late { Cause::Launch } else { cause }, if is_late { NONE } else { after });
         }
-        let is_earlier = |&other: &u32| {
-            draft.links.call[other as usize] < call && draft.stream(other).process == draft.stream(op).process
-        };
-        match state.guessing.then(|| draft.ended_in((start - CLOCK_SLACK, start)).find(is_earlier)).flatten() {
-            Some(other) => {
-                draft.calls.target[row] = draft.links.call[other as usize];
-                (Cause::Event, other)
-            }
-            None => (Cause::Unexplained, after),
-        }
+        (Cause::Unexplained, after)
     }
 
     fn is_first_launch(&mut self, op: u32) -> bool {

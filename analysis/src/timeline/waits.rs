@@ -36,7 +36,7 @@ table! {
         ordered: u32,
         /// The thread's next work goes to another stream of the GPU, and it launched a kernel since its last wait.
         switches: u32,
-        /// Its return wakes another thread, which then issues work.
+        /// Its return wakes another thread, which then issues work to another stream.
         wakes: u32,
         /// The process issues more work afterwards.
         followed: u32,
@@ -73,7 +73,8 @@ pub(super) fn describe(
         }
         let Some(blocking) = pending.next_if(|blocking| blocking.call == call) else { continue };
         let (start, end) = (calls.start[row], calls.end[row]);
-        let released = draft.op_end(blocking.awaited).clamp(start, end);
+        let is_staged = matches!(blocking.block, Block::Staged { .. });
+        let released = if is_staged { end } else { draft.op_end(blocking.awaited).clamp(start, end) };
         let copy = match class {
             Class::Copy | Class::AsyncCopy | Class::Memset => call,
             Class::OutsideWait => draft.links.call[blocking.awaited as usize],
@@ -189,15 +190,14 @@ fn look_ahead(draft: &Draft, blockings: &[Blocking], wakeups: &FxHashMap<u32, Wa
             (next_op[thread], continues[process]) = (calls.op[call as usize], true);
         }
         if next_op[thread] != NONE && !wakeups.is_empty() {
-            wakers.extend(
-                wakeups
-                    .get(&call)
-                    .filter(|wakeup| !wakeup.on_gpu && wakeup.delay <= 10 * STRAIGHT)
-                    .map(|wakeup| wakeup.by),
-            );
+            let wakeup = wakeups.get(&call).filter(|wakeup| !wakeup.on_gpu && wakeup.delay <= 10 * STRAIGHT);
+            wakers.extend(wakeup.map(|wakeup| (wakeup.by, draft.trace.work.stream[next_op[thread] as usize])));
         }
     }
-    for row in wakers.into_iter().filter_map(|call| rows.call.binary_search(&call).ok()) {
-        rows.wakes[row] = 1;
+    for (row, stream) in
+        wakers.into_iter().filter_map(|(call, stream)| Some((rows.call.binary_search(&call).ok()?, stream)))
+    {
+        rows.wakes[row] |=
+            u32::from(draft.trace.work.stream.get(blockings[row].awaited as usize).is_some_and(|&own| own != stream));
     }
 }

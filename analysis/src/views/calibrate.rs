@@ -6,7 +6,7 @@ use unstall_ingest::{Device, Direction, Kind, NONE, Trace};
 
 use crate::api::Class;
 use crate::replay::Samples;
-use crate::timeline::{Block, Timeline};
+use crate::timeline::{Block, Cause, LONG_GAP, Timeline};
 
 /// A copy from this size on shows the bandwidth, and one up to this size the fixed cost.
 const LARGE_COPY: u64 = 1 << 20;
@@ -43,10 +43,9 @@ impl Measurements {
 
 fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
     let Samples { issue, latency, gap, handover, wake, idle_sync, .. } = Samples::measure(timeline);
-    let ([launch, graph_launch, copy_call, _], [launch_latency, _, copy_latency, _]) = (issue, latency);
+    let ([_, graph_launch, copy_call, _], [launch_latency, _, copy_latency, _]) = (issue, latency);
     let [[kernel_gap, _, to_copy, _], _, [from_copy, ..], _] = gap;
     let mut found = BTreeMap::from([
-        ("launch_call", launch),
         ("graph_launch_call", graph_launch),
         ("copy_call", copy_call),
         ("launch_latency", launch_latency),
@@ -73,12 +72,16 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
             _ => {}
         }
         let previous = timeline.previous[call as usize];
-        if previous != NONE
-            && class == Class::Launch
-            && timeline.class(previous) == class
-            && start - timeline.call_span(previous).1 < timeline.framework.longest_dispatch()
-        {
-            add("call_gap", start - timeline.call_span(previous).1);
+        let is_plain = wait.is_none() && !timeline.rare.loads.contains(&call) && timeline.rare.backlogs.is_empty();
+        if let Some(op) = timeline.op_of(call).filter(|_| class == Class::Launch && is_plain) {
+            let last = timeline.calls_before(call).take(8).find(|&other| timeline.class(other) == class);
+            let pause = last.map_or(i64::MAX, |last| start - timeline.call_span(last).1);
+            if last == Some(previous) && pause < timeline.framework.longest_dispatch() {
+                add("call_gap", pause);
+                add(if timeline.caused_by(op, Cause::Launch) { "launch_call_idle" } else { "launch_call_queued" }, own);
+            } else {
+                add(if pause < LONG_GAP { "launch_call_warm" } else { "launch_call_cold" }, own);
+            }
         }
         if let Some(wakeup) =
             timeline.wakeups.get(&call).filter(|wakeup| previous != NONE && timeline.class(wakeup.by).is_sync())
@@ -102,6 +105,18 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
             && shape.bytes < LARGE_COPY
         {
             add("pageable_return", own);
+        }
+    }
+    let mut tails = vec![None; timeline.trace.streams.len()];
+    for op in 0..timeline.trace.work.len() as u32 {
+        let before = tails[timeline.trace.work.stream[op as usize] as usize].replace(op);
+        let same_graph = |&before: &u32| {
+            timeline.call_of(op).is_some_and(|call| {
+                timeline.call_of(before) == Some(call) && timeline.class(call) == Class::GraphLaunch
+            })
+        };
+        if let Some(before) = before.filter(same_graph) {
+            add("graph_node_gap", (timeline.op_span(op).0 - timeline.op_span(before).1).max(0));
         }
     }
     found

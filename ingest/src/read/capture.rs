@@ -97,6 +97,7 @@ pub(super) fn diagnostics(db: &Db, capture: &mut Capture) -> HashMap<i64, Diagno
             capture.errors.push(printable(text.lines().next().unwrap_or_default()));
         }
     });
+    capture.has_diagnostics = db.has("DIAGNOSTIC_EVENT");
     capture.errors.sort();
     capture.errors.dedup();
     found

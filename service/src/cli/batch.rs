@@ -17,7 +17,7 @@ use super::analyze::Args;
 use super::input::progress_bar;
 use super::{Outcome, complain, describe, merge, tell};
 use crate::files;
-pub use inputs::{Entry, Shard};
+pub use inputs::{Entry, Shard, list};
 
 pub const MANIFEST: &str = "inputs.json";
 pub const INDEX: &str = "index.html";
@@ -84,7 +84,7 @@ fn refresh(args: &Args, entry: &Entry, folder: &Path) -> Result<(Report, bool)> 
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (inputs, errors) = inputs::list(&args.traces);
+    let (inputs, errors) = list(&args.traces);
     errors.iter().for_each(complain);
     if inputs.is_empty() {
         return Ok(Outcome::CouldNot);

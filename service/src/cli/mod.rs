@@ -2,13 +2,19 @@
 
 mod analyze;
 mod batch;
+mod calibrate;
+mod demo;
 mod diff;
 mod explain;
 mod export;
+mod generate;
 pub mod input;
 mod merge;
 mod query;
+mod record;
 mod replay;
+mod serve;
+mod upload;
 pub mod values;
 
 use std::io::{self, BufWriter, Write};
@@ -29,6 +35,10 @@ pub struct Cli {
 enum Command {
     /// Diagnose one trace, or many
     Analyze(analyze::Args),
+    /// Show the report of a bundled recording
+    Demo(demo::Args),
+    /// Record a program with nsys, and diagnose it
+    Record(record::Args),
     /// Predict the time with chosen fixes or faster kernels
     Replay(replay::Args),
     /// Compare two traces or saved reports
@@ -41,6 +51,20 @@ enum Command {
     Explain(explain::Args),
     /// Build the job view from the reports that shards have saved
     Merge(merge::Args),
+    /// Take traces by HTTP upload, with a web page
+    Serve(serve::Args),
+    /// Send a trace to a server, and print its report's address
+    Upload(upload::Args),
+    /// Write a synthetic trace with known faults
+    Generate(generate::Args),
+    /// Fit the generator's timings to your own recordings
+    Calibrate(calibrate::Args),
+    /// One analysis on behalf of the server
+    #[command(hide = true)]
+    Worker,
+    /// Only read an export's rows, as the benchmark's floor
+    #[command(hide = true)]
+    BareRead { trace: std::path::PathBuf },
     /// Print the JSON Schema of a report
     Schema,
     /// Print a completion script for a shell
@@ -73,6 +97,14 @@ impl Cli {
             Command::Query(args) => query::run(&args),
             Command::Explain(args) => explain::run(&args),
             Command::Merge(args) => merge::run(&args),
+            Command::Demo(args) => demo::run(&args),
+            Command::Record(args) => record::run(&args),
+            Command::Serve(args) => serve::run(args),
+            Command::Upload(args) => upload::run(&args),
+            Command::Generate(args) => generate::run(&args),
+            Command::Calibrate(args) => calibrate::run(&args),
+            Command::Worker => crate::http::worker::work().map(|()| Outcome::Done),
+            Command::BareRead { trace } => print(&format!("{} rows\n", unstall_ingest::bare_read(&trace)?)),
             Command::Schema => print(&crate::render::json(&schemars::schema_for!(unstall_analysis::Report))?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -44,7 +44,13 @@ pub fn worth(finding: &Finding, window: i64) -> Option<String> {
     let of_window = |part: i64| percent(share(part, window));
     Some(match (finding.saving_ns, finding.saving_range_ns, &finding.masked_by) {
         (_, _, Some(mask)) => {
-            format!("saves about {} ({}) once {} is fixed", time(mask.adds_ns), of_window(mask.adds_ns), mask.rule)
+            let other = if mask.rule == finding.rule { "the other " } else { "" };
+            format!(
+                "saves about {} ({}) once {other}{} is fixed",
+                time(mask.adds_ns),
+                of_window(mask.adds_ns),
+                mask.rule
+            )
         }
         (_, Some([low, high]), _) => format!("saves {} to {} (up to {})", time(low), time(high), of_window(high)),
         (Some(saving), ..) => format!(

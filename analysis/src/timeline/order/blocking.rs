@@ -57,7 +57,7 @@ impl Follower<'_> {
             may_block && done <= end && end - done < LATE && (drained - start > LATE || done - start > 4 * LATE);
         if is_upload && shape.bytes > INLINE_BYTES && drained <= end + CLOCK_SLACK {
             let own = done <= end;
-            self.add(call, Block::Staged { own }, if own { last } else { ahead }, drained.clamp(start, end));
+            self.add(call, Block::Staged { own }, last, drained.clamp(start, end));
         } else if evidently
             || (by_rule || self.launches_block[draft.process(call) as usize]) && done <= end + CLOCK_SLACK / 4
         {

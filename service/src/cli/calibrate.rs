@@ -1,0 +1,54 @@
+//! `unstall calibrate`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use unstall_analysis::units::{counted, list};
+use unstall_analysis::views::calibrate::Measurements;
+use unstall_fixtures::generator::{Calibration, Gpu};
+
+use super::input::Input;
+use super::{Outcome, batch, print, tell};
+use crate::{files, render};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Recordings of one GPU model, or folders of them
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    /// Write the calibration to this file [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let (inputs, errors) = batch::list(&args.traces);
+    errors.into_iter().next().map_or(Ok(()), Err)?;
+    let mut measured = Measurements::default();
+    for entry in &inputs {
+        measured.add(unstall_ingest::open(&entry.path, &Input::default().options())?);
+    }
+    ensure!(
+        measured.gpus.len() <= 1,
+        "these recordings are from different GPUs ({}); calibrate one model at a time",
+        list(&measured.gpus)
+    );
+    let device = measured.device.context("none of these recordings has GPU work on a GPU that it describes")?;
+    let gpu = Gpu {
+        name: device.name,
+        sms: device.sms,
+        warps_per_sm: device.warps_per_sm,
+        blocks_per_sm: device.blocks_per_sm,
+        registers_per_sm: device.registers_per_sm,
+        shared_bytes_per_sm: device.shared_bytes_per_sm,
+        compute_major: device.compute_major,
+    };
+    let calibration = Calibration::fit(gpu, measured.samples)?;
+    tell(&format!("Fitted to {} of the {}.", counted(inputs.len(), "recording"), calibration.gpu.name));
+    let borrowed = calibration.borrowed();
+    if !borrowed.is_empty() {
+        tell(&format!("They hardly show these timings, so the bundled H200's stand in: {}.", borrowed.join(", ")));
+    }
+    let text = render::json(&calibration)?;
+    args.out.as_ref().map_or_else(|| print(&text), |path| files::write(path, text.as_bytes()).map(|()| Outcome::Done))
+}

@@ -1,0 +1,29 @@
+//! `unstall demo`.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use unstall_fixtures::samples;
+
+use super::Outcome;
+use super::analyze::Output;
+use super::input::Input;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Each is a real program, recorded on an H200
+    #[arg(default_value = samples()[0].name, value_parser = PossibleValuesParser::new(samples().iter().map(|sample| PossibleValue::new(sample.name).help(sample.description))))]
+    sample: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let sample = samples().iter().find(|sample| sample.name == args.sample).context("there is no such sample")?;
+    let mut file = tempfile::NamedTempFile::new()?;
+    file.write_all(sample.export)?;
+    let input = Input::default();
+    let options = input.analysis(sample.name.to_owned(), &args.output.ignore);
+    args.output.deliver(&input.with_trace(file.path(), |trace| unstall_analysis::analyze(trace, &options))?)
+}

@@ -1,0 +1,144 @@
+//! `unstall generate`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use clap::{ValueEnum, value_parser};
+use unstall_analysis::units::{counted, time};
+use unstall_fixtures::generator::{self, Calibration, Options, scenarios};
+
+use super::{Outcome, print, tell};
+use crate::{files, render};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// See --list
+    #[arg(required_unless_present = "list", value_parser = PossibleValuesParser::new(scenarios().map(|scenario| scenario.name)), hide_possible_values = true)]
+    scenario: Option<String>,
+    /// List the scenarios
+    #[arg(long)]
+    list: bool,
+    /// The export to write; the truth goes beside it. With --ranks, X.sqlite becomes X.rank000.sqlite and so on
+    #[arg(long, short, value_name = "X.sqlite", required_unless_present = "list")]
+    out: Option<PathBuf>,
+    /// The same seed gives the same rows
+    #[arg(long, default_value = "1")]
+    seed: u64,
+    /// Write the twin without the faults
+    #[arg(long)]
+    fixed: bool,
+    /// About how many rows to write, for each rank
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=2_000_000_000))]
+    events: Option<u64>,
+    /// How many streams each thread's work goes to
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000))]
+    streams: Option<u32>,
+    /// How many threads run the program, in each process
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
+    threads: Option<u32>,
+    /// How many processes run it
+    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=64))]
+    processes: u32,
+    /// How many GPUs they are spread over
+    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=64))]
+    gpus: u32,
+    /// Write one export for each of so many ranks, tied by a collective in every iteration
+    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=1024))]
+    ranks: u32,
+    /// This rank's kernels take half as long again; in a scenario that hangs, it is the rank that hangs
+    #[arg(long, value_name = "RANK")]
+    slow_rank: Option<u32>,
+    #[arg(long, value_enum, default_value = "new")]
+    schema: Schema,
+    /// h200, h100, or a file from `unstall calibrate`
+    #[arg(long, value_name = "NAME|FILE", default_value = "h200")]
+    calibration: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Schema {
+    /// 2.9.1, of Nsight Systems 2022
+    Old,
+    /// 3.20.3, of Nsight Systems 2025.3
+    New,
+}
+
+fn calibration(source: &Path) -> Result<Calibration> {
+    let from_file = || anyhow::Ok(Calibration::parse(&std::fs::read_to_string(source)?)?);
+    let bundled = Calibration::bundled(&source.to_string_lossy().to_lowercase());
+    bundled.map_or_else(from_file, Ok).with_context(|| format!("calibration {}", source.display()))
+}
+
+/// Each rank's export, and the truth. Several ranks go into `out` if it is a folder or has no extension.
+fn paths(out: &Path, scenario: &str, ranks: u32) -> (Vec<PathBuf>, PathBuf) {
+    let is_folder = out.is_dir() || ranks > 1 && out.extension().is_none();
+    let base = if is_folder { out.join(scenario).with_extension("sqlite") } else { out.to_owned() };
+    let exports = if ranks == 1 {
+        vec![base.clone()]
+    } else {
+        (0..ranks).map(|rank| base.with_extension(format!("rank{rank:03}.sqlite"))).collect()
+    };
+    (exports, base.with_extension("truth.json"))
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let Some((scenario, out)) = scenarios()
+        .find(|scenario| Some(scenario.name) == args.scenario.as_deref())
+        .zip(args.out.as_ref())
+        .filter(|_| !args.list)
+    else {
+        let line = |scenario: &generator::Scenario| {
+            format!(
+                "{:28}{}{}\n",
+                scenario.name,
+                scenario.summary,
+                scenario.mirrors.map_or(String::new(), |name| format!(" (as in {name})"))
+            )
+        };
+        return print(&scenarios().map(line).collect::<String>());
+    };
+    let Args { seed, fixed, events, streams, threads, processes, gpus, ranks, slow_rank, .. } = *args;
+    let options = Options {
+        seed,
+        fixed,
+        events,
+        streams,
+        threads,
+        processes,
+        gpus,
+        ranks,
+        slow_rank,
+        old_schema: args.schema == Schema::Old,
+    };
+    let calibration = calibration(&args.calibration)?;
+    let (exports, truth_path) = paths(out, scenario.name, ranks);
+    files::create_folder(std::path::absolute(&truth_path)?.parent().context("--out must name a file")?)?;
+    let partials = exports
+        .iter()
+        .map(|path| {
+            anyhow::Ok(
+                files::partial(path).with_context(|| format!("cannot write {}", path.display()))?.into_temp_path(),
+            )
+        })
+        .collect::<Result<Vec<_>>>()?;
+    let truth = generator::generate(
+        scenario,
+        &options,
+        &calibration,
+        &partials.iter().map(AsRef::as_ref).collect::<Vec<&Path>>(),
+    )?;
+    partials.into_iter().zip(&exports).try_for_each(|(partial, path)| {
+        partial.persist(path).with_context(|| format!("could not write {}", path.display()))
+    })?;
+    files::write(&truth_path, render::json(&truth)?.as_bytes())?;
+    let run = truth.run_ns.map_or("never ends".to_owned(), |run| format!("takes {}", time(run)));
+    let more = if ranks > 1 { format!(" and {} more", ranks - 1) } else { String::new() };
+    tell(&format!(
+        "Wrote {}{more}: {}; the program {run}. The truth is in {}.",
+        exports[0].display(),
+        counted(truth.rows as usize, "row"),
+        truth_path.display()
+    ));
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,65 @@
+//! `unstall record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::analyze::Output;
+use super::input::Input;
+use super::{Format, Outcome, tell, values};
+use crate::files;
+use crate::recorder::Recording;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// For a hang: stop the capture after this long, such as 30s, and only then kill the program
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    timeout: Option<i64>,
+    /// Take native and Python stacks, so that findings name a function or a line; it slows the host down
+    #[arg(long)]
+    stacks: bool,
+    /// Where to keep the export [default: unstall-DATE-TIME.sqlite, in the --out folder or here]
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// A further flag for `nsys profile`, such as --nsys-flag=--capture-range=cudaProfilerApi (repeatable)
+    #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
+    nsys_flag: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    input: Input,
+    /// The program and its arguments, which are passed on untouched
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let nsys = unstall_ingest::find_nsys(&args.input.converter()).context(
+        "nsys is not on PATH; it comes with the CUDA toolkit, or from https://developer.nvidia.com/nsight-systems; or give its path with --nsys",
+    )?;
+    let dated = || {
+        args.output
+            .out
+            .clone()
+            .unwrap_or_default()
+            .join(chrono::Utc::now().format("unstall-%Y%m%d-%H%M%S.sqlite").to_string())
+    };
+    let trace = args.trace.clone().unwrap_or_else(dated);
+    // A long run must not be lost to a folder that cannot be written.
+    files::create_folder(std::path::absolute(&trace)?.parent().context("--trace must name a file")?)?;
+    files::partial(&trace).with_context(|| format!("cannot write {}", trace.display()))?;
+    let recording = Recording {
+        nsys: &nsys,
+        command: &args.command,
+        timeout: args.timeout.map(|ns| Duration::from_nanos(ns as u64)),
+        stacks: args.stacks,
+        flags: &args.nsys_flag,
+        keeps_stdout_clean: !matches!(args.output.format, Format::Text),
+    };
+    let report = recording.run(&trace)?;
+    unstall_ingest::export_report(&nsys, &report, &trace).with_context(|| report.display().to_string())?;
+    tell(&format!("Recorded {}. It holds the program's environment, so mind whom you give it to.", trace.display()));
+    args.output.deliver(&args.input.analyze(&trace, &args.output.ignore)?)
+}

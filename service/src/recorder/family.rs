@@ -1,0 +1,77 @@
+//! The processes that a recording started, also those that have left their parents.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::process::{WaitOptions, wait};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+/// Kills them all when dropped.
+pub struct Family {
+    system: System,
+    /// Where the profiler's own programs are.
+    nsys_folder: Option<PathBuf>,
+}
+
+impl Family {
+    pub fn new(nsys: &Path) -> Self {
+        // Orphans then become our children, and can still be found.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+        Self {
+            system: System::new(),
+            nsys_folder: nsys.canonicalize().ok().and_then(|path| Some(path.parent()?.to_owned())),
+        }
+    }
+
+    fn members(&mut self) -> Vec<&Process> {
+        self.system.refresh_processes_specifics(
+            ProcessesToUpdate::All,
+            true,
+            ProcessRefreshKind::nothing().without_tasks().with_cpu().with_exe(UpdateKind::Always),
+        );
+        let (system, own) = (&self.system, Pid::from_u32(std::process::id()));
+        let is_ours = |process: &Process| {
+            std::iter::successors(process.parent(), |&pid| system.process(pid)?.parent())
+                .take(1000)
+                .any(|pid| pid == own)
+        };
+        system
+            .processes()
+            .values()
+            .filter(|process| process.status() != ProcessStatus::Zombie && is_ours(process))
+            .collect()
+    }
+
+    /// Kills all but the profiler: the processes in `spared`, and the helpers that they started.
+    pub fn kill_program(&mut self, spared: &[u32]) {
+        let folder = self.nsys_folder.clone();
+        let is_helper = |exe: &Path| {
+            let name = exe.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with("nsys")
+                || name.starts_with("Qdstrm")
+                || exe.parent() == folder.as_deref() && exe.with_file_name("nsys-launcher").exists()
+        };
+        for process in self
+            .members()
+            .into_iter()
+            .filter(|process| !spared.contains(&process.pid().as_u32()) && !process.exe().is_some_and(is_helper))
+        {
+            process.kill();
+        }
+    }
+
+    pub fn processor_time(&mut self) -> Duration {
+        Duration::from_millis(self.members().iter().map(|process| process.accumulated_cpu_time()).sum())
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        // A process with a kernel running can take seconds to go.
+        super::wait_until(Some(Duration::from_secs(20)), || {
+            self.members().iter().filter(|process| process.kill()).count() == 0
+        });
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+    }
+}

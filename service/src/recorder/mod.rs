@@ -1,0 +1,191 @@
+//! Runs a program under `nsys profile`, and ends it so that the evidence survives.
+//!
+//! A program that dies of a signal loses all its CUDA records, so the capture is always stopped first. nsys blocks
+//! there if a thread is stuck in a copy; the program is then killed, which lets nsys save what it has.
+
+mod family;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::cli::tell;
+use family::Family;
+
+const TICK: Duration = Duration::from_millis(20);
+/// How long nsys may take to collect the program's records before it counts as blocked.
+const FLUSH: Duration = Duration::from_secs(10);
+/// How long nsys may then go without using the processor before it counts as stuck for good.
+const IDLE: Duration = Duration::from_secs(15);
+
+pub struct Recording<'a> {
+    pub nsys: &'a Path,
+    pub command: &'a [OsString],
+    pub timeout: Option<Duration>,
+    pub stacks: bool,
+    /// The user's own, which replace ours of the same name.
+    pub flags: &'a [String],
+    /// The program's output goes to standard error.
+    pub keeps_stdout_clean: bool,
+}
+
+/// Waits until something holds or the time is up, and says whether it held.
+fn wait_until(limit: Option<Duration>, mut holds: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !holds() {
+        if limit.is_some_and(|limit| start.elapsed() >= limit) {
+            return false;
+        }
+        std::thread::sleep(TICK);
+    }
+    true
+}
+
+fn has_ended(child: &mut Child) -> bool {
+    !matches!(child.try_wait(), Ok(None))
+}
+
+impl Recording<'_> {
+    fn profile_flags(&self, session: &str) -> Vec<String> {
+        // Only CPU samples show a call that never returns, and only DWARF unwinds from the driver to its caller.
+        let mut flags =
+            vec!["--trace=cuda,nvtx", "--sample=process-tree", "--backtrace=dwarf", "--cpuctxsw=none", "--kill=none"];
+        if self.stacks {
+            // A stack for every launch is slow in Python, and is needed only to name a kernel that hangs.
+            let is_python = self
+                .command
+                .iter()
+                .take(4)
+                .map(|word| word.to_string_lossy())
+                .any(|word| word.contains("python") || word.ends_with(".py") || word.ends_with("torchrun"));
+            flags.extend([
+                if is_python && self.timeout.is_none() {
+                    "--cudabacktrace=sync:0,memory:0"
+                } else {
+                    "--cudabacktrace=all:0"
+                },
+                "--python-backtrace=cuda",
+            ]);
+        }
+        flags.retain(|flag| !self.flags.iter().any(|own| own.split('=').next() == flag.split('=').next()));
+        flags
+            .into_iter()
+            .map(str::to_owned)
+            .chain([format!("--session-new={session}")])
+            .chain(self.flags.iter().cloned())
+            .collect()
+    }
+
+    /// In a process group of its own, so that Ctrl-C reaches only unstall.
+    fn start(&self, session: &str, report: &Path) -> Result<Child> {
+        let mut command = Command::new(self.nsys);
+        command
+            .arg("profile")
+            .args(self.profile_flags(session))
+            .arg("--output")
+            .arg(report)
+            .args(self.command)
+            .process_group(0);
+        if self.keeps_stdout_clean {
+            command.stdout(io::stderr());
+        }
+        // Outside the terminal's own group, reading from it would stop nsys.
+        if io::stdin().is_terminal() {
+            command.stdin(Stdio::piped());
+        }
+        let mut child = command.spawn().with_context(|| format!("cannot run {}", self.nsys.display()))?;
+        if let Some(mut pipe) = child.stdin.take() {
+            std::thread::spawn(move || io::copy(&mut io::stdin(), &mut pipe));
+        }
+        Ok(child)
+    }
+
+    fn stop(&self, session: &str, profiler: &mut Child, family: &mut Family, interrupted: &AtomicBool) -> Result<()> {
+        let mut command = Command::new(self.nsys);
+        let mut stopper = command
+            .args(["stop", &format!("--session={session}")])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let again = || interrupted.swap(false, Ordering::Relaxed);
+        if !wait_until(Some(FLUSH), || has_ended(&mut stopper) || again()) {
+            tell(
+                "nsys is blocked, most likely by a thread that is stuck in a copy. Killing the program, so that it saves what it has.",
+            );
+        }
+        family.kill_program(&[profiler.id(), stopper.id()]);
+        let mut used = family.processor_time();
+        while !wait_until(Some(IDLE), || has_ended(&mut stopper) && has_ended(profiler) || again()) {
+            if std::mem::replace(&mut used, family.processor_time()) + IDLE / 50 > used {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records, and returns the report, which it keeps beside `trace`.
+    pub fn run(&self, trace: &Path) -> Result<PathBuf> {
+        let (interrupted, is_over) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register_conditional_default(signal, is_over.clone())?;
+            signal_hook::flag::register(signal, interrupted.clone())?;
+        }
+        // nsys expands % in its output's path, so it writes to a folder of ours.
+        let (folder, session) =
+            (tempfile::Builder::new().prefix("unstall").tempdir()?, format!("unstall{}", std::process::id()));
+        let mut family = Family::new(self.nsys);
+        let mut profiler = self.start(&session, &folder.path().join("trace"))?;
+        wait_until(self.timeout, || has_ended(&mut profiler) || interrupted.swap(false, Ordering::Relaxed));
+        match profiler.try_wait()? {
+            Some(status) if !status.success() => tell(&format!("The program, or nsys, ended with {status}.")),
+            Some(_) => {}
+            None => {
+                tell("Stopping the capture; the program is killed afterwards.");
+                self.stop(&session, &mut profiler, &mut family, &interrupted)?;
+            }
+        }
+        drop(family);
+        is_over.store(true, Ordering::Relaxed);
+        self.keep(folder.path(), trace)
+    }
+
+    fn keep(&self, folder: &Path, trace: &Path) -> Result<PathBuf> {
+        let made = |extension: &str| Some(folder.join("trace").with_extension(extension)).filter(|path| path.exists());
+        if let (None, Some(raw), Some(importer)) = (made("nsys-rep"), made("qdstrm"), self.importer()) {
+            Command::new(importer).arg("-i").arg(raw).output()?;
+        }
+        let Some(found) = made("nsys-rep").or_else(|| made("qdrep")).or_else(|| made("qdstrm")) else {
+            bail!("nsys wrote no report; its own message is above");
+        };
+        let kept = trace.with_extension(found.extension().unwrap_or_default());
+        std::fs::copy(&found, &kept).with_context(|| format!("could not write {}", kept.display()))?;
+        if Some(found) == made("qdstrm") {
+            bail!(
+                "this nsys cannot make a report, so the raw recording is kept as {0}; on a machine with the whole Nsight Systems of the same version, run `QdstrmImporter -i {0}`, and analyse the .nsys-rep",
+                kept.display()
+            );
+        }
+        Ok(kept)
+    }
+
+    /// It lies in a folder beside that of nsys.
+    fn importer(&self) -> Option<PathBuf> {
+        let nsys = self.nsys.canonicalize().ok()?;
+        nsys.parent()?
+            .parent()?
+            .read_dir()
+            .ok()?
+            .flatten()
+            .map(|entry| entry.path().join("QdstrmImporter"))
+            .find(|path| path.exists())
+    }
+}

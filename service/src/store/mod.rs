@@ -1,0 +1,144 @@
+//! The service's data folder.
+//!
+//! ```text
+//! format.json             {"format_version": 1}
+//! lock                    held by the one server that uses the folder
+//! traces/ID/trace         the upload, byte for byte; it is never served
+//! traces/ID/record.json   its name, options and status
+//! traces/ID/report.*
+//! unstall-scratch/        uploads and analyses under way; emptied at each start
+//! ```
+//!
+//! A trace enters and leaves `traces/` by one rename, so after any crash it is there whole or not at all.
+
+mod record;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use crate::cli::tell;
+use crate::files::{REPORT_HTML, REPORT_JSON, REPORT_PNG};
+pub use record::{Failure, Record, Status};
+
+const FORMAT_VERSION: u32 = 1;
+pub const TRACE: &str = "trace";
+const RECORD: &str = "record.json";
+
+#[derive(Serialize, Deserialize)]
+struct Format {
+    format_version: u32,
+}
+
+pub struct Store {
+    traces: PathBuf,
+    scratch: PathBuf,
+    _lock: File,
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+impl Store {
+    pub fn open(root: &Path) -> Result<Self> {
+        Self::prepare(&std::path::absolute(root)?)
+            .with_context(|| format!("cannot use the data folder {}", root.display()))
+    }
+
+    fn prepare(root: &Path) -> Result<Self> {
+        let mut private = fs::DirBuilder::new();
+        std::os::unix::fs::DirBuilderExt::mode(private.recursive(true), 0o700).create(root)?;
+        let lock = File::options().create(true).append(true).open(root.join("lock"))?;
+        match lock.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => bail!("another unstall server is using it"),
+            other => other?,
+        }
+        let (format, store) = (
+            root.join("format.json"),
+            Self { traces: root.join("traces"), scratch: root.join("unstall-scratch"), _lock: lock },
+        );
+        if format.exists() {
+            let Format { format_version } =
+                serde_json::from_slice(&fs::read(&format)?).context("its format.json is damaged")?;
+            ensure!(
+                format_version <= FORMAT_VERSION,
+                "it has format version {format_version}, from a newer unstall; this one reads version {FORMAT_VERSION}"
+            );
+        }
+        // A worker of a killed server may take a moment to notice, and still be writing.
+        _ = fs::remove_dir_all(&store.scratch);
+        private.create(&store.scratch)?;
+        private.create(&store.traces)?;
+        if !format.exists() {
+            store.replace(&format, &Format { format_version: FORMAT_VERSION })?;
+        }
+        Ok(store)
+    }
+
+    /// Every stored trace's record. One that cannot be read is named, and left where it is.
+    pub fn records(&self) -> Result<Vec<Record>> {
+        let read = |folder: &Path| -> Result<Record> {
+            let record: Record = serde_json::from_slice(&fs::read(folder.join(RECORD))?)?;
+            ensure!(folder.file_name().is_some_and(|name| *name == *record.id), "its id is not its folder's name");
+            Ok(record)
+        };
+        let folders = fs::read_dir(&self.traces)?.flatten().map(|entry| entry.path());
+        Ok(folders
+            .filter_map(|folder| {
+                read(&folder)
+                    .inspect_err(|error| tell(&format!("warning: passing over {}: {error}", folder.display())))
+                    .ok()
+            })
+            .collect())
+    }
+
+    /// A folder for an upload or an analysis, which goes when it is dropped.
+    pub fn scratch(&self) -> io::Result<TempDir> {
+        tempfile::tempdir_in(&self.scratch)
+    }
+
+    /// `record` comes from this store, so its id is a safe name.
+    pub fn file(&self, record: &Record, name: &str) -> PathBuf {
+        self.traces.join(&record.id).join(name)
+    }
+
+    fn replace(&self, path: &Path, value: &impl Serialize) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(&self.scratch)?;
+        file.write_all(&serde_json::to_vec_pretty(value)?)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        sync(path.parent().unwrap_or(path))
+    }
+
+    /// Keeps an upload, whose file has been synced. Once this returns, it survives a crash.
+    pub fn add(&self, upload: &TempDir, record: &Record) -> io::Result<()> {
+        self.replace(&upload.path().join(RECORD), record)?;
+        fs::rename(upload.path(), self.traces.join(&record.id))?;
+        sync(&self.traces)
+    }
+
+    pub fn update(&self, record: &Record) -> io::Result<()> {
+        self.replace(&self.file(record, RECORD), record)
+    }
+
+    /// Takes over the reports that an analysis wrote. They count only once the record says so.
+    pub fn keep_reports(&self, from: &Path, record: &Record) -> io::Result<()> {
+        [REPORT_JSON, REPORT_HTML, REPORT_PNG].into_iter().try_for_each(|name| {
+            sync(&from.join(name))?;
+            fs::rename(from.join(name), self.file(record, name))
+        })
+    }
+
+    pub fn remove(&self, record: &Record) -> io::Result<()> {
+        // Renaming needs no free space, so this works on a full disk.
+        let doomed = self.scratch.join(&record.id);
+        fs::rename(self.traces.join(&record.id), &doomed)?;
+        sync(&self.traces)?;
+        fs::remove_dir_all(doomed)
+    }
+}

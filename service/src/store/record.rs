@@ -1,0 +1,60 @@
+//! What is known of one uploaded trace. It is both stored and served, so a field that is added needs a default.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Trace)]
+pub struct Record {
+    pub id: String,
+    pub name: String,
+    /// The NVTX range that sets the window.
+    pub nvtx: Option<String>,
+    /// Of the upload.
+    pub bytes: u64,
+    /// The BLAKE3 hash of the upload.
+    pub digest: String,
+    /// RFC 3339, in UTC.
+    pub uploaded_at: String,
+    pub status: Status,
+    /// While it is running: from 0 to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<f64>,
+    /// When it is done: the report's verdict.
+    pub verdict: Option<String>,
+    /// When it is done: the status of that verdict, such as `slow` or `healthy`.
+    pub verdict_status: Option<String>,
+    /// When it has failed: the cause.
+    pub error: Option<String>,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Queued,
+    Running,
+    Done,
+    Failed,
+}
+
+/// Why an analysis failed. A trace that failed for any reason but `unreadable` is tried anew when it is uploaded again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Failure {
+    /// It is no export, or lacks the window's range.
+    Unreadable,
+    /// It is a report, and nsys was missing or could not export it.
+    NotExported,
+    /// It passed the limit on unpacked size or on memory.
+    TooLarge,
+    TimedOut,
+    NoSpace,
+    Internal,
+}
+
+impl Record {
+    pub fn is_settled(&self) -> bool {
+        matches!(self.status, Status::Done | Status::Failed)
+    }
+}
