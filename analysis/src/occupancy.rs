@@ -32,7 +32,7 @@ pub(crate) fn fill(shape: &Shape, device: &Device) -> Option<f64> {
 }
 
 /// A kernel's claim on a GPU, in parts of [`Load::FULL`]. Whole numbers keep running sums exact.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Load {
     /// Block slots. No further kernel starts while they are all taken.
     pub slots: u32,

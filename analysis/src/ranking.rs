@@ -1,6 +1,7 @@
 //! Runs the rules, prices their candidates by replay, and keeps one finding for each cause.
 
 use std::cmp::Reverse;
+use std::sync::OnceLock;
 
 use polars::prelude::PolarsResult;
 use rayon::prelude::*;
@@ -81,25 +82,32 @@ impl Ranked {
 
 struct Pricer<'a> {
     scope: &'a Scope<'a>,
-    baseline: i64,
+    /// The window's length, replayed unchanged.
+    baseline: OnceLock<i64>,
     /// What a warning is worth at least.
     threshold: i64,
 }
 
 impl Pricer<'_> {
-    fn saving_of(&self, times: &Times) -> i64 {
-        (self.baseline - times.length(&self.scope.window)).clamp(0, self.scope.window.length())
+    fn length<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {
+        self.scope.graph.replay(&self.scope.window, edits).length(&self.scope.window)
+    }
+
+    fn baseline(&self) -> i64 {
+        *self.baseline.get_or_init(|| self.length([]))
+    }
+
+    fn saving_at(&self, length: i64) -> i64 {
+        (self.baseline() - length).clamp(0, self.scope.window.length())
     }
 
     fn saving<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {
-        self.saving_of(&self.scope.graph.replay(&self.scope.window, edits))
+        self.saving_at(self.length(edits))
     }
 
     fn price(&self, findings: &mut [Ranked]) {
-        findings
-            .par_iter_mut()
-            .filter(|found| found.saving.is_none())
-            .for_each(|found| found.saving = Some(self.saving(found.edits())));
+        let unpriced = findings.par_iter_mut().filter(|found| found.saving.is_none());
+        rayon::join(|| self.baseline(), || unpriced.for_each(|found| found.saving = Some(self.saving(found.edits()))));
     }
 
     fn pays(&self, found: &Ranked) -> bool {
@@ -232,12 +240,10 @@ pub(crate) fn rank<'a>(scope: &'a Scope<'a>, ignore: &[String]) -> PolarsResult<
     ends.sort_unstable();
     let spins = Intervals::union(ends.into_iter().map(|end| (end, end + MS / 10)), (i64::MIN, i64::MAX));
 
-    let replay = window
-        .has_work(scope.timeline)
-        .then(|| Replay { recorded_ns: window.length(), replayed_ns: scope.graph.replay(window, []).length(window) });
-    let pricer = Pricer { scope, baseline: replay.map_or(0, |replay| replay.replayed_ns), threshold };
+    let pricer = Pricer { scope, baseline: OnceLock::new(), threshold };
+    let has_work = window.has_work(scope.timeline);
     let is_hung = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung { .. }));
-    if replay.is_some() {
+    if has_work {
         priced.extend(run(&|rule| wait_candidates(scope, rule, &spins))?);
         priced = pricer.keep_one_per_cause(pricer.price_sites(priced));
         priced.retain(|found| !ignore.iter().any(|id| id == found.rule.id));
@@ -245,7 +251,8 @@ pub(crate) fn rank<'a>(scope: &'a Scope<'a>, ignore: &[String]) -> PolarsResult<
         findings.append(&mut priced);
     }
     findings.retain(|found| !ignore.iter().any(|id| id == found.rule.id));
-    findings.par_iter_mut().for_each(|found| {
+    let replay = has_work.then(|| Replay { recorded_ns: window.length(), replayed_ns: pricer.baseline() });
+    for found in &mut findings {
         found.severity = match found.candidate.worth {
             Worth::Hung { .. } => Severity::Error,
             Worth::Fixed(severity) => severity,
@@ -253,15 +260,23 @@ pub(crate) fn rank<'a>(scope: &'a Scope<'a>, ignore: &[String]) -> PolarsResult<
             _ if pricer.pays(found) => Severity::Warning,
             _ => Severity::Note,
         };
-        if let Worth::Priced { cautious: Some(edits), .. } = &found.candidate.worth {
-            found.cautious_saving = Some(pricer.saving(edits)).min(found.saving);
-        }
-    });
+    }
 
     let fixes: Vec<&Edit> =
         findings.iter().filter(|found| found.severity == Severity::Warning).flat_map(Ranked::edits).collect();
-    let combined =
-        (!fixes.is_empty()).then(|| scope.graph.replay(window, fixes)).map(|times| (pricer.saving_of(&times), times));
+    let cautious = |found: &Ranked| match &found.candidate.worth {
+        Worth::Priced { cautious: Some(edits), .. } => Some(pricer.saving(edits)).min(found.saving),
+        _ => None,
+    };
+    let (combined, cautious): (_, Vec<_>) = rayon::join(
+        || {
+            (!fixes.is_empty())
+                .then(|| scope.graph.replay(window, fixes))
+                .map(|times| (pricer.saving_at(times.length(window)), times))
+        },
+        || findings.par_iter().map(cautious).collect(),
+    );
+    findings.iter_mut().zip(cautious).for_each(|(found, saving)| found.cautious_saving = saving);
     let saved = combined.as_ref().map_or(0, |(saving, _)| *saving);
     findings.retain(
         |found| !matches!(found.candidate.worth, Worth::Leftover(idle) if is_hung || replay.is_none() || idle - saved < 2 * threshold),

@@ -55,6 +55,6 @@ pub enum Cause {
         "the export holds no events and no capture details, so `nsys export` failed; run it again with an nsys at least as new as the one that recorded"
     )]
     FailedExport,
-    #[error("its {rows} rows need about {} MB of memory, above the limit of {} MB; narrow the window with --from and --to or --nvtx, or raise --max-memory", needs / 1_000_000, limit / 1_000_000)]
+    #[error("its {rows} rows need about {:.1} MB of memory, above the limit of {:.1} MB; narrow the window with --from and --to or --nvtx, or raise --max-memory", *needs as f64 / 1e6, *limit as f64 / 1e6)]
     TooLarge { rows: u64, needs: u64, limit: u64 },
 }

@@ -127,6 +127,7 @@ impl Plan {
     }
 
     pub(super) fn duration(&self, graph: &Graph, call: u32) -> f32 {
-        self.durations.get(&call).copied().unwrap_or(graph.steps[call as usize].duration)
+        let edited = if self.durations.is_empty() { None } else { self.durations.get(&call) };
+        edited.copied().unwrap_or(graph.steps[call as usize].duration)
     }
 }

@@ -13,12 +13,13 @@ use super::sim::{Event, Milestone, Sim};
 use crate::occupancy::Load;
 use crate::timeline::{Engine, Sharing};
 pub(super) use streams::Gpus;
+use streams::Queued;
 
 #[derive(Clone, Default)]
 struct Device {
     sharing: Sharing,
     /// By the progress at which each ends, as bits: its call, its stream and its load.
-    running: BinaryHeap<Reverse<(u64, u32, u32, u32, u32)>>,
+    running: BinaryHeap<Reverse<(u64, u32, u32, Load)>>,
     /// Streams whose kernel waits for room, first come first served.
     waiting: VecDeque<(u32, Load)>,
     /// When the next kernel ends. Events for other times are stale.
@@ -28,15 +29,58 @@ struct Device {
 
 impl Sim<'_, '_> {
     pub(super) fn issue(&mut self, call: u32, ready: i64) {
+        let recorded = self.graph.timeline.calls.stream[call as usize] as usize;
+        if self.gpus.streams[recorded].is_solo {
+            return self.run_solo(recorded, call, ready);
+        }
         let stream = self.gpus.enqueue(self.graph, call, ready);
         if self.gpus.streams[stream as usize].queue.len() == 1 {
             self.advance(stream);
         }
     }
 
+    /// The short cut for a stream that has its GPU to itself, which needs no events. Its milestones are reached
+    /// ahead of their times.
+    fn run_solo(&mut self, at: usize, call: u32, ready: i64) {
+        let (step, slot) = (&self.graph.steps[call as usize], self.slot(call));
+        let start = self.earliest_start(at, Queued { call, ready });
+        let state = &mut self.gpus.streams[at];
+        let begin = start.unwrap_or(self.now).max(self.now).max(state.last_end);
+        let end = begin + self.plan.duration(self.graph, call) as i64;
+        if start.is_some() {
+            (state.last_end, state.last_kind) = (end, step.kind.into());
+        }
+        while state.queue.pop_front_if(|head| head.ready <= self.now).is_some() {}
+        state.queue.push_back(Queued { call, ready: end });
+        self.times.gpu[slot] = (begin, end);
+        self.reach((call, Milestone::Started));
+        self.reach((call, Milestone::Done));
+    }
+
+    /// When the head of a stream may start, once its needs are met. None for a marker, which takes no time.
+    #[inline]
+    fn earliest_start(&self, at: usize, head: Queued) -> Option<i64> {
+        let (step, state, costs) = (&self.graph.steps[head.call as usize], &self.gpus.streams[at], &self.graph.costs);
+        match step.action {
+            Action::Work => self.pinned_start(head.call).or_else(|| {
+                let is_tight = step.has(Step::EARLY) || self.plan.has(head.call, Plan::BACK_TO_BACK);
+                let gap = if is_tight { 0 } else { costs.gap[state.last_kind][step.kind as usize] };
+                // Work that was still queued when the window began cannot start before it.
+                Some(
+                    head.ready
+                        .max(self.from)
+                        .max(state.last_end + gap)
+                        .max(state.handed + costs.handover[step.kind as usize]),
+                )
+            }),
+            Action::HostFunction => Some(head.ready.max(state.handed)),
+            _ => None,
+        }
+    }
+
     /// Passes the markers at the head of a stream, and schedules the work behind them once it is free to go.
     pub(super) fn advance(&mut self, stream: u32) {
-        let (at, costs) = (stream as usize, &self.graph.costs);
+        let at = stream as usize;
         while let Some(&head) = self.gpus.streams[at].queue.front() {
             while let Some(&(_, need)) = self.gpus.streams[at].needs.front().filter(|(call, _)| *call == head.call) {
                 let Some(time) = self.await_need(need, head.call, Event::Stream(stream)) else { return };
@@ -44,27 +88,15 @@ impl Sim<'_, '_> {
                 state.needs.pop_front();
                 state.handed = state.handed.max(time);
             }
-            let (step, state, slot) =
-                (&self.graph.steps[head.call as usize], &self.gpus.streams[at], self.slot(head.call));
-            let ready = match step.action {
-                Action::Work => match self.pinned_start(head.call) {
-                    Some(start) => start,
-                    None => {
-                        let (kind, is_tight) =
-                            (step.kind as usize, step.has(Step::EARLY) || self.plan.has(head.call, Plan::BACK_TO_BACK));
-                        let gap = if is_tight { 0 } else { costs.gap[state.last_kind][kind] };
-                        head.ready.max(state.last_end + gap).max(state.handed + costs.handover[kind])
-                    }
-                },
-                Action::HostFunction => head.ready,
-                _ => {
-                    self.times.gpu[slot] = (self.now, self.now);
-                    self.gpus.streams[at].queue.pop_front();
-                    self.reach((head.call, Milestone::Done));
-                    continue;
-                }
-            };
-            return self.schedule(ready, head.call, Event::Ready(stream));
+            if let Some(ready) = self.earliest_start(at, head) {
+                return self.schedule(ready, head.call, Event::Ready(stream));
+            } else if self.gpus.streams[at].handed > self.now {
+                return self.schedule(self.gpus.streams[at].handed, head.call, Event::Stream(stream));
+            }
+            let slot = self.slot(head.call);
+            self.times.gpu[slot] = (self.now, self.now);
+            self.gpus.streams[at].queue.pop_front();
+            self.reach((head.call, Milestone::Done));
         }
     }
 
@@ -110,7 +142,7 @@ impl Sim<'_, '_> {
         let gpu = &mut self.gpus.devices[state.device as usize];
         let goal = gpu.sharing.advance(self.now) + f64::from(self.plan.duration(self.graph, call));
         gpu.sharing.add(state.process, load);
-        gpu.running.push(Reverse((goal.to_bits(), call, stream, load.slots, load.demand)));
+        gpu.running.push(Reverse((goal.to_bits(), call, stream, load)));
         self.times.gpu[slot].0 = self.now;
         self.reach((call, Milestone::Started));
     }
@@ -129,13 +161,12 @@ impl Sim<'_, '_> {
 
     pub(super) fn finish_kernels(&mut self, device: u32) {
         let gpu = &mut self.gpus.devices[device as usize];
-        let Some(Reverse((_, _, stream, slots, demand))) =
-            (gpu.due == Some(self.now)).then(|| gpu.running.pop()).flatten()
+        let Some(Reverse((_, _, stream, load))) = (gpu.due == Some(self.now)).then(|| gpu.running.pop()).flatten()
         else {
             return;
         };
         gpu.sharing.advance(self.now);
-        gpu.sharing.remove(self.gpus.streams[stream as usize].process, Load { slots, demand });
+        gpu.sharing.remove(self.gpus.streams[stream as usize].process, load);
         loop {
             let (gpu, streams) = (&mut self.gpus.devices[device as usize], &self.gpus.streams);
             let Some((next, load)) =

@@ -58,6 +58,8 @@ pub(crate) struct Graph<'a> {
     pub(super) steps: Vec<Step>,
     /// By shape: the GPU that it first ran on, and what it occupies there.
     engines: Vec<(u32, Engine)>,
+    /// By stream: it has its GPU to itself, and waits for no other stream.
+    pub(super) solo: Vec<bool>,
     /// The latest end of any call or work, up to the end of each block of calls.
     reach: Vec<i64>,
 }
@@ -111,7 +113,7 @@ impl<'a> Graph<'a> {
             latest = calls.map(|call| last_end(timeline, call)).fold(latest, i64::max);
             latest
         });
-        Self { timeline, costs, reach: reach.collect(), steps, engines }
+        Self { timeline, costs, reach: reach.collect(), solo: solo_streams(timeline), steps, engines }
     }
 
     /// The first call that, itself or by its work, lasts past `time`.
@@ -131,6 +133,18 @@ impl<'a> Graph<'a> {
             _ => Engine::of(timeline.shape(op), timeline.device(op)),
         }
     }
+}
+
+fn solo_streams(timeline: &Timeline) -> Vec<bool> {
+    let (streams, calls) = (&timeline.trace.streams, &timeline.calls);
+    let (mut is_used, mut is_tied) = (vec![false; streams.len()], vec![false; streams.len()]);
+    for (&stream, &target) in calls.stream.iter().zip(calls.target.iter()).filter(|(stream, _)| **stream != NONE) {
+        is_used[stream as usize] = true;
+        is_tied[stream as usize] |= target != NONE && calls.stream[target as usize] != stream;
+    }
+    let mut users = vec![0; timeline.trace.devices.len()];
+    streams.iter().zip(is_used).for_each(|(stream, is_used)| users[stream.device as usize] += u32::from(is_used));
+    streams.iter().zip(is_tied).map(|(stream, is_tied)| users[stream.device as usize] == 1 && !is_tied).collect()
 }
 
 pub(super) fn last_end(timeline: &Timeline, call: u32) -> i64 {

@@ -50,12 +50,23 @@ impl Sim<'_, '_> {
                         return self.schedule(start, call, resume);
                     }
                 }
+                Phase::Enter if self.is_plain(call, step) => {
+                    let (slot, (cost, lead)) = (self.slot(call), self.cost(call, step));
+                    self.times.host[slot].0 = self.now;
+                    self.issue(call, self.now + lead);
+                    self.leave(at, call, step, cost);
+                }
                 Phase::Enter => self.enter(at, call, step),
                 Phase::Before | Phase::After => {
                     while let Some(&need) = self.threads[at].needs.last() {
                         let Some(time) = self.await_need(need, call, resume) else { return };
                         self.threads[at].needs.pop();
                         self.threads[at].released = self.threads[at].released.max(Some(time));
+                    }
+                    if let Some(released) = self.threads[at].released.filter(|&released| released > self.now)
+                        && !self.skip_to(released)
+                    {
+                        return self.schedule(released, call, resume);
                     }
                     let (cost, lead) = self.cost(call, step);
                     if phase == Phase::Before && step.action != Action::Nothing {
@@ -70,6 +81,16 @@ impl Sim<'_, '_> {
                 }
             }
         }
+    }
+
+    /// Most calls issue work and wait for nothing.
+    #[inline]
+    fn is_plain(&self, call: u32, step: &Step) -> bool {
+        let calls = &self.graph.timeline.calls;
+        step.action == Action::Work
+            && !step.has(Step::BLOCKS)
+            && calls.target[call as usize] == NONE
+            && self.gpus.in_the_way(calls.stream[call as usize], self.graph.costs.queue_depth).is_none()
     }
 
     /// When a call begins, or none while that depends on another thread.

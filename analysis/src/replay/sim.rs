@@ -125,13 +125,19 @@ impl Sim<'_, '_> {
         })
     }
 
+    #[inline]
     pub(super) fn reach(&mut self, need: Need) {
         let slot = self.slot(need.0);
         self.states[slot] |= need.1 as u8;
         if self.states[slot] & AWAITED != 0 {
-            for (waiter, event) in self.waiters.remove(&need).unwrap_or_default() {
-                self.schedule(self.now, waiter, event);
-            }
+            self.wake(need);
+        }
+    }
+
+    #[cold]
+    fn wake(&mut self, need: Need) {
+        for (waiter, event) in self.waiters.remove(&need).unwrap_or_default() {
+            self.schedule(self.now, waiter, event);
         }
     }
 

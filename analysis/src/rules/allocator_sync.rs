@@ -1,4 +1,4 @@
-use polars::prelude::{LazyFrame, PolarsResult};
+use polars::prelude::{LazyFrame, PolarsResult, col, lit};
 
 use super::{Find, IMPLICIT_SYNC, Rule};
 use crate::api::Class;
@@ -22,7 +22,9 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn query(scope: &Scope) -> PolarsResult<LazyFrame> {
-    Ok(scope.waits().filter(class_in(&[Class::Free, Class::HostFree]).and(is("followed"))))
+    Ok(scope
+        .waits()
+        .filter(class_in(&[Class::Free, Class::HostFree]).and(is("followed").or(col("blocked").gt(lit(0))))))
 }
 
 /// The allocations that take back what these frees gave up.

@@ -42,7 +42,10 @@ fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
         let (barrier, last) = (barriers[middle], barriers[(middle + 3).min(barriers.len() - 1)]);
         let held = ops.iter().copied().find(|&op| sides(op).0 == barrier)?;
         let arrow = (Anchor::OpStart(held), Anchor::OpEnd(timeline.links.after[held as usize]));
-        let stretch = (timeline.op_span(barriers[middle - 1]).1, timeline.op_span(last).1);
+        let stretch = (
+            timeline.op_span(timeline.links.after[held as usize]).0.min(timeline.op_span(barriers[middle - 1]).1),
+            timeline.op_span(last).1,
+        );
         let edits: Vec<Edit> = grouped(ops.iter().copied(), |op| timeline.stream(op).context)
             .iter()
             .map(|ops| Edit::NoFences(timeline.stream(ops[0]).context))

@@ -80,6 +80,10 @@ pub(super) fn threads(timeline: &Timeline) -> Vec<Stuck> {
             }
         }
         let ((call, caller), thread) = found.filter(|&(_, thread)| count >= MIN_SAMPLES && thread != NONE)?;
+        // Samples are sparse. The call began when the thread's last recorded one returned, if that was just before.
+        let returned =
+            timeline.calls.thread.iter().rposition(|&other| other == thread).map(|call| timeline.calls.end[call]);
+        let since = returned.filter(|returned| since - returned < RECENT / 5).unwrap_or(since);
         Some(Stuck { thread, call: call.to_owned(), caller: caller.map(str::to_owned), since, samples: count })
     };
     let mut found: Vec<Stuck> =

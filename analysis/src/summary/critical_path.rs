@@ -114,7 +114,7 @@ pub(super) fn shares(timeline: &Timeline, window: &Window) -> Vec<Share> {
     for (shape, time) in timeline.trace.shapes.iter().zip(walk.by_shape).filter(|(_, time)| *time > 0) {
         let group =
             if matches!(shape.kind, Kind::Kernel | Kind::Graph) { ShareGroup::Kernel } else { ShareGroup::Copy };
-        *totals.entry((group, crate::units::shorten(&shape.name, 80))).or_default() += time;
+        *totals.entry((group, crate::units::shorten(&shape.name, 44))).or_default() += time;
     }
     for (place, time) in timeline.places.iter().zip(walk.by_site).filter(|(_, time)| *time > 0) {
         let label = Some(place.label())

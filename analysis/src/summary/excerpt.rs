@@ -180,10 +180,15 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
 /// The tracks that matter most, in drawing order.
 fn choose_tracks(bars: &[(Track, Bar)], needed: Vec<Track>) -> Vec<Track> {
     let mut groups = grouped(0..bars.len() as u32, |at| bars[at as usize].0);
+    let gpu_of =
+        |track: Track| if let Track::Stream { key: (pid, gpu, _), .. } = track { Some((pid, gpu)) } else { None };
     let track = |group: &[u32]| bars[group[0] as usize].0;
     groups.sort_by_cached_key(|group| {
         let is_marked = group.iter().any(|&at| bars[at as usize].1.marked);
-        (!needed.contains(&track(group)), !is_marked, track(group))
+        let is_elsewhere = gpu_of(track(group))
+            .zip(needed.iter().find_map(|&track| gpu_of(track)))
+            .is_some_and(|(own, wanted)| own != wanted);
+        (!needed.contains(&track(group)), is_elsewhere, !is_marked, track(group))
     });
     let mut tracks: Vec<Track> = groups.iter().take(MAX_LANES).map(|group| track(group)).collect();
     tracks.sort_unstable();

@@ -80,7 +80,7 @@ impl Sharing {
 struct Gpu {
     sharing: Sharing,
     /// By end: the kernel, its load, and the progress at its start, as bits.
-    running: BinaryHeap<Reverse<(i64, u32, u32, u32, u64)>>,
+    running: BinaryHeap<Reverse<(i64, u32, Load, u64)>>,
     /// The last to end of the kernels, and of each engine's copies.
     last: [Option<u32>; 3],
     /// When a kernel last ended while half the block slots or more were taken.
@@ -89,14 +89,13 @@ struct Gpu {
 
 impl Gpu {
     fn finish_until(&mut self, time: i64, draft: &mut Draft) {
-        while let Some(&Reverse((end, op, slots, demand, began))) = self.running.peek().filter(|next| next.0.0 <= time)
-        {
+        while let Some(&Reverse((end, op, load, began))) = self.running.peek().filter(|next| next.0.0 <= time) {
             self.running.pop();
             if self.sharing.slots >= (Load::FULL / 2).into() {
                 self.last_full = Some(end);
             }
             draft.links.alone[op as usize] = (self.sharing.advance(end) - f64::from_bits(began)).round() as i64;
-            self.sharing.remove(draft.stream(op).process, Load { slots, demand });
+            self.sharing.remove(draft.stream(op).process, load);
         }
     }
 }
@@ -131,7 +130,7 @@ pub(super) fn undo(draft: &mut Draft) {
                 } else {
                     let began = gpu.sharing.advance(start).to_bits();
                     gpu.sharing.add(process, load);
-                    gpu.running.push(Reverse((work.end[row], op, load.slots, load.demand, began)));
+                    gpu.running.push(Reverse((work.end[row], op, load, began)));
                 }
                 (2, had_room || ahead > start)
             }

@@ -281,9 +281,11 @@ impl Timeline {
     }
 
     /// From the start of a call's first piece of work to the end of its last.
+    #[inline]
     pub(crate) fn work_span(&self, call: u32) -> Option<Span> {
         let op = self.op_of(call)?;
-        Some((self.op_span(op).0, self.op_span(self.rare.last_op.get(&call).copied().unwrap_or(op)).1))
+        let last = if self.rare.last_op.is_empty() { op } else { self.rare.last_op.get(&call).copied().unwrap_or(op) };
+        Some((self.op_span(op).0, self.op_span(last).1))
     }
 
     pub(crate) fn shape(&self, op: u32) -> &Shape {

@@ -143,6 +143,11 @@ fn tie_to_copies(draft: &Draft, previous: &[u32], places: &[Place], rows: &mut W
         rows.scalar[row] = is_scalar.into();
         rows.pageable[row] =
             (!is_scalar && shape.pageable && blocks_itself && draft.class(copy) == Class::AsyncCopy).into();
+        // A batch's small tensors go up with its large ones, and have the same fix.
+        let follows_pageable = row > 0
+            && rows.pageable[row - 1] != 0
+            && (rows.round[row - 1], rows.site[row - 1]) == (rows.round[row], rows.site[row]);
+        rows.pageable[row] |= u32::from(follows_pageable && shape.pageable && shape.direction == Direction::Upload);
         // Thrust, and many programs, sync before they read a result.
         let before = straight_before(draft, previous, copy).filter(|&call| is_scalar && draft.class(call).is_sync());
         let before =

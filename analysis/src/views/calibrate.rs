@@ -6,13 +6,15 @@ use unstall_ingest::{Device, Direction, Kind, NONE, Trace};
 
 use crate::api::Class;
 use crate::replay::Samples;
-use crate::timeline::{Block, Cause, LONG_GAP, Timeline};
+use crate::timeline::{Block, Cause, Framework, LONG_GAP, Timeline};
 
 /// A copy from this size on shows the bandwidth, and one up to this size the fixed cost.
 const LARGE_COPY: u64 = 1 << 20;
 const SMALL_COPY: u64 = 4096;
 /// No recording counts for more samples than this, so that a long one does not decide alone.
-const PER_TRACE: usize = 200;
+const PER_TRACE: usize = 5000;
+/// The same for a framework's, whose calls carry more arguments and run with colder caches than the generator's.
+const PER_FRAMEWORK_TRACE: usize = 100;
 
 /// Samples of each quantity, in nanoseconds, or for the `_per_mib` ones in nanoseconds a MiB.
 #[derive(Default)]
@@ -32,11 +34,13 @@ impl Measurements {
             .extend(timeline.trace.devices.iter().map(|device| device.name.clone()).filter(|name| !name.is_empty()));
         self.gpus.sort();
         self.gpus.dedup();
+        // Taking stacks slows every call down.
+        if timeline.calls.stack.iter().any(|&stack| stack != NONE) {
+            return;
+        }
+        let limit = if timeline.framework == Framework::Cuda { PER_TRACE } else { PER_FRAMEWORK_TRACE };
         for (name, samples) in measure(&timeline) {
-            self.samples
-                .entry(name)
-                .or_default()
-                .extend(samples.iter().step_by(samples.len().div_ceil(PER_TRACE).max(1)));
+            self.samples.entry(name).or_default().extend(samples.iter().step_by(samples.len().div_ceil(limit).max(1)));
         }
     }
 }
@@ -58,6 +62,8 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
     ]);
     let mut add = |name: &'static str, value: i64| found.entry(name).or_default().push(value);
     let mut has_freed = false;
+    // Between the calls of a framework lies its own dispatch, which is not the machine's timing.
+    let is_native = timeline.framework == Framework::Cuda;
     for call in 0..timeline.calls.len() as u32 {
         let ((start, end), class, wait) = (timeline.call_span(call), timeline.class(call), timeline.wait_of(call));
         let own = end - start - wait.map_or(0, |row| timeline.waits.blocked[row]);
@@ -76,17 +82,24 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
         if let Some(op) = timeline.op_of(call).filter(|_| class == Class::Launch && is_plain) {
             let last = timeline.calls_before(call).take(8).find(|&other| timeline.class(other) == class);
             let pause = last.map_or(i64::MAX, |last| start - timeline.call_span(last).1);
-            if last == Some(previous) && pause < timeline.framework.longest_dispatch() {
-                add("call_gap", pause);
+            if last == Some(previous) && pause < Framework::Cuda.longest_dispatch() {
+                if is_native {
+                    add("call_gap", pause);
+                }
                 add(if timeline.caused_by(op, Cause::Launch) { "launch_call_idle" } else { "launch_call_queued" }, own);
             } else {
                 add(if pause < LONG_GAP { "launch_call_warm" } else { "launch_call_cold" }, own);
             }
         }
-        if let Some(wakeup) =
-            timeline.wakeups.get(&call).filter(|wakeup| previous != NONE && timeline.class(wakeup.by).is_sync())
-        {
-            add("thread_wake", wakeup.delay);
+        match timeline.wakeups.get(&call).filter(|wakeup| is_native && timeline.class(wakeup.by).is_sync()) {
+            Some(wakeup) if previous != NONE => add("thread_wake", wakeup.delay),
+            _ if previous == NONE && is_native && class == Class::Launch => {
+                let synced = (0..call).rev().find(|&other| {
+                    timeline.class(other).is_sync() && timeline.process(other) == timeline.process(call)
+                });
+                synced.into_iter().for_each(|synced| add("thread_start", start - timeline.call_span(synced).1));
+            }
+            _ => {}
         }
         let Some(op) = timeline.op_of(call) else { continue };
         let (shape, time) = (timeline.shape(op), timeline.duration(op));
@@ -105,18 +118,6 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
             && shape.bytes < LARGE_COPY
         {
             add("pageable_return", own);
-        }
-    }
-    let mut tails = vec![None; timeline.trace.streams.len()];
-    for op in 0..timeline.trace.work.len() as u32 {
-        let before = tails[timeline.trace.work.stream[op as usize] as usize].replace(op);
-        let same_graph = |&before: &u32| {
-            timeline.call_of(op).is_some_and(|call| {
-                timeline.call_of(before) == Some(call) && timeline.class(call) == Class::GraphLaunch
-            })
-        };
-        if let Some(before) = before.filter(same_graph) {
-            add("graph_node_gap", (timeline.op_span(op).0 - timeline.op_span(before).1).max(0));
         }
     }
     found

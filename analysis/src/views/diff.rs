@@ -77,7 +77,8 @@ fn pair_up<'a>(before: &'a Report, after: &'a Report) -> Vec<(Option<&'a Finding
     let mut pairs: Vec<_> = before.alarms().map(|finding| (Some(finding), None)).collect();
     let mut left: Vec<&Finding> = after.alarms().collect();
     let is_only = |report: &Report, rule: &str| report.alarms().filter(|finding| finding.rule == rule).count() == 1;
-    let tests: [&dyn Fn(&Finding, &Finding) -> bool; 3] = [
+    type Test<'t> = &'t dyn Fn(&Finding, &Finding) -> bool;
+    let tests: [Test; 3] = [
         &|a, b| a.site.label == b.site.label,
         &|a, b| a.site.function.is_some() && a.site.function == b.site.function && a.count == b.count,
         &|a, _| is_only(before, &a.rule) && is_only(after, &a.rule),

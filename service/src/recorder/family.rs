@@ -68,10 +68,12 @@ impl Family {
 
 impl Drop for Family {
     fn drop(&mut self) {
-        // A process with a kernel running can take seconds to go.
+        // A process with a kernel running can take seconds to go. All have gone when no child is left to wait for.
         super::wait_until(Some(Duration::from_secs(20)), || {
-            self.members().iter().filter(|process| process.kill()).count() == 0
+            self.members().iter().for_each(|process| _ = process.kill());
+            std::iter::repeat_with(|| wait(WaitOptions::NOHANG))
+                .find(|ended| !matches!(ended, Ok(Some(_))))
+                .is_some_and(|ended| ended.is_err())
         });
-        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
     }
 }

@@ -6,7 +6,7 @@
 mod family;
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -54,26 +54,36 @@ fn has_ended(child: &mut Child) -> bool {
 }
 
 impl Recording<'_> {
+    /// By the command's first words, or by the first line of a script.
+    fn is_python(&self) -> bool {
+        let mut head = Vec::new();
+        let program = which::which(&self.command[0]).ok().and_then(|path| std::fs::File::open(path).ok());
+        _ = program.map(|file| file.take(200).read_to_end(&mut head));
+        let shebang = head.starts_with(b"#!").then(|| String::from_utf8_lossy(&head));
+        let mut words = self.command.iter().take(6).map(|word| word.to_string_lossy()).chain(shebang);
+        words.any(|word| word.contains("python") || word.ends_with(".py") || word.ends_with("torchrun"))
+    }
+
     fn profile_flags(&self, session: &str) -> Vec<String> {
-        // Only CPU samples show a call that never returns, and only DWARF unwinds from the driver to its caller.
-        let mut flags =
-            vec!["--trace=cuda,nvtx", "--sample=process-tree", "--backtrace=dwarf", "--cpuctxsw=none", "--kill=none"];
+        let is_python = self.is_python();
+        let mut flags = vec!["--trace=cuda,nvtx", "--cpuctxsw=none", "--kill=none"];
+        // Only CPU samples show a call that never returns, and only DWARF unwinds from the driver to its caller. But
+        // with samples nsys copies every loaded library into its report: 2.5 GB and minutes for PyTorch.
+        flags.extend(if self.stacks || !is_python {
+            &["--sample=process-tree", "--backtrace=dwarf"][..]
+        } else {
+            &["--sample=none"]
+        });
         if self.stacks {
             // A stack for every launch is slow in Python, and is needed only to name a kernel that hangs.
-            let is_python = self
-                .command
-                .iter()
-                .take(4)
-                .map(|word| word.to_string_lossy())
-                .any(|word| word.contains("python") || word.ends_with(".py") || word.ends_with("torchrun"));
-            flags.extend([
-                if is_python && self.timeout.is_none() {
-                    "--cudabacktrace=sync:0,memory:0"
-                } else {
-                    "--cudabacktrace=all:0"
-                },
-                "--python-backtrace=cuda",
-            ]);
+            let calls = if is_python && self.timeout.is_none() {
+                "--cudabacktrace=sync:0,memory:0"
+            } else {
+                "--cudabacktrace=all:0"
+            };
+            flags.push(calls);
+            // Any other program dies of this flag at its first CUDA call.
+            flags.extend(is_python.then_some("--python-backtrace=cuda"));
         }
         flags.retain(|flag| !self.flags.iter().any(|own| own.split('=').next() == flag.split('=').next()));
         flags
@@ -142,6 +152,11 @@ impl Recording<'_> {
         // nsys expands % in its output's path, so it writes to a folder of ours.
         let (folder, session) =
             (tempfile::Builder::new().prefix("unstall").tempdir()?, format!("unstall{}", std::process::id()));
+        if self.stacks && self.is_python() {
+            tell(
+                "With --stacks, nsys copies every loaded library into its report. For PyTorch that takes minutes and gigabytes.",
+            );
+        }
         let mut family = Family::new(self.nsys);
         let mut profiler = self.start(&session, &folder.path().join("trace"))?;
         wait_until(self.timeout, || has_ended(&mut profiler) || interrupted.swap(false, Ordering::Relaxed));

@@ -75,8 +75,11 @@ impl Sheet<'_> {
         let shown: Vec<_> = report.findings.iter().filter(|finding| words::is_detailed(finding, report)).collect();
         for (number, finding) in (1..).zip(shown.iter().take(FINDINGS)) {
             self.rule();
-            let (top, worth, worth_font) =
-                (self.y, words::worth(finding, report.window_ns()).unwrap_or_default(), Font::new(17.0, GAIN).bold());
+            let (top, worth, worth_font) = (
+                self.y,
+                words::worth(finding, report.window_ns()).unwrap_or_default(),
+                Font::new(17.0, if finding.saving_ns.is_some() { GAIN } else { ALARM }).bold(),
+            );
             self.draw(|canvas, y| canvas.text((full.1, y + 11.0), &worth, worth_font.aligned(HPos::Right)));
             let title = format!("{number}. {}: {}", words::tag(finding), finding.title);
             self.paragraph(
@@ -88,7 +91,7 @@ impl Sheet<'_> {
             for (label, lines) in words::paragraphs(finding) {
                 self.y += 2.0;
                 self.draw(|canvas, y| canvas.text((MARGIN + 14.0, y + 10.5), label, Font::new(16.0, FAINT)));
-                self.paragraph((MARGIN + 90.0, full.1), &lines.join("; "), BODY, if number == 1 { 4 } else { 2 });
+                self.paragraph((MARGIN + 90.0, full.1), &lines.join("; "), BODY, if number == 1 { 8 } else { 3 });
             }
             let colour = if finding.severity == Severity::Error { ALARM } else { WAIT };
             self.draw(|canvas, y| canvas.rectangle((MARGIN, top), (MARGIN + 4.0, y), colour));

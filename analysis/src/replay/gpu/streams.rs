@@ -16,7 +16,7 @@ const LONG_AGO: i64 = i64::MIN / 2;
 #[derive(Clone, Copy)]
 pub(super) struct Queued {
     pub call: u32,
-    /// The earliest that it may start, by its launch alone.
+    /// The earliest that it may start, by its launch alone. On a solo stream, when it ends.
     pub ready: i64,
 }
 
@@ -28,6 +28,8 @@ pub(super) struct Stream {
     kind: StreamKind,
     hardware_queue: Option<u32>,
     split: Option<Split>,
+    /// Nothing can get in its way, so its work gets its times when it is issued.
+    pub is_solo: bool,
     /// The streams that it was split into, each with its thread or its direction.
     lanes: Vec<(u32, u32)>,
     /// What has been issued and has not ended.
@@ -69,13 +71,17 @@ impl Gpus {
             if kind == StreamKind::Default {
                 contexts[stream.context as usize].default = Some(index);
             }
+            let split = plan.splits.iter().find(|(split, _)| *split == index).map(|&(_, split)| split);
+            let is_solo = graph.solo[index as usize] && split.is_none();
+            contexts[stream.context as usize].active.extend(is_solo.then_some(index));
             Stream {
+                is_solo,
                 process: stream.process,
                 device: stream.device,
                 context: stream.context,
                 kind,
                 hardware_queue: graph.timeline.queues.of(index, plan.connections),
-                split: plan.splits.iter().find(|(split, _)| *split == index).map(|&(_, split)| split),
+                split,
                 lanes: Vec::new(),
                 queue: VecDeque::new(),
                 needs: VecDeque::new(),
@@ -128,7 +134,7 @@ impl Gpus {
         self.contexts[context as usize].active.retain(|&stream| {
             let state = &mut self.streams[stream as usize];
             needs.extend(state.queue.back().map(|last| (last.call, Milestone::Done)));
-            state.is_active = !state.queue.is_empty();
+            state.is_active = state.is_solo || !state.queue.is_empty();
             state.is_active
         });
     }

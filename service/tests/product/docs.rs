@@ -1,0 +1,58 @@
+//! The manual's generated parts are current. `UPDATE_DOCS=1` rewrites them.
+
+use std::fs;
+
+use crate::support::*;
+
+#[track_caller]
+pub fn check_file(path: &str, wanted: &str) {
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(root().join(path), wanted).unwrap();
+    }
+    assert!(
+        fs::read_to_string(root().join(path)).unwrap() == wanted,
+        "{path} is stale; run the tests with UPDATE_DOCS=1"
+    );
+}
+
+/// Checks what lies between two comments with this name.
+#[track_caller]
+pub fn check_section(path: &str, name: &str, wanted: &str) {
+    let (text, mark) = (fs::read_to_string(root().join(path)).unwrap(), format!("<!-- {name} -->\n"));
+    let [before, _, after] = text.split(&mark).collect::<Vec<_>>()[..] else {
+        panic!("{path} lacks the section {name}")
+    };
+    check_file(path, &format!("{before}{mark}\n{wanted}\n{mark}{after}"));
+}
+
+#[test]
+fn the_rule_pages_and_the_schema_are_current() {
+    check_file("docs/rules.md", &ok(&["explain", "--markdown"]));
+    check_file("docs/report.schema.json", &ok(&["schema"]));
+}
+
+/// Every `console` block is one command and its output.
+#[test]
+fn the_commands_in_the_manual_print_what_it_shows() {
+    for path in ["README.md", "docs/five-questions.md", "docs/guide.md", "docs/command-line.md"] {
+        let text = fs::read_to_string(root().join(path)).unwrap();
+        let mut parts = text.split("```console\n$ unstall ");
+        let mut wanted = parts.next().unwrap().to_owned();
+        for part in parts {
+            let (command, rest) = (part.lines().next().unwrap(), part.split_once("```").unwrap().1);
+            let ran = finish(unstall(&[]).args(shlex::split(command).unwrap()).env("COLUMNS", "110"));
+            assert_eq!(ran.code, Some(0), "{command}: {}", ran.err);
+            wanted += &format!("```console\n$ unstall {command}\n{}```{rest}", ran.out);
+        }
+        check_file(path, &wanted);
+    }
+}
+
+/// `cargo package` drops the workspace's profiles, so the binary's own manifest repeats them.
+#[test]
+fn the_binarys_manifest_repeats_the_workspaces_profile() {
+    let profile = |path: &str| {
+        fs::read_to_string(root().join(path)).unwrap().split_once("[profile.release]").unwrap().1.to_owned()
+    };
+    assert_eq!(profile("service/Cargo.toml"), profile("Cargo.toml"));
+}

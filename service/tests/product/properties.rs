@@ -1,0 +1,117 @@
+//! What holds for every trace, tried on seeded random programs.
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
+use serde_json::Value;
+
+use crate::support::*;
+
+pub fn check_invariants(report: &Value, context: &str) {
+    let window = int(&report["window"]["to_ns"]) - int(&report["window"]["from_ns"]);
+    let total = |shares: &str| items(&report[shares]).iter().map(|share| int(&share["time_ns"])).sum::<i64>();
+    assert_eq!(total("breakdown"), window, "{context}: busy plus idle is the window");
+    assert!(
+        report["replay"].is_null() || total("critical_path") == window,
+        "{context}: the critical path spans the window"
+    );
+    let savings = items(&report["findings"]).iter().filter_map(|finding| finding["saving_ns"].as_i64());
+    assert!(
+        savings.chain([int(&report["combined_saving_ns"])]).all(|saving| (0..=window).contains(&saving)),
+        "{context}"
+    );
+}
+
+#[test]
+fn random_faults_are_found_again_and_their_twins_are_quiet() {
+    (0..80u64).into_par_iter().for_each(|seed| {
+        let (folder, context, seed) = (Folder::new(), format!("seed {seed}"), seed.to_string());
+        let trace = folder.generated("random", &["--seed", &seed]);
+        let (truth, found) = (truth_of(&trace), report(&trace));
+        let mut planted: Vec<&str> =
+            items(&truth["faults"]).iter().map(|fault| fault["rule"].as_str().unwrap()).collect();
+        let mut raised = alarms(&found);
+        planted.sort_unstable();
+        raised.sort_unstable();
+        assert_eq!(raised, planted, "{context}");
+        check_invariants(&found, &context);
+
+        // No edit of the host makes a stream run its kernels faster.
+        let busiest = json(&[
+            "query",
+            &trace,
+            "SELECT sum(duration_ns) AS ns FROM work WHERE kind = 'kernel' GROUP BY stream ORDER BY ns DESC",
+        ]);
+        assert!(
+            int(&found["replay"]["replayed_ns"]) - int(&found["combined_saving_ns"]) >= int(&busiest[0]["ns"]),
+            "{context}"
+        );
+        assert_eq!(
+            alarms(&report(&folder.generated("random", &["--seed", &seed, "--fixed"]))),
+            [""; 0],
+            "{context}, fixed"
+        );
+    });
+}
+
+#[test]
+fn kernels_that_fill_the_gpu_gain_nothing_from_streams() {
+    let folder = Folder::new();
+    let trace = folder.edited("host_serializes_streams", "UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET gridX = 4224");
+    let report = report(&trace);
+    assert_eq!(alarms(&report), [""; 0]);
+    assert!(
+        int(&report["replay"]["replayed_ns"]) - int(&report["findings"][0]["saving_ns"])
+            >= int(&report["totals"]["kernel_ns"])
+    );
+}
+
+#[test]
+fn the_order_of_rows_changes_nothing() {
+    let names = [
+        "cross_thread_sync",
+        "default_stream_barrier",
+        "event_pipeline",
+        "stall_in_loop.stacks",
+        "threads_share_stream",
+        "torch_item.stacks",
+        "two_processes",
+        "waits_for_peer",
+    ];
+    names.into_par_iter().enumerate().for_each(|(seed, name)| {
+        let (folder, mut dice) = (Folder::new(), ChaCha8Rng::seed_from_u64(seed as u64));
+        let trace = folder.edited(name, "");
+        let (before, db) = (report(&trace), rusqlite::Connection::open(&trace).unwrap());
+        for table in crate::damage::tables(&db) {
+            let factor: u32 = dice.random_range(1000..1_000_000);
+            let shuffle = format!("CREATE TEMP TABLE t AS SELECT * FROM {table} ORDER BY rowid * {factor} % 1000003; DELETE FROM {table}; INSERT INTO {table} SELECT * FROM t; DROP TABLE t");
+            db.execute_batch(&format!("PRAGMA synchronous = OFF; {shuffle}")).unwrap();
+        }
+        assert!(report(&trace) == before, "{name}");
+    });
+}
+
+#[test]
+fn any_window_keeps_the_invariants() {
+    let mut dice = ChaCha8Rng::seed_from_u64(1);
+    for name in ["free_in_loop", "cross_thread_sync", "event_pipeline", "torch_mask", "graph_replay.nodes"] {
+        let whole = report(&recording(name))["window"].clone();
+        for _ in 0..4 {
+            let from = dice.random_range(int(&whole["from_ns"]) - 1_000_000..int(&whole["to_ns"]) - 30_000_000);
+            let report = json(&[
+                "analyze",
+                &recording(name),
+                "--from",
+                &format!("{from}ns"),
+                "--to",
+                &format!("{}ns", from + 30_000_000),
+            ]);
+            check_invariants(&report, &format!("{name} from {from}"));
+            assert!(
+                (int(&report["replay"]["replayed_ns"]) - 30_000_000).abs() < 900_000,
+                "{name} from {from}: {}",
+                report["replay"]
+            );
+        }
+    }
+}
