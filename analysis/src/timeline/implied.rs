@@ -122,6 +122,12 @@ fn attach_work(draft: &mut Draft) {
             Some(first) => {
                 let last = draft.later(draft.rare.last_op.get(&call).copied().unwrap_or(first), op);
                 draft.rare.last_op.insert(call, last);
+                // Any branch of a graph may start first. The stream that it was launched into is its oldest.
+                let (known, own) = (&mut draft.calls.stream[call as usize], draft.trace.work.stream[op as usize]);
+                let [a, b] = [*known, own].map(|stream| &draft.trace.streams[stream as usize]);
+                if a.context == b.context && b.id < a.id {
+                    *known = own;
+                }
             }
         }
     }
