@@ -18,6 +18,8 @@ use crate::units::MS;
 const PRICED_SITES: usize = 12;
 /// A fix is tried together with each of this many of the largest others.
 const PARTNERS: usize = 4;
+/// From this many calls on, a replay takes long enough to be spared for a candidate of no consequence.
+const LARGE_WINDOW: usize = 100_000;
 /// The most findings that one rule gives.
 const PER_RULE: usize = 6;
 
@@ -105,8 +107,12 @@ impl Pricer<'_> {
         self.saving_at(self.length(edits))
     }
 
-    fn price(&self, findings: &mut [Ranked]) {
-        let unpriced = findings.par_iter_mut().filter(|found| found.saving.is_none());
+    fn is_negligible(&self, found: &Ranked) -> bool {
+        self.scope.window.calls.len() >= LARGE_WINDOW && found.size() < self.threshold / 50
+    }
+
+    fn price(&self, findings: &mut [Ranked], is_wanted: impl Fn(&Ranked) -> bool + Sync) {
+        let unpriced = findings.par_iter_mut().filter(|found| found.saving.is_none() && is_wanted(found));
         rayon::join(|| self.baseline(), || unpriced.for_each(|found| found.saving = Some(self.saving(found.edits()))));
     }
 
@@ -124,7 +130,7 @@ impl Pricer<'_> {
         let (mut priced, mut rest): (Vec<_>, Vec<_>) =
             sites.into_iter().partition(|found| found.rows.is_empty() || is_repeated(&found.rows));
         rest.extend(priced.split_off(priced.len().min(PRICED_SITES)));
-        self.price(&mut priced);
+        self.price(&mut priced, |found| !self.is_negligible(found));
         let (mut kept, small): (Vec<_>, Vec<_>) =
             priced.into_iter().partition(|found| self.pays(found) || found.rows.is_empty());
         rest.extend(small);
@@ -139,7 +145,7 @@ impl Pricer<'_> {
                 _ => kept.push(Ranked::new(rule, describe(&Group::new(self.scope, &rows)), rows)),
             }
         }
-        self.price(&mut kept);
+        self.price(&mut kept, |found| !self.is_negligible(found));
         kept
     }
 
@@ -165,10 +171,22 @@ impl Pricer<'_> {
         if findings.len() < 2 || hidden.is_empty() {
             return;
         }
-        // What the small fixes cannot add together to the largest few, none can add alone.
+        // What the small fixes cannot add together, to a larger one or to each other, none can add alone.
         let all = self.saving(findings.iter().flat_map(Ranked::edits));
-        let partners: Vec<usize> =
-            (0..findings.len().min(PARTNERS)).filter(|&at| all - findings[at].worth() >= self.threshold).collect();
+        let small = || hidden.iter().map(|&at| &findings[at]);
+        let pay_together = match hidden.len() {
+            count if count == findings.len() => all >= self.threshold,
+            count => {
+                count > 1
+                    && small().map(Ranked::size).sum::<i64>() >= self.threshold
+                    && self.saving(small().flat_map(Ranked::edits)) >= self.threshold
+            }
+        };
+        let is_partner = |&at: &usize| {
+            if hidden.contains(&at) { pay_together } else { all - findings[at].worth() >= self.threshold }
+        };
+        let partners: Vec<usize> = (0..findings.len().min(PARTNERS)).filter(is_partner).collect();
+        self.price(findings, |_| !partners.is_empty());
         let mut pairs: Vec<(usize, usize)> = hidden
             .iter()
             .flat_map(|&a| partners.iter().map(move |&b| (a.min(b), a.max(b))))
@@ -248,7 +266,7 @@ pub(crate) fn rank<'a>(scope: &'a Scope<'a>, ignore: &[String]) -> PolarsResult<
         priced = pricer.keep_one_per_cause(pricer.price_sites(priced));
         priced.retain(|found| !ignore.iter().any(|id| id == found.rule.id));
         pricer.unmask(&mut priced);
-        findings.append(&mut priced);
+        findings.extend(priced.into_iter().filter(|found| found.saving.is_some()));
     }
     findings.retain(|found| !ignore.iter().any(|id| id == found.rule.id));
     let replay = has_work.then(|| Replay { recorded_ns: window.length(), replayed_ns: pricer.baseline() });
