@@ -238,7 +238,9 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
         ));
     }
     evidence.push(super::hung_call::SYMPTOMS.to_owned());
-    let lead_in = timeline.calls_before(launch).take(12).last().map_or(hang.since, |call| timeline.call_span(call).0);
+    let first_work = timeline.trace.work.start.first().copied().unwrap_or(hang.since);
+    let recent = timeline.calls_before(launch).take(12).map(|call| timeline.call_span(call).0);
+    let lead_in = recent.take_while(|&start| start >= first_work).last().unwrap_or(timeline.call_span(launch).0);
     Candidate {
         title: format!("{name} never finished"),
         evidence,

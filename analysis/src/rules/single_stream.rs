@@ -55,7 +55,7 @@ fn copies_between_kernels(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
         let is_between = |pair: &[u32]| {
             (pair[0]..pair[1]).any(|op| stream_of(op) == stream && timeline.shape(op).kind != Kind::Copy)
         };
-        let is_busy = copying + computing[stream as usize] >= scope.window.length() / 5;
+        let is_busy = copying + computing[stream as usize] >= scope.window.length() / 20;
         // A stream among several that already overlap is part of a pipeline.
         let is_alone = scope.breakdown.busy()
             < 3 * (copying + computing[stream as usize]) / 2 * timeline.trace.devices.len() as i64;

@@ -47,6 +47,9 @@ table! {
 struct ThreadState {
     reads: bool,
     launched: bool,
+    /// The first stream that it fed since its last wait, and whether it fed others too.
+    stream: Option<u32>,
+    fanned_out: bool,
 }
 
 pub(super) fn describe(
@@ -70,6 +73,7 @@ pub(super) fn describe(
             let computes = matches!(shape.kind, Kind::Kernel | Kind::Graph);
             (*round, state.launched) = (*round + u32::from(computes), state.launched || computes);
             state.reads |= shape.direction == Direction::Download;
+            state.fanned_out |= *state.stream.get_or_insert(calls.stream[row]) != calls.stream[row];
         }
         let Some(blocking) = pending.next_if(|blocking| blocking.call == call) else { continue };
         let (start, end) = (calls.start[row], calls.end[row]);
@@ -92,8 +96,9 @@ pub(super) fn describe(
             scalar: 0,
             pageable: 0,
             reads: state.reads.into(),
-            ordered: 0,
-            switches: state.launched.into(),
+            // A sync that joins several streams does what no stream's order can.
+            ordered: (!state.fanned_out || class != Class::DeviceSync).into(),
+            switches: (state.launched && !state.fanned_out).into(),
             wakes: 0,
             followed: 0,
         });
@@ -186,7 +191,7 @@ fn look_ahead(draft: &Draft, blockings: &[Blocking], wakeups: &FxHashMap<u32, Wa
                     )
             });
             let is_ordered = next.is_some() && (awaited == next || awaited.is_none() || is_fenced);
-            rows.ordered[row] = is_ordered.into();
+            rows.ordered[row] &= u32::from(is_ordered);
             rows.switches[row] &=
                 u32::from(!is_ordered && pair.is_some() && blockings[row].awaited == blockings[row].own);
             rows.followed[row] = continues[process].into();

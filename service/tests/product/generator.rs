@@ -35,6 +35,14 @@ fn every_rule_has_a_scenario_that_raises_it_in_both_schemas() {
 }
 
 #[test]
+fn healthy_scenarios_raise_nothing() {
+    let folder = Folder::new();
+    for (scenario, _) in scenarios().into_iter().filter(|(name, _)| name.starts_with("healthy")) {
+        assert_eq!(alarms(&report(&folder.generated(&scenario, &[]))), [""; 0], "{scenario}");
+    }
+}
+
+#[test]
 fn mirrored_scenarios_take_as_long_as_their_recordings_and_get_the_same_diagnosis() {
     let mirrors: Vec<_> = scenarios()
         .into_iter()
