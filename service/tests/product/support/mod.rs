@@ -28,12 +28,10 @@ pub fn unpacked(name: &str) -> Vec<u8> {
 
 pub fn unstall(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_unstall"));
-    command
-        .args(args)
-        .current_dir(root())
-        .env_remove("COLUMNS")
-        .env_remove("UNSTALL_TOKEN")
-        .env_remove("CLICOLOR_FORCE");
+    command.args(args).current_dir(root()).env("NO_PROXY", "127.0.0.1");
+    for setting in ["COLUMNS", "UNSTALL_TOKEN", "CLICOLOR_FORCE", "NO_COLOR"] {
+        command.env_remove(setting);
+    }
     command
 }
 
