@@ -99,6 +99,11 @@ impl Class {
     }
 }
 
+/// Whether a kernel's name, or a text that begins with it, is that of an NCCL collective.
+pub(crate) fn is_collective(name: &str) -> bool {
+    name.starts_with("nccl")
+}
+
 /// A query's answer while the work is still running.
 pub(crate) const NOT_READY: u32 = 600;
 

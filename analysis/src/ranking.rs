@@ -259,16 +259,17 @@ pub(crate) fn rank<'a>(scope: &'a Scope<'a>, ignore: &[String]) -> PolarsResult<
     let spins = Intervals::union(ends.into_iter().map(|end| (end, end + MS / 10)), (i64::MIN, i64::MAX));
 
     let pricer = Pricer { scope, baseline: OnceLock::new(), threshold };
+    let is_wanted = |found: &Ranked| !ignore.iter().any(|id| id == found.rule.id);
     let has_work = window.has_work(scope.timeline);
     let is_hung = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung { .. }));
     if has_work {
         priced.extend(run(&|rule| wait_candidates(scope, rule, &spins))?);
         priced = pricer.keep_one_per_cause(pricer.price_sites(priced));
-        priced.retain(|found| !ignore.iter().any(|id| id == found.rule.id));
+        priced.retain(is_wanted);
         pricer.unmask(&mut priced);
         findings.extend(priced.into_iter().filter(|found| found.saving.is_some()));
     }
-    findings.retain(|found| !ignore.iter().any(|id| id == found.rule.id));
+    findings.retain(is_wanted);
     let replay = has_work.then(|| Replay { recorded_ns: window.length(), replayed_ns: pricer.baseline() });
     for found in &mut findings {
         found.severity = match found.candidate.worth {

@@ -4,7 +4,7 @@ use polars::prelude::{PolarsResult, col, lit};
 use unstall_ingest::{Damage, NONE, StreamKind};
 
 use super::{Find, Rule, SPIN_AND_HANG, stuck};
-use crate::api::Class;
+use crate::api::{Class, is_collective};
 use crate::candidate::{Candidate, Example, OpenBar, OpenPlace, Worth};
 use crate::occupancy::{Load, resident_blocks};
 use crate::report::Confidence;
@@ -206,7 +206,7 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
             "if it waits for a later kernel or copy, put each on its own non-blocking stream, copy with cudaMemcpyAsync, and load the kernels beforehand (cudaFuncGetAttributes). Otherwise {fix}"
         );
     }
-    if name.starts_with("nccl") {
+    if is_collective(&name) {
         fix = "a collective waits for every rank: analyse all ranks' traces together, and look at the one that stopped first or never launched it".to_owned();
     }
     let running: Vec<u32> = (0..timeline.trace.work.len() as u32)

@@ -2,6 +2,7 @@ use polars::prelude::{DataType, IntoLazy, PolarsResult, col, lit};
 use unstall_ingest::Direction;
 
 use super::{Find, Rule, SPIN_AND_HANG, runaway_kernel};
+use crate::api::is_collective;
 use crate::candidate::{Anchor, Candidate, Example, Worth};
 use crate::intervals::Intervals;
 use crate::occupancy::fill;
@@ -52,11 +53,11 @@ fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
         rows.into_iter().map(|row| (long.op[row as usize], long.releaser[row as usize])).collect::<Vec<_>>()
     };
     let mut found: Vec<Candidate> = by_releaser.into_iter().map(|rows| released(scope, &pairs(rows))).collect();
-    let is_collective = |outliers: &runaway_kernel::Outliers| timeline.shape(outliers.ops[0]).name.starts_with("nccl");
+    let is_nccl = |outliers: &runaway_kernel::Outliers| is_collective(&timeline.shape(outliers.ops[0]).name);
     found.extend(
         runaway_kernel::outliers(scope, 0.5)?
             .into_iter()
-            .filter(is_collective)
+            .filter(is_nccl)
             .map(|outliers| slow_collective(scope, outliers)),
     );
     Ok(found)
@@ -70,7 +71,7 @@ fn released(scope: &Scope, pairs: &[(u32, u32)]) -> Candidate {
     let ops: Vec<u32> = pairs.iter().map(|&(op, _)| op).collect();
     let (op, releaser) = pairs[pairs.len() / 2];
     let (names, by) = (timeline.op_names(ops.iter().copied()), timeline.op_name(releaser));
-    let is_nccl = timeline.shape(op).name.starts_with("nccl");
+    let is_nccl = is_collective(&timeline.shape(op).name);
     // A collective does real work once its peer has arrived.
     let until =
         |&(op, releaser): &(u32, u32)| if is_nccl { timeline.op_span(releaser).0 } else { timeline.op_span(op).1 };

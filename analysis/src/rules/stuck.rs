@@ -1,6 +1,6 @@
 //! Threads that sat in a CUDA call until the capture ended. Such a call has no row; only CPU samples show it.
 
-use unstall_ingest::{Frame, NONE};
+use unstall_ingest::Frame;
 
 use crate::api::Class;
 use crate::candidate::{OpenBar, OpenPlace};
@@ -79,7 +79,7 @@ pub(super) fn threads(timeline: &Timeline) -> Vec<Stuck> {
                 _ => break,
             }
         }
-        let ((call, caller), thread) = found.filter(|&(_, thread)| count >= MIN_SAMPLES && thread != NONE)?;
+        let ((call, caller), thread) = found.filter(|_| count >= MIN_SAMPLES)?;
         // Samples are sparse. The call began when the thread's last recorded one returned, if that was just before.
         let returned =
             timeline.calls.thread.iter().rposition(|&other| other == thread).map(|call| timeline.calls.end[call]);

@@ -10,6 +10,7 @@ mod verdict;
 
 use rayon::prelude::*;
 
+use crate::api::is_collective;
 use crate::ranking::Ranking;
 use crate::report::{Lack, Report, SCHEMA_VERSION, Tables, Totals, TraceFacts, WindowFacts};
 use crate::scope::Scope;
@@ -59,8 +60,8 @@ pub(crate) fn report(scope: &Scope, ranking: &Ranking, tables: Tables, name: &st
 
 fn facts(scope: &Scope, name: &str) -> TraceFacts {
     let (timeline, trace) = (scope.timeline, &scope.timeline.trace);
-    let is_collective: Vec<bool> = trace.shapes.iter().map(|shape| shape.name.starts_with("nccl")).collect();
-    let collectives = scope.window.ops(timeline).filter(|&op| is_collective[trace.work.shape[op as usize] as usize]);
+    let is_nccl: Vec<bool> = trace.shapes.iter().map(|shape| is_collective(&shape.name)).collect();
+    let collectives = scope.window.ops(timeline).filter(|&op| is_nccl[trace.work.shape[op as usize] as usize]);
     let mut used = vec![false; trace.devices.len()];
     trace.work.stream.iter().for_each(|&stream| used[trace.streams[stream as usize].device as usize] = true);
     let mut gpus: Vec<_> =

@@ -3,6 +3,7 @@
 use unstall_ingest::{Direction, Kind, NONE, table};
 
 use super::Draft;
+use crate::api::is_collective;
 use crate::occupancy;
 use crate::units::{MS, US};
 
@@ -46,7 +47,7 @@ pub(super) fn find(draft: &Draft) -> LongKernels {
             {
                 false
             } else if draft.stream(other).device != stream.device {
-                shape.name.starts_with("nccl") && peer.name.starts_with("nccl") && began - start >= LONG
+                is_collective(&shape.name) && is_collective(&peer.name) && began - start >= LONG
             } else if draft.stream(other).process != stream.process || (end - ended).abs() > REACTION {
                 false
             } else if peer.kind == Kind::Kernel {

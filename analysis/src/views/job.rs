@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use crate::api::is_collective;
 use crate::report::{Report, SCHEMA_VERSION, Severity, Status};
 
 #[derive(Debug, Serialize)]
@@ -137,7 +138,7 @@ pub fn merge(mut members: Vec<Member>) -> Job {
     findings.sort_by_key(|shared| std::cmp::Reverse((shared.severity, shared.members.len(), shared.largest_saving_ns)));
     // A rank that hangs in a collective waits for one that hangs elsewhere, whatever their clocks say.
     let hung = members.iter().enumerate().filter_map(|(place, member)| {
-        Some((member.alarms.first()?.title.starts_with("nccl"), member.hung_at_utc_ns?, place))
+        Some((is_collective(&member.alarms.first()?.title), member.hung_at_utc_ns?, place))
     });
     let highest = ranks.last().copied().filter(|_| is_ranked).unwrap_or(0);
     Job {
