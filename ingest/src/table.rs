@@ -64,6 +64,7 @@ macro_rules! table {
         $vis struct $table { $($(#[$column_doc])* pub $column: $crate::table::Col<$type>,)+ }
 
         #[derive(Clone, Debug, Default)]
+        #[doc(hidden)]
         $inner struct $rows { $(pub $column: Vec<$type>,)+ }
 
         #[derive(Clone, Copy, Debug)]
@@ -92,7 +93,7 @@ macro_rules! table {
             }
         }
 
-        #[allow(dead_code, reason = "not every table needs every operation")]
+        #[allow(dead_code, clippy::len_without_is_empty, reason = "not every table needs every operation")]
         impl $rows {
             $inner fn len(&self) -> usize {
                 [$(self.$column.len()),+][0]
@@ -104,6 +105,19 @@ macro_rules! table {
 
             $inner fn row(&self, index: usize) -> $row {
                 $row { $($column: self.$column[index],)+ }
+            }
+
+            $inner fn rows(&self) -> impl Iterator<Item = $row> {
+                (0..self.len()).map(|index| self.row(index))
+            }
+
+            /// Keeps the rows that pass a test, and returns how many did not.
+            $inner fn retain(&mut self, keeps: impl Fn($row) -> bool) -> usize {
+                let dropped = self.rows().filter(|&row| !keeps(row)).count();
+                if dropped > 0 {
+                    self.select(&(0..self.len() as u32).filter(|&row| keeps(self.row(row as usize))).collect::<Vec<_>>());
+                }
+                dropped
             }
 
             $inner fn reserve(&mut self, rows: usize) {

@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::table;
+use crate::{Source, table};
 
 /// No index.
 pub const NONE: u32 = u32::MAX;
 
 table! {
     /// CUDA API calls, by start. A call that the export lists twice is here once.
-    pub Calls, pub(crate) CallRows, Call {
+    pub Calls, pub CallRows, Call {
         start: i64,
         end: i64,
         thread: u32,
@@ -28,7 +28,7 @@ table! {
 
 table! {
     /// Kernels, copies, memsets and whole graphs, by start.
-    pub Work, pub(crate) WorkRows, Op {
+    pub Work, pub WorkRows, Op {
         start: i64,
         end: i64,
         stream: u32,
@@ -39,10 +39,10 @@ table! {
 
 table! {
     /// What a sync, a query, an event record or an event wait was aimed at, by process and correlation.
-    pub Targets, pub(crate) TargetRows, Target {
+    pub Targets, pub TargetRows, Target {
         process: u32,
         correlation: u32,
-        /// Both are 0 for an event record.
+        /// Both are 0 for an event record, and where they were impossible.
         start: i64,
         end: i64,
         stream: u32,
@@ -54,7 +54,7 @@ table! {
 
 table! {
     /// NVTX ranges, by start. One that never closed ends with the capture.
-    pub Ranges, pub(crate) RangeRows, Range {
+    pub Ranges, pub RangeRows, Range {
         start: i64,
         end: i64,
         thread: u32,
@@ -65,7 +65,7 @@ table! {
 
 table! {
     /// Stacks taken at an instant, by time.
-    pub Samples, pub(crate) SampleRows, Sample {
+    pub Samples, pub SampleRows, Sample {
         time: i64,
         thread: u32,
         stack: u32,
@@ -76,6 +76,7 @@ table! {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Trace {
+    pub source: Source,
     pub calls: Calls,
     pub work: Work,
     pub targets: Targets,

@@ -1,17 +1,17 @@
 //! NVTX ranges, and the Python stacks that nsys stores as NVTX marks.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::Reader;
+use super::db::{Row, Select};
 use super::ids::process_key;
-use crate::db::{Row, Select, printable};
+use super::reader::Reader;
+use crate::builder::{OPEN, TraceBuilder};
 use crate::intern::{Interner, Memo};
-use crate::trace::{Range, RangeRows, Sample, SampleRows};
-use crate::{Damage, Frame, NONE, RangeName, Ranges, Samples};
+use crate::trace::{Range, RangeRows, Sample};
+use crate::{Damage, Frame, NONE, RangeName};
 
 pub(super) const EVENTS: Select = Select::new(
     "NVTX_EVENTS",
@@ -23,12 +23,6 @@ const MARK: u32 = 34;
 const RANGES: [u32; 4] = [59, 60, 70, 71];
 const DOMAIN: u32 = 75;
 const PYTHON_DOMAIN: &str = "Python Backtrace on CUDA";
-
-pub(super) struct Nvtx {
-    pub ranges: Ranges,
-    pub names: Vec<RangeName>,
-    pub python: Samples,
-}
 
 /// A process and one of its domain ids.
 type Domain = (i64, i64);
@@ -42,7 +36,6 @@ struct Chunk {
     threads: Memo<i64>,
     names: FxHashMap<Domain, FxHashMap<Box<str>, u32>>,
     stacks: FxHashMap<Box<str>, u32>,
-    damaged: u64,
 }
 
 /// PyTorch numbers each of its ranges: `aten::item, seq = 630, op_id = 7957` is `aten::item`.
@@ -57,7 +50,7 @@ fn remembered(known: &mut FxHashMap<Box<str>, u32>, text: &str, look_up: impl Fn
     known.get(text).copied().unwrap_or_else(|| *known.entry(text.into()).or_insert(look_up()))
 }
 
-pub(super) fn read(reader: &Reader, filter: &str, capture_end: i64) -> Nvtx {
+pub(super) fn read(reader: &Reader, filter: &str, trace: &mut TraceBuilder) {
     let names = Interner::<(Domain, String)>::default();
     let each = |chunk: &mut Chunk, row: Row| {
         let (kind, global) = (row.small(2), row.int(3).unwrap_or(0));
@@ -66,29 +59,21 @@ pub(super) fn read(reader: &Reader, filter: &str, capture_end: i64) -> Nvtx {
             |inline: usize| row.text(inline).or_else(|| reader.strings.raw(row.int(inline + 1)?).map(Into::into));
         let mut thread = || chunk.threads.get(global, |global| reader.ids.threads.index(global));
         if RANGES.contains(&kind) {
-            // nsys 2026.1 puts a range that never closed far beyond the capture, with no length.
             let start = reader.clock.time(row.int(0));
-            let end = if row.int(1).is_none() { Some(capture_end) } else { reader.clock.time(row.int(1)) };
-            let Some((start, end)) =
-                start.zip(end).filter(|&(start, end)| start < end || start == end && end <= capture_end)
-            else {
-                chunk.damaged += u64::from(row.int(0) != row.int(1));
-                return;
-            };
+            let end = row.int(1).map_or(OPEN, |end| reader.clock.time(Some(end)));
             let (thread, text) = (thread(), text(5).unwrap_or_default());
             let text = without_counters(&text);
             let name =
-                remembered(chunk.names.entry(domain).or_default(), text, || names.index((domain, printable(text))));
+                remembered(chunk.names.entry(domain).or_default(), text, || names.index((domain, text.to_owned())));
             chunk.ranges.push(Range { start, end, thread, name });
         } else if kind == MARK && domain.1 != 0 {
-            let Some(time) = reader.clock.time(row.int(0)) else { return };
-            let thread = thread();
+            let (time, thread) = (reader.clock.time(row.int(0)), thread());
             let frames = text(7).filter(|json| json.contains(PYTHON_DOMAIN));
             let stack =
                 frames.map_or(NONE, |json| remembered(&mut chunk.stacks, &json, || python_stack(reader, &json)));
             chunk.marks.push((Sample { time, thread, stack }, domain));
         } else if kind == DOMAIN {
-            chunk.domains.push((domain, printable(&text(5).unwrap_or_default())));
+            chunk.domains.push((domain, text(5).unwrap_or_default().into_owned()));
         }
     };
     let (mut ranges, mut marks, mut domains) = (RangeRows::default(), Vec::new(), HashMap::new());
@@ -96,17 +81,14 @@ pub(super) fn read(reader: &Reader, filter: &str, capture_end: i64) -> Nvtx {
         ranges.append(chunk.ranges);
         marks.extend(chunk.marks);
         domains.extend(chunk.domains);
-        reader.db.count_damage(Damage::Ranges, chunk.damaged);
     });
-    let mut python = SampleRows::default();
     for (mark, domain) in marks {
         if mark.stack != NONE {
-            python.push(mark);
+            trace.python.push(mark);
         } else if domains.get(&domain).is_some_and(|name| name == PYTHON_DOMAIN) {
             reader.db.count_damage(Damage::PythonFrames, 1);
         }
     }
-    python.sort_by(|rows, row| rows.time[row]);
     // A name that several processes use is one name.
     let merged = Interner::default();
     let domain_name = |domain: Domain| {
@@ -118,15 +100,14 @@ pub(super) fn read(reader: &Reader, filter: &str, capture_end: i64) -> Nvtx {
         .map(|(domain, text)| merged.index(RangeName { text, domain: domain_name(domain) }))
         .collect();
     ranges.name.iter_mut().for_each(|name| *name = indexes[*name as usize]);
-    ranges.sort_by(|rows, row| (rows.start[row], Reverse(rows.end[row])));
-    Nvtx { ranges: ranges.freeze(), names: merged.keys(), python: python.freeze() }
+    (trace.ranges, trace.range_names) = (ranges, merged.keys());
 }
 
 /// A frame's names are string ids or text, HTML-escaped either way.
 fn python_stack(reader: &Reader, json: &str) -> u32 {
     let name = |value: &Value| {
         let text = value.as_str().or_else(|| reader.strings.raw(value.as_i64()?));
-        printable(&html_escape::decode_html_entities(text.unwrap_or_default()))
+        html_escape::decode_html_entities(text.unwrap_or_default()).into_owned()
     };
     let frame = |frame: &Value| Frame {
         function: name(&frame["Function"]),

@@ -1,10 +1,9 @@
 //! Time that the profiler took, and what the driver reports of loading and of a full launch queue.
 
-use super::Reader;
-use crate::db::Select;
+use super::db::Select;
+use super::reader::Reader;
 use crate::{Overhead, OverheadKind};
 
-/// By start.
 pub(super) fn read(reader: &Reader) -> Vec<Overhead> {
     let mut found = Vec::new();
     for (table, is_driver) in [("PROFILER_OVERHEAD", false), ("CUPTI_ACTIVITY_KIND_OVERHEAD", true)] {
@@ -14,11 +13,11 @@ pub(super) fn read(reader: &Reader) -> Vec<Overhead> {
                 8 if is_driver => OverheadKind::QueueFull,
                 _ => OverheadKind::Profiler,
             };
-            if let Some(((start, end), thread)) = reader.clock.span(row.int(0), row.int(1)).zip(row.int(2)) {
+            let (start, end) = reader.clock.span(row.int(0), row.int(1));
+            if let Some(thread) = row.int(2) {
                 found.push(Overhead { start, end, thread: reader.ids.threads.index(thread), kind });
             }
         });
     }
-    found.sort_by_key(|overhead| (overhead.start, overhead.end));
     found
 }

@@ -1,11 +1,11 @@
 //! Kernels, copies, memsets and graphs, as one table.
 
-use super::Reader;
+use super::db::{Db, Row, Select};
 use super::ids::{StreamKey, process_key};
-use crate::db::{Db, Row, Select};
+use super::reader::Reader;
 use crate::intern::{Interner, Memo};
 use crate::trace::{Op, WorkRows};
-use crate::{Damage, Direction, Kind, Shape, Totals, Work};
+use crate::{Direction, Kind, Shape, Totals};
 
 /// Every table of work begins with the same seven columns.
 macro_rules! work_table {
@@ -67,15 +67,15 @@ fn kernel(row: &Row) -> Key {
         name: row.int(7),
         full_name: row.int(8),
         blocks: product(9),
-        threads: product(12).min(1 << 16) as u32,
-        registers: row.small(15).min(1 << 10),
+        threads: product(12).try_into().unwrap_or(u32::MAX),
+        registers: row.small(15),
         shared: row.small(16).saturating_add(row.small(17)),
         cooperative: matches!(row.small(18), 2 | 3),
     }
 }
 
 fn bytes(row: &Row) -> u64 {
-    row.int(7).unwrap_or(0).clamp(0, 1 << 44) as u64
+    row.int(7).and_then(|bytes| bytes.try_into().ok()).unwrap_or(0)
 }
 
 fn copy(row: &Row) -> Key {
@@ -124,17 +124,13 @@ struct Chunk {
     rows: WorkRows,
     streams: Memo<StreamKey>,
     shapes: Memo<Key>,
-    damaged: u64,
 }
 
-pub(super) fn read(reader: &Reader, filter: &str) -> (Work, Vec<Shape>, Totals) {
+pub(super) fn read(reader: &Reader, filter: &str) -> (WorkRows, Vec<Shape>) {
     let (shapes, mut rows) = (Interner::default(), WorkRows::default());
     let mut table = |select: Select, key: fn(&Row) -> Key| {
         let each = |chunk: &mut Chunk, row: Row| {
-            let Some((start, end)) = reader.clock.span(row.int(0), row.int(1)) else {
-                chunk.damaged += 1;
-                return;
-            };
+            let (start, end) = reader.clock.span(row.int(0), row.int(1));
             let process = process_key(row.int(2).unwrap_or(0));
             let stream = StreamKey { process, device: row.small(3), context: row.small(4), id: row.small(5) };
             chunk.rows.push(Op {
@@ -145,22 +141,13 @@ pub(super) fn read(reader: &Reader, filter: &str) -> (Work, Vec<Shape>, Totals) 
                 shape: chunk.shapes.get(key(&row), |key| shapes.index(key)),
             });
         };
-        let (first, mut damaged) = (rows.len(), 0);
-        reader.scan(select, filter, each, |chunk| {
-            rows.append(chunk.rows);
-            damaged += chunk.damaged;
-        });
-        reader.db.count_damage(Damage::Work, damaged);
-        let time = (first..rows.len()).fold(0i64, |sum, row| sum.saturating_add(rows.end[row] - rows.start[row]));
-        ((rows.len() - first) as u64 + damaged, time)
+        reader.scan(select, filter, each, |chunk| rows.append(chunk.rows));
     };
-    let (kernels, kernel_ns) = table(KERNELS, kernel);
-    let (copies, _) = table(COPIES, copy);
+    table(KERNELS, kernel);
+    table(COPIES, copy);
     table(MEMSETS, |row| Key::Memset { bytes: bytes(row) });
     table(GRAPHS, |row| Key::Graph { id: row.small(7) });
-    rows.sort_by(|rows, row| (rows.start[row], rows.correlation[row], rows.end[row]));
-    let shapes = shapes.keys().into_iter().map(|key| shape(reader, key)).collect();
-    (rows.freeze(), shapes, Totals { kernels, kernel_ns, copies })
+    (rows, shapes.keys().into_iter().map(|key| shape(reader, key)).collect())
 }
 
 /// The totals of an export of which only a part is read.

@@ -1,8 +1,10 @@
 //! The memory limit, and reading only a window's share of a large export.
 
-use super::{LARGE, Reader, calls, nvtx};
-use crate::db::Select;
-use crate::{Calls, Cause, Options, Part};
+use super::db::Select;
+use super::reader::Reader;
+use super::{calls, nvtx};
+use crate::trace::CallRows;
+use crate::{Cause, Options, Part};
 
 /// Peak memory of a whole analysis, as measured by the benchmark, rounded up.
 const BYTES_PER_ROW: u64 = 120;
@@ -39,7 +41,7 @@ pub(super) struct Slice {
 
 impl Slice {
     /// None if the window's range does not exist, which the analysis then reports.
-    pub(super) fn choose(reader: &Reader, with_tail: bool) -> Result<Option<Self>, Cause> {
+    pub(super) fn choose(reader: &Reader, large: &[Select], with_tail: bool) -> Result<Option<Self>, Cause> {
         let shift = reader.clock.shift;
         let raw = |time: Option<i64>, default: i64| time.map_or(default, |time| time.saturating_add(shift));
         let span = match &reader.options.part {
@@ -63,7 +65,7 @@ impl Slice {
             let count = |select: &Select| {
                 reader.db.values::<1>(&format!("SELECT count(*) FROM {} WHERE {}", select.table, slice.by_time()))[0]
             };
-            check(LARGE.iter().filter_map(count).sum::<i64>() as u64, reader.options)?;
+            check(large.iter().filter_map(count).sum::<i64>() as u64, reader.options)?;
         }
         Ok(Some(slice))
     }
@@ -82,16 +84,16 @@ impl Slice {
     }
 
     /// The rows that belong to the calls that were read, whenever their work ran.
-    pub(super) fn by_call(&self, calls: &Calls) -> String {
-        let split = calls.start.partition_point(|&start| start <= self.span().1);
-        let between = |ids: &[u32]| {
-            let ids = ids.iter().filter(|&&id| id != 0);
-            ids.clone()
-                .min()
-                .zip(ids.max())
-                .map_or("0".to_owned(), |(low, high)| format!("correlationId BETWEEN {low} AND {high}"))
+    pub(super) fn by_call(&self, calls: &CallRows) -> String {
+        let between = |is_tail: bool| {
+            let ids = || {
+                let own = calls.rows().filter(|call| (call.start > self.span().1) == is_tail);
+                own.map(|call| call.correlation).filter(|&id| id != 0)
+            };
+            let bounds = ids().min().zip(ids().max());
+            bounds.map_or("0".to_owned(), |(low, high)| format!("correlationId BETWEEN {low} AND {high}"))
         };
-        format!("({} OR {})", between(&calls.correlation[..split]), between(&calls.correlation[split..]))
+        format!("({} OR {})", between(false), between(true))
     }
 }
 

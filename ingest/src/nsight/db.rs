@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -16,7 +18,9 @@ use crate::{Cause, Damage};
 const CHUNK_ROWS: i64 = 1 << 16;
 /// No row of a table that we read is stored in fewer bytes.
 const MIN_ROW_BYTES: u64 = 16;
-const MAX_NAME_CHARS: usize = 4000;
+const SQLITE_HEADER: usize = 100;
+/// The filter that every row passes.
+pub(crate) const ALL: &str = "1";
 
 /// A table, and the columns to fetch from it. `old|new` fetches whichever exists; a missing one reads as NULL.
 #[derive(Clone, Copy)]
@@ -61,13 +65,18 @@ impl Row<'_> {
     }
 }
 
-/// A name as it is safe to show anywhere: of bounded length, without control or text-direction characters.
-#[doc(hidden)]
-pub fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| {
-        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    text.chars().take(MAX_NAME_CHARS).map(|c| if is_unsafe(c) { ' ' } else { c }).collect()
+/// Compares the file's length with the page count in its header.
+fn check_length(path: &Path) -> Result<(), Cause> {
+    let (has, mut head) = (path.metadata()?.len(), Vec::new());
+    File::open(path)?.take(SQLITE_HEADER as u64).read_to_end(&mut head)?;
+    if head.len() < SQLITE_HEADER {
+        return Err(Cause::CutOff { has, needs: SQLITE_HEADER as u64 });
+    }
+    let number = |at: usize, len: usize| head[at..at + len].iter().fold(0, |n, &byte| n << 8 | u64::from(byte));
+    let page = if number(16, 2) == 1 { 65536 } else { number(16, 2) };
+    let count_is_current = number(24, 4) == number(92, 4);
+    let needs = page * number(28, 4);
+    if count_is_current && has < needs { Err(Cause::CutOff { has, needs }) } else { Ok(()) }
 }
 
 pub(crate) struct Db {
@@ -81,6 +90,7 @@ pub(crate) struct Db {
 
 impl Db {
     pub(crate) fn open(path: &Path) -> Result<Self, Cause> {
+        check_length(path)?;
         // `immutable` keeps SQLite from making journal files, also for a database in WAL mode.
         let absolute = std::path::absolute(path)?;
         let escaped: String =
@@ -181,7 +191,7 @@ impl Db {
 
     /// Visits every row of a small table.
     pub(crate) fn each(&self, select: Select, each: impl FnMut(Row)) {
-        self.each_where(select, "1", each);
+        self.each_where(select, ALL, each);
     }
 
     pub(crate) fn each_where(&self, select: Select, filter: &str, each: impl FnMut(Row)) {

@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::Reader;
-use crate::db::{Select, printable};
-use crate::intern::Interner;
-use crate::trace::{Sample, SampleRows};
-use crate::{Calls, Frame, NONE, Samples};
+use super::db::{ALL, Select};
+use super::reader::Reader;
+use crate::builder::Bounds;
+use crate::trace::{CallRows, Sample, SampleRows};
+use crate::{Frame, NONE};
 
 /// The most samples kept of one thread. They are spread evenly.
 const SAMPLES_PER_THREAD: usize = 512;
 /// Up to this many stacks are looked up by id; for more, the table is scanned.
 const LOOKUP_LIMIT: usize = 20_000;
-
-pub(super) type Stacks = Interner<Vec<Frame>>;
 
 /// Replaces the export's stack ids by indexes of distinct stacks.
 pub(super) fn resolve(reader: &Reader, table: &str, ids: &mut [u32]) {
@@ -25,13 +23,13 @@ pub(super) fn resolve(reader: &Reader, table: &str, ids: &mut [u32]) {
         return;
     }
     let listed = || format!("id IN ({})", chains.keys().map(u32::to_string).collect::<Vec<_>>().join(","));
-    let filter = if chains.len() <= LOOKUP_LIMIT { listed() } else { "1".to_owned() };
+    let filter = if chains.len() <= LOOKUP_LIMIT { listed() } else { ALL.to_owned() };
     reader.db.each_where(Select::new(table, &["id", "stackDepth", "symbol", "module"]), &filter, |row| {
         if let Some(chain) = chains.get_mut(&row.small(0)) {
             chain.push((row.small(1), row.small(2), row.small(3)));
         }
     });
-    let text = |id: u32| printable(reader.strings.raw(id.into()).unwrap_or_default());
+    let text = |id: u32| reader.strings.raw(id.into()).unwrap_or_default().to_owned();
     let frame = |&(_, symbol, module): &(u32, u32, u32)| Frame {
         function: Some(text(symbol))
             .filter(|name| !name.starts_with("0x") && !name.starts_with('['))
@@ -50,21 +48,22 @@ pub(super) fn resolve(reader: &Reader, table: &str, ids: &mut [u32]) {
     ids.iter_mut().for_each(|id| *id = indexes.get(id).copied().unwrap_or(NONE));
 }
 
-pub(super) fn samples(reader: &Reader, calls: &Calls) -> Samples {
+pub(super) fn samples(reader: &Reader, calls: &CallRows, bounds: Bounds) -> SampleRows {
     let select = Select::new("COMPOSITE_EVENTS", &["start", "globalTid", "id"]);
     let mut rows = SampleRows::default();
     if !reader.db.has(select.table) {
-        return rows.freeze();
+        return rows;
     }
     let threads = reader.ids.threads.keys();
     let mut last_ends = vec![i64::MIN; threads.len()];
-    for (&thread, &end) in calls.thread.iter().zip(calls.end.iter()) {
-        last_ends[thread as usize] = end;
+    for call in calls.rows().filter(|call| call.thread != NONE && bounds.hold(call.start, call.end)) {
+        last_ends[call.thread as usize] = call.end.max(last_ends[call.thread as usize]);
     }
     let last_ends: FxHashMap<i64, i64> = threads.into_iter().zip(last_ends).collect();
     let mut by_thread: BTreeMap<i64, Vec<(i64, u32)>> = BTreeMap::new();
     reader.db.each(select, |row| {
-        if let Some((time, thread)) = reader.clock.time(row.int(0)).zip(row.int(1))
+        let time = reader.clock.time(row.int(0));
+        if let Some(thread) = row.int(1)
             && last_ends.get(&thread).is_none_or(|&end| end < time)
         {
             by_thread.entry(thread).or_default().push((time, row.small(2)));
@@ -77,7 +76,6 @@ pub(super) fn samples(reader: &Reader, calls: &Calls) -> Samples {
         let step = samples.len().div_ceil(SAMPLES_PER_THREAD) | 1;
         samples.iter().rev().step_by(step).for_each(|&(time, stack)| rows.push(Sample { time, thread, stack }));
     }
-    rows.sort_by(|rows, row| rows.time[row]);
     resolve(reader, "SAMPLING_CALLCHAINS", &mut rows.stack);
-    rows.freeze()
+    rows
 }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::Reader;
+use super::db::{Row, Select};
 use super::ids::{StreamKey, pid};
-use crate::db::{Row, Select, printable};
+use super::reader::Reader;
 use crate::intern::Interner;
 use crate::{Device, Stream, StreamKind};
 
@@ -25,7 +25,7 @@ const GPU: &[&str] = &[
 fn device(row: &Row) -> Device {
     Device {
         id: row.small(8),
-        name: printable(&row.text(0).unwrap_or_default()),
+        name: row.text(0).unwrap_or_default().into_owned(),
         sms: row.small(1),
         warps_per_sm: row.small(2),
         blocks_per_sm: row.small(3),

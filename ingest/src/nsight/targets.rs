@@ -1,12 +1,12 @@
 //! The streams and events that syncs, waits and event records name. The kind of sync is not read, because its
 //! numbering contradicts itself between versions; the call's name tells it.
 
-use super::Reader;
+use super::db::{Row, Select};
 use super::ids::{StreamKey, process_key};
-use crate::db::{Row, Select};
+use super::reader::Reader;
+use crate::NONE;
 use crate::intern::Memo;
 use crate::trace::{Target, TargetRows};
-use crate::{NONE, Targets};
 
 const COLUMNS: &[&str] =
     &["globalPid", "deviceId", "contextId", "streamId", "correlationId", "eventId", "eventSyncId", "start", "end"];
@@ -21,12 +21,12 @@ struct Chunk {
 }
 
 /// Event records have no time, so they have a filter of their own.
-pub(super) fn read(reader: &Reader, sync_filter: &str, event_filter: &str) -> Targets {
+pub(super) fn read(reader: &Reader, sync_filter: &str, event_filter: &str) -> TargetRows {
     let each = |chunk: &mut Chunk, row: Row| {
         let id = |column: usize| row.int(column).and_then(|id| id.try_into().ok()).unwrap_or(NONE);
         let process = process_key(row.int(0).unwrap_or(0));
         let stream = StreamKey { process, device: row.small(1), context: row.small(2), id: id(3) };
-        let (start, end) = reader.clock.span(row.int(7), row.int(8)).unwrap_or_default();
+        let (start, end) = reader.clock.span(row.int(7), row.int(8));
         chunk.rows.push(Target {
             process: chunk.processes.get(process, |process| reader.ids.process(process)),
             correlation: row.small(4),
@@ -41,6 +41,5 @@ pub(super) fn read(reader: &Reader, sync_filter: &str, event_filter: &str) -> Ta
     for (select, filter) in [(SYNCS, sync_filter), (EVENTS, event_filter)] {
         reader.scan(select, filter, each, |chunk| rows.append(chunk.rows));
     }
-    rows.sort_by(|rows, row| (rows.process[row], rows.correlation[row], rows.start[row]));
-    rows.freeze()
+    rows
 }

@@ -2,14 +2,11 @@
 
 use std::collections::HashMap;
 
+use super::db::{Db, Select};
 use super::ids::process_key;
 use crate::Capture;
-use crate::db::{Db, Select, printable};
+use crate::builder::MISSING;
 
-/// No time lies further than this from the capture's start (13 days), so sums of times cannot overflow.
-const LONGEST: i64 = 1 << 50;
-/// Times up to here (73 minutes) are believed even if the export says that the capture was shorter.
-const ALWAYS_PLAUSIBLE: i64 = 1 << 42;
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 const SEVERITY_ERROR: u32 = 3;
 
@@ -17,18 +14,16 @@ const SEVERITY_ERROR: u32 = 3;
 #[derive(Clone, Copy)]
 pub(super) struct Clock {
     pub shift: i64,
-    limit: i64,
 }
 
 impl Clock {
-    pub(super) fn time(self, raw: Option<i64>) -> Option<i64> {
-        raw?.checked_sub(self.shift).filter(|time| (-self.limit..=self.limit).contains(time))
+    pub(super) fn time(self, raw: Option<i64>) -> i64 {
+        raw.and_then(|raw| raw.checked_sub(self.shift)).unwrap_or(MISSING)
     }
 
-    /// A start and an end, if they are possible.
-    pub(super) fn span(self, start: Option<i64>, end: Option<i64>) -> Option<(i64, i64)> {
-        let never_set = start == Some(0) && end == Some(0);
-        self.time(start).zip(self.time(end)).filter(|(start, end)| start <= end && !never_set)
+    /// A start and an end. nsys writes two zeros where it never learned them.
+    pub(super) fn span(self, start: Option<i64>, end: Option<i64>) -> (i64, i64) {
+        if start == Some(0) && end == Some(0) { (MISSING, MISSING) } else { (self.time(start), self.time(end)) }
     }
 }
 
@@ -36,24 +31,20 @@ pub(super) fn read(db: &Db) -> (Capture, Clock) {
     let (mut capture, mut shift) = (Capture::default(), 0);
     for table in ["EXPORT_META_DATA", "META_DATA_EXPORT"] {
         db.each(Select::new(table, &["name", "value"]), |row| match (row.text(0).as_deref(), row.text(1)) {
-            (Some("EXPORT_PRODUCT_VERSION"), Some(value)) => capture.exporter = Some(printable(&value)),
+            (Some("EXPORT_PRODUCT_VERSION"), Some(value)) => capture.exporter = Some(value.into_owned()),
             (Some("EXPORT_CONFIG_TIME_SHIFT"), Some(value)) => shift = value.parse().unwrap_or(0),
             _ => {}
         });
     }
-    let mut limit = LONGEST;
     db.each(Select::new("ANALYSIS_DETAILS", &["duration"]), |row| {
-        if let Some(duration) = row.int(0).filter(|duration| (1..LONGEST).contains(duration)) {
-            capture.end = capture.end.max(duration);
-            limit = (2 * capture.end).clamp(ALWAYS_PLAUSIBLE, LONGEST);
-        }
+        capture.end = capture.end.max(row.int(0).unwrap_or(0));
     });
     db.each(Select::new("TARGET_INFO_SESSION_START_TIME", &["utcEpochNs"]), |row| capture.utc_start_ns = row.int(0));
     let numbers = numeric_settings(db);
     capture.launch_blocking = numbers.get("CUDA_LAUNCH_BLOCKING") == Some(&1);
     capture.connections = numbers.get("CUDA_DEVICE_MAX_CONNECTIONS").copied().filter(|count| (1..=32).contains(count));
     capture.rank = RANK_VARIABLES.iter().find_map(|name| numbers.get(*name).copied());
-    (capture, Clock { shift, limit })
+    (capture, Clock { shift })
 }
 
 /// The environment holds secrets, so only numbers are kept of it, and the caller picks from those by name.
@@ -94,7 +85,7 @@ pub(super) fn diagnostics(db: &Db, capture: &mut Capture) -> HashMap<i64, Diagno
         }
         process.interrupted |= text.starts_with("Not all CUDA events might have been collected");
         if row.small(1) == SEVERITY_ERROR && (text.contains("CUDA") || text.contains("CUPTI")) {
-            capture.errors.push(printable(text.lines().next().unwrap_or_default()));
+            capture.errors.push(text.lines().next().unwrap_or_default().to_owned());
         }
     });
     capture.has_diagnostics = db.has("DIAGNOSTIC_EVENT");

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
+use super::db::{Db, Select};
 use crate::Damage;
-use crate::db::{Db, Select, printable};
 
 pub(super) const TABLE: Select = Select::new("StringIds", &["id", "value"]);
 
@@ -25,7 +25,7 @@ impl<'a> Strings<'a> {
 
     /// The string as a name to show. One that is missing is counted.
     pub(super) fn name(&self, id: Option<i64>) -> String {
-        id.and_then(|id| self.raw(id)).map(printable).unwrap_or_else(|| {
+        id.and_then(|id| self.raw(id)).map(str::to_owned).unwrap_or_else(|| {
             self.db.count_damage(Damage::Names, 1);
             "(unnamed)".to_owned()
         })

@@ -8,6 +8,11 @@ use crate::{Cause, Converter};
 /// Python stacks are exported only with `--include-json`.
 const EXPORT: [&str; 4] = ["export", "--type", "sqlite", "--include-json=true"];
 
+/// Whether a file that begins like this must be exported first.
+pub fn is_nsys_report(head: &[u8]) -> bool {
+    head.starts_with(b"NVIDIA Tegra Profiler Report")
+}
+
 /// The nsys to run, if there is one.
 pub fn find(converter: &Converter) -> Option<PathBuf> {
     match converter {

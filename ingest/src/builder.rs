@@ -1,0 +1,299 @@
+//! The one way to make a [`Trace`]. A reader adds rows in any order and with any values, and
+//! [`TraceBuilder::finish`] establishes what the rest of unstall relies on.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::text::make_printable;
+pub use crate::trace::{Call, Op, Range, Sample, Target};
+use crate::trace::{CallRows, RangeRows, SampleRows, TargetRows, WorkRows};
+use crate::{
+    Capture, Damage, Device, Frame, Kind, NONE, Overhead, Process, RangeName, Shape, Source, Stream, StreamKind,
+    Thread, Totals, Trace,
+};
+
+/// Stands for a time that the input lacks.
+pub const MISSING: i64 = i64::MIN;
+/// The end of a range that never closed.
+pub const OPEN: i64 = i64::MAX;
+
+/// No time lies further than this from the capture's start (13 days), so sums of times cannot overflow.
+const LONGEST: i64 = 1 << 50;
+/// Times up to here (73 minutes) are believed even if the input says that the capture was shorter.
+const ALWAYS_PLAUSIBLE: i64 = 1 << 42;
+/// Far above any real GPU's limits, and low enough that products of them cannot overflow.
+const MAX_THREADS: u32 = 1 << 16;
+const MAX_REGISTERS: u32 = 1 << 10;
+const MAX_BYTES: u64 = 1 << 44;
+
+/// The parts of a [`Trace`], unchecked. Times count from the capture's start.
+#[derive(Default)]
+pub struct TraceBuilder {
+    pub source: Source,
+    /// A call without a thread has [`NONE`].
+    pub calls: CallRows,
+    pub work: WorkRows,
+    pub targets: TargetRows,
+    pub ranges: RangeRows,
+    pub python: SampleRows,
+    pub samples: SampleRows,
+    pub overheads: Vec<Overhead>,
+    pub call_names: Vec<String>,
+    pub range_names: Vec<RangeName>,
+    pub shapes: Vec<Shape>,
+    pub stacks: Vec<Vec<Frame>>,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub streams: Vec<Stream>,
+    pub devices: Vec<Device>,
+    /// Its `end` is the length that the input states, or 0.
+    pub capture: Capture,
+    /// Set by a reader that passed over rows. Otherwise they are counted from `work`.
+    pub totals: Option<Totals>,
+    pub damage: BTreeMap<Damage, u64>,
+}
+
+/// The times that a capture can hold.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds(i64);
+
+impl Bounds {
+    /// For a capture that is said to last `stated` nanoseconds.
+    pub(crate) fn of(stated: i64) -> Self {
+        Self(if (1..LONGEST).contains(&stated) { (2 * stated).clamp(ALWAYS_PLAUSIBLE, LONGEST) } else { LONGEST })
+    }
+
+    pub(crate) fn hold(self, start: i64, end: i64) -> bool {
+        -self.0 <= start && start <= end && end <= self.0
+    }
+}
+
+fn append<T>(list: &mut Vec<T>, item: T) -> u32 {
+    list.push(item);
+    list.len() as u32 - 1
+}
+
+/// Each of these adds an entry to a list, and returns its index.
+impl TraceBuilder {
+    pub fn add_process(&mut self, pid: u32) -> u32 {
+        append(&mut self.processes, Process { pid, name: String::new(), unfinished: 0, interrupted: false })
+    }
+
+    pub fn add_thread(&mut self, process: u32, tid: u32) -> u32 {
+        append(&mut self.threads, Thread { process, tid, name: String::new() })
+    }
+
+    pub fn add_stream(&mut self, process: u32, context: u32, device: u32, id: u32, kind: StreamKind) -> u32 {
+        append(&mut self.streams, Stream { process, context, device, id, kind })
+    }
+
+    pub fn add_range_name(&mut self, text: &str) -> u32 {
+        append(&mut self.range_names, RangeName { text: text.to_owned(), domain: String::new() })
+    }
+
+    /// A native stack, from its innermost function.
+    pub fn add_stack(&mut self, functions: &[&str]) -> u32 {
+        let frame = |&function: &&str| Frame { function: function.to_owned(), file: String::new(), line: None };
+        append(&mut self.stacks, functions.iter().map(frame).collect())
+    }
+}
+
+impl TraceBuilder {
+    /// Drops and counts the rows with impossible times, sorts the tables, and bounds all sizes and names.
+    pub fn finish(mut self) -> Trace {
+        let bounds = Bounds::of(self.capture.end);
+        let totals = self.totals.unwrap_or_else(|| self.count_totals(bounds));
+        self.drop_impossible_rows(bounds);
+        self.sort();
+        self.fold_twins();
+        let stated = Some(self.capture.end).filter(|end| (1..LONGEST).contains(end)).unwrap_or(0);
+        self.capture.end = self.calls.end.iter().chain(&self.work.end).copied().fold(stated, i64::max);
+        self.close_ranges(bounds);
+        self.clamp_shapes();
+        self.clean_names();
+        self.damage.retain(|_, rows| *rows > 0);
+        Trace {
+            source: self.source,
+            calls: self.calls.freeze(),
+            work: self.work.freeze(),
+            targets: self.targets.freeze(),
+            ranges: self.ranges.freeze(),
+            python: self.python.freeze(),
+            samples: self.samples.freeze(),
+            overheads: self.overheads,
+            call_names: self.call_names,
+            range_names: self.range_names,
+            shapes: self.shapes,
+            stacks: self.stacks,
+            processes: self.processes,
+            threads: self.threads,
+            streams: self.streams,
+            devices: self.devices,
+            capture: self.capture,
+            totals,
+            damage: self.damage,
+        }
+    }
+
+    pub(crate) fn count_damage(&mut self, kind: Damage, rows: usize) {
+        *self.damage.entry(kind).or_default() += rows as u64;
+    }
+
+    /// Damaged rows are counted too, but their times are not.
+    fn count_totals(&self, bounds: Bounds) -> Totals {
+        let mut totals = Totals::default();
+        for op in self.work.rows() {
+            match self.shapes[op.shape as usize].kind {
+                Kind::Kernel => {
+                    let time = if bounds.hold(op.start, op.end) { op.end - op.start } else { 0 };
+                    totals.kernels += 1;
+                    totals.kernel_ns = totals.kernel_ns.saturating_add(time);
+                }
+                Kind::Copy => totals.copies += 1,
+                Kind::Memset | Kind::Graph => {}
+            }
+        }
+        totals
+    }
+
+    fn drop_impossible_rows(&mut self, bounds: Bounds) {
+        let calls = self.calls.retain(|call| bounds.hold(call.start, call.end) && call.thread != NONE);
+        self.count_damage(Damage::Calls, calls);
+        let work = self.work.retain(|op| bounds.hold(op.start, op.end));
+        self.count_damage(Damage::Work, work);
+        self.python.retain(|sample| bounds.hold(sample.time, sample.time));
+        self.samples.retain(|sample| bounds.hold(sample.time, sample.time));
+        self.overheads.retain(|overhead| bounds.hold(overhead.start, overhead.end));
+        // A target is found by its call, so it is still of use without a time. Event records never have one.
+        for (start, end) in self.targets.start.iter_mut().zip(&mut self.targets.end) {
+            if !bounds.hold(*start, *end) {
+                (*start, *end) = (0, 0);
+            }
+        }
+    }
+
+    fn sort(&mut self) {
+        self.calls.sort_by(|rows, row| (rows.start[row], Reverse(rows.end[row]), rows.correlation[row]));
+        self.work.sort_by(|rows, row| (rows.start[row], rows.correlation[row], rows.end[row]));
+        self.targets.sort_by(|rows, row| (rows.process[row], rows.correlation[row], rows.start[row]));
+        self.python.sort_by(|rows, row| rows.time[row]);
+        self.samples.sort_by(|rows, row| rows.time[row]);
+        self.overheads.sort_by_key(|overhead| (overhead.start, overhead.end));
+    }
+
+    /// With backtraces on, a call has a second row that holds its stack, and a runtime call can enclose a driver
+    /// call of the same correlation id. Either pair is one call: the outer name, and the stack that there is.
+    fn fold_twins(&mut self) {
+        let rows = &mut self.calls;
+        let mut last: Vec<Option<usize>> = vec![None; self.threads.len()];
+        let mut kept = Vec::with_capacity(rows.len());
+        for row in 0..rows.len() {
+            let call = rows.row(row);
+            let encloses = |&outer: &usize| {
+                call.correlation != 0 && rows.correlation[outer] == call.correlation && call.start <= rows.end[outer]
+            };
+            let Some(outer) = last[call.thread as usize].filter(encloses) else {
+                last[call.thread as usize] = Some(row);
+                kept.push(row as u32);
+                continue;
+            };
+            if rows.name[outer] == call.name {
+                // The row with the stack also spans the time that taking it took, and returns nothing.
+                rows.status[outer] = rows.status[outer].max(call.status);
+                rows.end[outer] = rows.end[outer].min(call.end);
+            }
+            if rows.stack[outer] == NONE {
+                rows.stack[outer] = call.stack;
+            }
+        }
+        if kept.len() < rows.len() {
+            rows.select(&kept);
+        }
+    }
+
+    /// Ends the open ranges with the capture, and drops the impossible ones.
+    fn close_ranges(&mut self, bounds: Bounds) {
+        let capture_end = self.capture.end;
+        self.ranges.end.iter_mut().filter(|end| **end == OPEN).for_each(|end| *end = capture_end);
+        // nsys 2026.1 puts a range that never closed far beyond the capture, with no length. That is no damage.
+        self.ranges.retain(|range| range.start != range.end || (-bounds.0..=capture_end).contains(&range.end));
+        let damaged = self.ranges.retain(|range| bounds.hold(range.start, range.end));
+        self.count_damage(Damage::Ranges, damaged);
+        self.ranges.sort_by(|rows, row| (rows.start[row], Reverse(rows.end[row])));
+    }
+
+    fn clamp_shapes(&mut self) {
+        for shape in &mut self.shapes {
+            shape.threads = shape.threads.min(MAX_THREADS);
+            shape.registers = shape.registers.min(MAX_REGISTERS);
+            shape.bytes = shape.bytes.min(MAX_BYTES);
+        }
+    }
+
+    fn clean_names(&mut self) {
+        (self.call_names.iter_mut())
+            .chain(self.range_names.iter_mut().flat_map(|name| [&mut name.text, &mut name.domain]))
+            .chain(self.shapes.iter_mut().flat_map(|shape| [&mut shape.name, &mut shape.full_name]))
+            .chain(self.stacks.iter_mut().flatten().flat_map(|frame| [&mut frame.function, &mut frame.file]))
+            .chain(self.processes.iter_mut().map(|process| &mut process.name))
+            .chain(self.threads.iter_mut().map(|thread| &mut thread.name))
+            .chain(self.devices.iter_mut().map(|device| &mut device.name))
+            .chain(&mut self.capture.exporter)
+            .chain(&mut self.capture.errors)
+            .for_each(make_printable);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_calls(calls: &[(i64, i64, u32)]) -> TraceBuilder {
+        let mut builder = TraceBuilder::default();
+        let process = builder.add_process(1);
+        let thread = builder.add_thread(process, 1);
+        builder.call_names.push("cuda\nFree".to_owned());
+        for &(start, end, correlation) in calls {
+            builder.calls.push(Call { start, end, thread, name: 0, correlation, status: 0, stack: NONE });
+        }
+        builder
+    }
+
+    #[test]
+    fn rows_are_sorted_and_impossible_ones_counted() {
+        let trace = with_calls(&[(30, 40, 1), (9, 8, 2), (MISSING, 5, 3), (10, 20, 4), (0, 1 << 60, 5)]).finish();
+        assert_eq!(*trace.calls.start, [10, 30]);
+        assert_eq!(trace.damage, BTreeMap::from([(Damage::Calls, 3)]));
+        assert_eq!((trace.capture.end, trace.call_names[0].as_str()), (40, "cuda Free"));
+    }
+
+    #[test]
+    fn a_call_that_is_listed_twice_is_one() {
+        let trace = with_calls(&[(10, 25, 7), (11, 20, 7), (30, 40, 7)]).finish();
+        assert_eq!(*trace.calls.end, [20, 40]);
+    }
+
+    #[test]
+    fn an_open_range_ends_with_the_capture() {
+        let mut builder = with_calls(&[(10, 20, 1)]);
+        let name = builder.add_range_name("step");
+        for (start, end) in [(5, OPEN), (900, 900), (8, 2)] {
+            builder.ranges.push(Range { start, end, thread: 0, name });
+        }
+        let trace = builder.finish();
+        assert_eq!((&*trace.ranges.start, &*trace.ranges.end), (&[5][..], &[20][..]));
+        assert_eq!(trace.damage, BTreeMap::from([(Damage::Ranges, 1)]));
+    }
+
+    #[test]
+    fn totals_count_damaged_kernels_but_not_their_time() {
+        let mut builder = with_calls(&[]);
+        builder.shapes.push(Shape { threads: u32::MAX, ..Shape::default() });
+        for (start, end) in [(0, 7), (MISSING, MISSING)] {
+            builder.work.push(Op { start, end, stream: 0, correlation: 0, shape: 0 });
+        }
+        let trace = builder.finish();
+        assert_eq!((trace.totals.kernels, trace.totals.kernel_ns, trace.work.len()), (2, 7, 1));
+        assert_eq!(trace.shapes[0].threads, MAX_THREADS);
+    }
+}

@@ -1,0 +1,33 @@
+//! The one table of the formats that unstall reads.
+
+use std::path::Path;
+
+use crate::builder::TraceBuilder;
+use crate::{Advice, Cause, Options, Source, nsight};
+
+/// A kind of file, and its reader.
+pub struct Format {
+    pub source: Source,
+    /// How its files are usually named. A file that is given by name is told by its content alone.
+    pub suffixes: &'static [&'static str],
+    /// The same for the profiler's own files, which its tool must first turn into this format.
+    pub raw_suffixes: &'static [&'static str],
+    /// Whether an unpacked file that begins like this has this format.
+    pub recognises: fn(&[u8]) -> bool,
+    pub advice: Advice,
+    pub(crate) read: fn(&Path, &Options) -> Result<TraceBuilder, Cause>,
+}
+
+pub static FORMATS: [Format; 1] = [nsight::FORMAT];
+
+/// The format of an unpacked file that begins with `head`.
+pub fn format_of(head: &[u8]) -> Option<&'static Format> {
+    FORMATS.iter().find(|format| (format.recognises)(head))
+}
+
+impl Source {
+    #[doc(hidden)]
+    pub fn advice(self) -> &'static Advice {
+        &FORMATS.iter().find(|format| format.source == self).expect("every source has a format").advice
+    }
+}

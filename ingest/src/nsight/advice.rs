@@ -1,0 +1,21 @@
+//! How to record with Nsight Systems.
+
+use crate::Advice;
+
+pub(super) const ADVICE: Advice = Advice {
+    record_again: "record again with `unstall record -- PROGRAM` (nsys profile -t cuda,nvtx)",
+    stop_first: "stop the capture before the program: `unstall record --timeout 30s -- PROGRAM`, or nsys profile \
+        --duration; with CPU samples (--stacks) even a call that is stuck shows",
+    newer_profiler: "record again with an nsys at least as new as the driver",
+    export_again: "export the whole report again with `nsys export --type sqlite --include-json=true`",
+    record_graphs: "record with a newer nsys, or with --cuda-graph-trace=node",
+    stop_earlier: "record again with a --timeout that ends before this call",
+    launch_stack: "`unstall record --stacks`",
+    native_stacks: "`unstall record --stacks`, or nsys profile --cudabacktrace=all",
+    python_stacks: "`unstall record --stacks`, or nsys profile --cudabacktrace=sync --python-backtrace=cuda",
+    native_samples: "nsys profile --sample=process-tree",
+    python_samples: "nsys profile --python-sampling=true",
+    ranges: "nvtxRangePush in C++, or torch.cuda.nvtx.range, with nsys profile -t cuda,nvtx",
+    graph_nodes: "nsys profile --cuda-graph-trace=node",
+    gpu_size: "record and export with a newer nsys",
+};

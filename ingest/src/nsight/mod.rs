@@ -1,0 +1,103 @@
+//! Reads the SQLite export of Nsight Systems: one module for each group of its tables.
+
+mod advice;
+mod calls;
+mod capture;
+mod db;
+mod devices;
+pub(crate) mod export;
+mod ids;
+mod nvtx;
+mod overheads;
+mod owners;
+mod part;
+mod reader;
+mod stacks;
+mod strings;
+mod targets;
+mod work;
+
+use std::path::Path;
+
+use crate::builder::{Bounds, TraceBuilder};
+use crate::formats::Format;
+use crate::{Cause, Options, Source};
+use db::{Db, Row, Select};
+use part::Slice;
+use reader::Reader;
+
+pub(crate) const FORMAT: Format = Format {
+    source: Source::Nsight,
+    suffixes: &[".sqlite", ".sqlite3"],
+    raw_suffixes: &[".nsys-rep", ".qdrep"],
+    recognises: |head| head.starts_with(b"SQLite format 3\0"),
+    advice: advice::ADVICE,
+    read,
+};
+
+/// The tables that hold nearly all of an export's rows.
+const LARGE: [Select; 8] = [
+    calls::RUNTIME,
+    work::KERNELS,
+    work::COPIES,
+    work::MEMSETS,
+    work::GRAPHS,
+    targets::SYNCS,
+    targets::EVENTS,
+    nvtx::EVENTS,
+];
+
+fn check_is_export(db: &Db) -> Result<(), Cause> {
+    if !db.has(strings::TABLE.table) && !db.has(calls::RUNTIME.table) && !db.has(work::KERNELS.table) {
+        return Err(Cause::OtherDatabase);
+    }
+    if db.table_names().all(|name| ["StringIds", "ANALYSIS_FILE", "ProcessStreams"].contains(&name)) {
+        return Err(Cause::FailedExport);
+    }
+    Ok(())
+}
+
+fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
+    let db = &Db::open(path)?;
+    check_is_export(db)?;
+    let (capture, clock) = capture::read(db);
+    let rows = LARGE.iter().map(|select| db.estimate_rows(select.table)).sum();
+    let wants_part = part::worthwhile(rows, options)?;
+    let strings = strings::Strings::read(db);
+    let reader = Reader { db, clock, strings, ids: Default::default(), stacks: Default::default(), options, rows };
+    let mut trace = TraceBuilder { source: Source::Nsight, capture, ..TraceBuilder::default() };
+    let diagnostics = capture::diagnostics(db, &mut trace.capture);
+    let has_unfinished = diagnostics.values().any(|process| process.unfinished > 0);
+    let part = if wants_part { Slice::choose(&reader, &LARGE, has_unfinished)? } else { None };
+    let filter = |of_part: &dyn Fn(&Slice) -> String| part.as_ref().map_or(db::ALL.to_owned(), of_part);
+
+    let timed = filter(&Slice::by_time);
+    (trace.calls, trace.call_names) = calls::read(&reader, &timed);
+    let issued = filter(&|part| part.by_call(&trace.calls));
+    (trace.work, trace.shapes) = work::read(&reader, &format!("{timed} OR {issued}"));
+    trace.targets = targets::read(&reader, &timed, &issued);
+    nvtx::read(&reader, &filter(&Slice::overlapping), &mut trace);
+    trace.samples = stacks::samples(&reader, &trace.calls, Bounds::of(trace.capture.end));
+    trace.overheads = overheads::read(&reader);
+    trace.totals = part.as_ref().map(|_| work::totals(db));
+    trace.capture.part = part.as_ref().map(Slice::span);
+    (trace.streams, trace.devices) = devices::read(&reader);
+    trace.threads = owners::threads(&reader);
+    trace.processes = owners::processes(&reader, &diagnostics);
+    trace.stacks = reader.stacks.keys();
+    trace.damage = db.damage();
+    Ok(trace)
+}
+
+/// Fetches the large tables' columns that [`crate::open`] uses and keeps nothing: the floor for benchmarks.
+pub fn bare_read(path: &Path) -> Result<u64, Cause> {
+    let (db, mut rows) = (Db::open(path)?, 0);
+    for select in LARGE {
+        let fetch = |count: &mut u64, row: Row| {
+            (0..select.columns.len()).for_each(|column| _ = std::hint::black_box(row.int(column)));
+            *count += 1;
+        };
+        db.scan(select, db::ALL, fetch, |count, _| rows += count);
+    }
+    Ok(rows)
+}
