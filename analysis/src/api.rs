@@ -6,9 +6,6 @@ macro_rules! classes {
         pub(crate) enum Class { $($(#[$doc])* $class,)+ }
 
         impl Class {
-            /// By number.
-            pub(crate) const ALL: &[Self] = &[$(Self::$class),+];
-
             pub(crate) fn label(self) -> &'static str {
                 match self { $(Self::$class => $label,)+ }
             }
@@ -49,6 +46,8 @@ classes! {
 }
 
 impl Class {
+    pub(crate) const SYNCS: [Self; 3] = [Self::DeviceSync, Self::StreamSync, Self::EventSync];
+
     pub(crate) fn of(name: &str) -> Self {
         let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
         let Some(name) = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu")) else { return Self::Other };
@@ -91,7 +90,17 @@ impl Class {
     }
 
     pub(crate) fn is_sync(self) -> bool {
-        matches!(self, Self::DeviceSync | Self::StreamSync | Self::EventSync)
+        Self::SYNCS.contains(&self)
+    }
+
+    /// It takes a place in a stream, but no time on the GPU.
+    pub(crate) fn is_marker(self) -> bool {
+        matches!(self, Self::Record | Self::WaitEvent | Self::HostFunction)
+    }
+
+    /// It does nothing to the GPU.
+    pub(crate) fn is_bookkeeping(self) -> bool {
+        matches!(self, Self::Other | Self::FindKernel | Self::BeginCapture | Self::EndCapture)
     }
 
     pub(crate) fn is_allocator(self) -> bool {

@@ -1,8 +1,45 @@
-//! Sets of time, as sorted and disjoint spans.
+//! Stretches of time, and sets of them.
 
-/// A start and an end.
-pub(crate) type Span = (i64, i64);
+/// Nanoseconds from the capture's start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub start: i64,
+    pub end: i64,
+}
 
+impl Span {
+    /// Wider than any capture, and narrow enough that its length does not overflow.
+    pub(crate) const ALL: Self = Self::new(i64::MIN / 2, i64::MAX / 2);
+
+    pub(crate) const fn new(start: i64, end: i64) -> Self {
+        Self { start, end }
+    }
+
+    pub fn length(self) -> i64 {
+        self.end - self.start
+    }
+
+    /// The part inside `within`. Its end comes before its start if there is none.
+    pub(crate) fn clip(self, within: Self) -> Self {
+        Self::new(self.start.max(within.start), self.end.min(within.end))
+    }
+
+    pub(crate) fn overlap(self, other: Self) -> i64 {
+        self.clip(other).length().max(0)
+    }
+
+    /// Whether they share more than an end.
+    pub(crate) fn meets(self, other: Self) -> bool {
+        self.start < other.end && self.end > other.start
+    }
+
+    /// The nearest instant inside it.
+    pub(crate) fn nearest(self, time: i64) -> i64 {
+        time.clamp(self.start, self.end)
+    }
+}
+
+/// Sorted and disjoint spans.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Intervals(Vec<Span>);
 
@@ -10,10 +47,10 @@ impl Intervals {
     /// The union of spans that come in order of their starts, cut to `within`.
     pub(crate) fn union(sorted: impl IntoIterator<Item = Span>, within: Span) -> Self {
         let mut merged: Vec<Span> = Vec::new();
-        for (start, end) in sorted.into_iter().map(|span| clip(span, within)).filter(|(start, end)| start < end) {
+        for span in sorted.into_iter().map(|span| span.clip(within)).filter(|span| span.length() > 0) {
             match merged.last_mut() {
-                Some(last) if start <= last.1 => last.1 = last.1.max(end),
-                _ => merged.push((start, end)),
+                Some(last) if span.start <= last.end => last.end = last.end.max(span.end),
+                _ => merged.push(span),
             }
         }
         Self(merged)
@@ -21,18 +58,13 @@ impl Intervals {
 
     /// How much of `span` is in the set.
     pub(crate) fn overlap(&self, span: Span) -> i64 {
-        let first = self.0.partition_point(|&(_, end)| end <= span.0);
-        self.0[first..].iter().take_while(|(start, _)| *start < span.1).map(|&own| overlap(own, span)).sum()
+        let first = self.0.partition_point(|own| own.end <= span.start);
+        self.0[first..].iter().take_while(|own| own.start < span.end).map(|own| own.overlap(span)).sum()
     }
-}
 
-pub(crate) fn clip(span: Span, within: Span) -> Span {
-    (span.0.max(within.0), span.1.min(within.1))
-}
-
-pub(crate) fn overlap(a: Span, b: Span) -> i64 {
-    let (start, end) = clip(a, b);
-    (end - start).max(0)
+    pub(crate) fn length(&self) -> i64 {
+        self.0.iter().map(|span| span.length()).sum()
+    }
 }
 
 #[cfg(test)]
@@ -41,8 +73,9 @@ mod tests {
 
     #[test]
     fn a_union_merges_and_is_cut_to_its_window() {
-        let set = Intervals::union([(0, 4), (2, 3), (4, 6), (8, 8), (9, 20)], (1, 12));
-        assert_eq!(set, Intervals(vec![(1, 6), (9, 12)]));
-        assert_eq!([set.overlap((5, 10)), set.overlap((6, 9)), set.overlap((0, 99))], [2, 0, 8]);
+        let spans = [(0, 4), (2, 3), (4, 6), (8, 8), (9, 20)].map(|(start, end)| Span::new(start, end));
+        let set = Intervals::union(spans, Span::new(1, 12));
+        assert_eq!(set, Intervals(vec![Span::new(1, 6), Span::new(9, 12)]));
+        assert_eq!([(5, 10), (6, 9), (0, 99)].map(|(start, end)| set.overlap(Span::new(start, end))), [2, 0, 8]);
     }
 }

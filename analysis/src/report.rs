@@ -85,6 +85,22 @@ data! {
         pub from_ns: i64,
         pub to_ns: i64,
         pub label: String,
+        #[serde(default)]
+        pub kind: WindowKind,
+        /// The NVTX range's name, for a window of that kind.
+        #[serde(default)]
+        pub range: Option<String>,
+    }
+
+    /// How the window was chosen.
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum WindowKind {
+        /// From the first GPU work to the last.
+        #[default]
+        Whole,
+        Range,
+        Times,
     }
 
     /// Of the whole export, whatever the window.
@@ -103,6 +119,8 @@ data! {
 
     pub struct Finding {
         pub rule: String,
+        #[serde(default)]
+        pub role: Role,
         pub severity: Severity,
         pub confidence: Confidence,
         /// How often it happened.
@@ -121,6 +139,9 @@ data! {
         pub held_ns: Option<i64>,
         /// When a hang began.
         pub since_ns: Option<i64>,
+        /// It is a hang or a wait inside a collective, so its cause may lie on another rank.
+        #[serde(default)]
+        pub in_collective: bool,
         pub title: String,
         pub site: Site,
         pub evidence: Vec<String>,
@@ -128,6 +149,22 @@ data! {
         pub assumes: Vec<String>,
         /// One typical occurrence.
         pub excerpt: Option<Excerpt>,
+    }
+
+    /// What a rule's findings say of a run.
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum Role {
+        /// It is slower than it need be.
+        #[default]
+        Slowdown,
+        /// Its GPU waits for host code that no rule explains.
+        HostTime,
+        Hang,
+        /// A call failed.
+        Failure,
+        /// Its capture is incomplete.
+        Capture,
     }
 
     /// Ordered from the least severe.
@@ -160,6 +197,9 @@ data! {
     pub struct Site {
         /// The most exact of the fields below, ready to show.
         pub label: String,
+        /// Which of them that is.
+        #[serde(default)]
+        pub kind: SiteKind,
         /// `file:line`.
         pub source: Option<String>,
         pub function: Option<String>,
@@ -171,6 +211,19 @@ data! {
         pub hint: Option<String>,
         /// Further places that this finding covers.
         pub others: Vec<String>,
+    }
+
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum SiteKind {
+        #[default]
+        Unknown,
+        /// Only the thread is known, whose number differs from run to run.
+        Thread,
+        Neighbours,
+        Range,
+        Function,
+        Line,
     }
 
     /// A short stretch of the timeline.

@@ -1,113 +1,114 @@
 //! The stretch of a trace that is judged.
 
-use std::ops::Range;
-
-use unstall_ingest::NONE;
-
+use crate::ids::{CallId, Ids, ProcessId};
 use crate::intervals::Span;
+use crate::report::{WindowFacts, WindowKind};
 use crate::timeline::Timeline;
 use crate::units::{list, time};
 use crate::{Error, Selection};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Window {
-    pub from: i64,
-    pub to: i64,
+    pub span: Span,
     /// The calls that start in it.
-    pub calls: Range<u32>,
-    /// For an NVTX window: the thread that closes its last range, and when.
-    pub closing: Option<(u32, i64)>,
-    pub label: String,
+    pub calls: Ids<CallId>,
+    pub closing: Option<Closing>,
+    pub kind: WindowKind,
+    label: String,
+    /// The name of its NVTX ranges.
+    range: Option<String>,
+}
+
+/// The moment on the host that a window ends with, unless its work ends later.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Closing {
+    pub process: ProcessId,
+    pub time: i64,
+}
+
+/// From the first GPU work to the last.
+fn all_work(timeline: &Timeline) -> Option<Span> {
+    Some(Span::new(timeline.ops.first()?.span.start, timeline.ops.iter().map(|op| op.span.end).max()?))
+}
+
+/// For an error message: the names of the ranges, the longest first.
+fn known_ranges(timeline: &Timeline) -> String {
+    let mut lengths = timeline.range_names.each_with(0i64);
+    timeline.ranges().for_each(|range| lengths[range.name] += range.span.length() >> 10);
+    let mut known: Vec<_> = timeline.range_names.entries().map(|(id, name)| (-lengths[id], &name.text)).collect();
+    known.sort_unstable();
+    let known: Vec<String> = known.into_iter().map(|(_, name)| format!("\"{name}\"")).collect();
+    if known.is_empty() { "it has no closed NVTX ranges at all".to_owned() } else { format!("it has {}", list(&known)) }
 }
 
 impl Window {
-    pub(crate) fn between(timeline: &Timeline, (from, to): Span) -> Self {
-        let first_from = |time: i64| timeline.calls.start.partition_point(|&start| start < time) as u32;
-        Self {
-            from,
-            to,
-            calls: first_from(from)..first_from(to),
-            closing: None,
-            label: format!("{} to {}", time(from), time(to)),
-        }
+    pub(crate) fn between(timeline: &Timeline, span: Span) -> Self {
+        let label = format!("{} to {}", time(span.start), time(span.end));
+        Self { span, calls: timeline.calls_in(span), closing: None, kind: WindowKind::Times, label, range: None }
     }
 
     pub(crate) fn select(timeline: &Timeline, selection: &Selection) -> Result<Self, Error> {
-        let (work, end) = (&timeline.trace.work, timeline.trace.capture.end);
-        let all_work = work.start.first().copied().zip(work.end.iter().copied().max());
         match selection {
-            Selection::Work => {
-                let label =
-                    if all_work.is_some() { "from the first GPU work to the last" } else { "the whole capture" };
-                let mut window =
-                    Self { label: label.to_owned(), ..Self::between(timeline, all_work.unwrap_or((0, end))) };
-                // The call that issued the first work began before it, and belongs to the window all the same.
-                window.calls.start =
-                    timeline.call_of(0).map_or(window.calls.start, |call| call.min(window.calls.start));
-                Ok(window)
-            }
-            &Selection::Between { from, to } => {
-                // An open side stops where the default window does, unless the other side lies beyond that.
-                let (first, last) = all_work.filter(|_| timeline.trace.capture.part.is_none()).unwrap_or((0, end));
-                let start = from.unwrap_or(if to.is_some_and(|to| to <= first) { 0 } else { first });
-                let stop = to.unwrap_or(if start >= last { end } else { last }).min(end);
-                if start >= stop {
-                    return Err(Error::EmptyWindow(format!(
-                        "it runs from {} to {}, and the capture lasts {}",
-                        time(start),
-                        time(to.unwrap_or(end)),
-                        time(end)
-                    )));
-                }
-                Ok(Self::between(timeline, (start, stop)))
-            }
+            Selection::Work => Ok(Self::whole(timeline)),
+            &Selection::Between { from, to } => Self::of_times(timeline, from, to),
             Selection::Nvtx(name) => Self::of_range(timeline, name),
         }
     }
 
-    fn of_range(timeline: &Timeline, name: &str) -> Result<Self, Error> {
-        let (ranges, names) = (&timeline.trace.ranges, &timeline.trace.range_names);
-        let wanted: Vec<bool> = names.iter().map(|known| known.text == name).collect();
-        let rows = || (0..ranges.len()).filter(|&row| wanted[ranges.name[row] as usize]);
-        let Some((first, last)) = rows().next().zip(rows().max_by_key(|&row| ranges.end[row])) else {
-            let mut longest = vec![0; names.len()];
-            (0..ranges.len())
-                .for_each(|row| longest[ranges.name[row] as usize] += (ranges.end[row] - ranges.start[row]) >> 10);
-            let mut known: Vec<_> =
-                longest.into_iter().zip(names).map(|(time, name)| (-time, format!("\"{}\"", name.text))).collect();
-            known.sort_unstable();
-            let known: Vec<String> = known.into_iter().map(|(_, name)| name).collect();
-            let known = if known.is_empty() {
-                "it has no closed NVTX ranges at all".to_owned()
-            } else {
-                format!("it has {}", list(&known))
-            };
-            return Err(Error::NoSuchRange { name: name.to_owned(), known });
-        };
-        let mut window = Self::between(timeline, (ranges.start[first], ranges.end[last]));
-        let issued = window.calls.clone().filter_map(|call| timeline.work_span(call)).map(|(_, end)| end);
-        window.closing = Some((ranges.thread[last], window.to));
-        window.to = issued.fold(window.to, i64::max);
-        window.label = format!("NVTX range \"{name}\"");
-        Ok(window)
+    fn whole(timeline: &Timeline) -> Self {
+        let work = all_work(timeline);
+        let window = Self::between(timeline, work.unwrap_or(Span::new(0, timeline.capture.end)));
+        Self {
+            // The call that issued the first work began before it, and belongs to the window all the same.
+            calls: window.calls.reaching_back_to(timeline.ops.first().and_then(|op| op.call)),
+            kind: WindowKind::Whole,
+            label: if work.is_some() { "from the first GPU work to the last" } else { "the whole capture" }.to_owned(),
+            ..window
+        }
     }
 
-    pub(crate) fn span(&self) -> Span {
-        (self.from, self.to)
+    /// An open side stops where the whole window does, unless the other side lies beyond that.
+    fn of_times(timeline: &Timeline, from: Option<i64>, to: Option<i64>) -> Result<Self, Error> {
+        let end = timeline.capture.end;
+        let work = all_work(timeline).filter(|_| timeline.capture.part.is_none()).unwrap_or(Span::new(0, end));
+        let start = from.unwrap_or(if to.is_some_and(|to| to <= work.start) { 0 } else { work.start });
+        let stop = to.unwrap_or(if start >= work.end { end } else { work.end }).min(end);
+        if start >= stop {
+            let (from, to, end) = (time(start), time(to.unwrap_or(end)), time(end));
+            return Err(Error::EmptyWindow(format!("it runs from {from} to {to}, and the capture lasts {end}")));
+        }
+        Ok(Self::between(timeline, Span::new(start, stop)))
+    }
+
+    fn of_range(timeline: &Timeline, name: &str) -> Result<Self, Error> {
+        let is_wanted = timeline.range_names.map(|known| known.text == name);
+        let ranges = timeline.ranges().filter(|range| is_wanted[range.name]);
+        let Some((first, last)) = ranges.clone().next().zip(ranges.max_by_key(|range| range.span.end)) else {
+            return Err(Error::NoSuchRange { name: name.to_owned(), known: known_ranges(timeline) });
+        };
+        let calls = timeline.calls_in(Span::new(first.span.start, last.span.end));
+        let end = calls.iter().map(|call| timeline.end_of(timeline.last_op(call))).fold(last.span.end, i64::max);
+        Ok(Self {
+            span: Span::new(first.span.start, end),
+            calls,
+            closing: Some(Closing { process: timeline.threads[last.thread].process, time: last.span.end }),
+            kind: WindowKind::Range,
+            label: format!("NVTX range \"{name}\""),
+            range: Some(name.to_owned()),
+        })
     }
 
     pub(crate) fn length(&self) -> i64 {
-        self.to - self.from
+        self.span.length()
     }
 
-    /// The work that runs in it, by start.
-    pub(crate) fn ops<'a>(&'a self, timeline: &'a Timeline) -> impl Iterator<Item = u32> + Clone + 'a {
-        let work = &timeline.trace.work;
-        (0..work.start.partition_point(|&start| start < self.to) as u32).filter(|&op| work.end[op as usize] > self.from)
-    }
-
-    /// Whether any of that work can be replayed.
+    /// Whether any of the work that runs in it can be replayed.
     pub(crate) fn has_work(&self, timeline: &Timeline) -> bool {
-        self.ops(timeline).any(|op| timeline.links.call[op as usize] != NONE)
+        timeline.ops_in(self.span).any(|op| timeline.ops[op].call.is_some())
+    }
+
+    pub(crate) fn facts(&self) -> WindowFacts {
+        let (label, range) = (self.label.clone(), self.range.clone());
+        WindowFacts { from_ns: self.span.start, to_ns: self.span.end, label, kind: self.kind, range }
     }
 }

@@ -1,9 +1,10 @@
 //! The small delays of one machine, measured in its trace: launch latency, gaps between work, wake-up time.
 
-use unstall_ingest::{Direction, Kind, NONE};
+use unstall_ingest::{Direction, Kind};
 
 use crate::api::Class;
-use crate::timeline::{Block, CLOCK_SLACK, Cause, Timeline};
+use crate::ids::{CallId, Id, OpId};
+use crate::timeline::{Block, CLOCK_SLACK, Cause, Timeline, Wait};
 
 /// With fewer samples than this, one odd sample would decide, so a default is used.
 const MIN_SAMPLES: usize = 5;
@@ -14,7 +15,7 @@ const QUEUE_DEPTH: usize = 1022;
 pub(super) const KINDS: usize = 4;
 
 /// Kernels and graphs, copies to or from the host, and the rest start in different ways.
-pub(super) fn kind_of(timeline: &Timeline, op: u32) -> usize {
+pub(super) fn kind_of(timeline: &Timeline, op: OpId) -> usize {
     let shape = timeline.shape(op);
     match (shape.kind, shape.direction) {
         (Kind::Kernel, _) => 0,
@@ -49,44 +50,44 @@ impl Samples {
         let mut samples = Self::default();
         // In runs, so that no period of the program can hide from the sampling.
         let stride = timeline.calls.len().div_ceil(SAMPLED_CALLS).max(1);
-        for call in (0..timeline.calls.len() as u32).filter(|call| (*call as usize / 1000).is_multiple_of(stride)) {
-            let (class, (start, end)) = (timeline.class(call), timeline.call_span(call));
-            let blocking = timeline.wait_of(call).map(|row| timeline.blockings[row]);
-            if let Some(blocking) = blocking {
-                let done = if blocking.awaited == NONE { i64::MIN } else { timeline.op_span(blocking.awaited).1 };
-                match blocking.block {
-                    Block::Own if !timeline.shape(blocking.awaited).pageable => samples.own_wake.push(end - done),
-                    _ if class.is_sync() && done > start => samples.wake.push(end - done),
-                    _ if class.is_sync() => samples.idle_sync.push(end - start),
-                    _ => {}
-                }
-            }
-            let Some(op) = timeline.op_of(call) else { continue };
-            let (kind, began, after) =
-                (kind_of(timeline, op), timeline.op_span(op).0, timeline.links.after[op as usize]);
-            if blocking.is_none()
-                && class != Class::Unrecorded
-                && timeline.rare.backlogs.binary_search_by_key(&call, |backlog| backlog.0).is_err()
-            {
-                samples.issue[kind].push(end - start);
-            }
-            if timeline.caused_by(op, Cause::Stream) {
-                // Work that arrived as the work ahead ended shows its launch's latency, and not the gap.
-                if blocking.is_none() && timeline.op_span(after).1 - end < CLOCK_SLACK / 2 {
-                    continue;
-                }
-                samples.gap[kind_of(timeline, after)][kind].push((began - timeline.op_span(after).1).max(0));
-            } else if timeline.caused_by(op, Cause::Fence) || timeline.caused_by(op, Cause::Event) {
-                samples.handover[kind].push(began - timeline.op_span(after).1);
-            } else if timeline.caused_by(op, Cause::Launch) && class != Class::Unrecorded {
-                match blocking.map(|blocking| blocking.block) {
-                    None => samples.latency[kind].push(began - end),
-                    Some(Block::Own) => samples.lead[kind].push(began - start),
-                    Some(_) => {}
-                }
-            }
+        for (id, call) in timeline.calls.entries().filter(|(id, _)| (id.index() / 1000).is_multiple_of(stride)) {
+            timeline.wait_of(id).into_iter().for_each(|wait| samples.add_wait(timeline, wait));
+            call.op.into_iter().for_each(|op| samples.add_work(timeline, id, op));
         }
         samples
+    }
+
+    fn add_wait(&mut self, timeline: &Timeline, wait: &Wait) {
+        let (call, done) = (&timeline.calls[wait.call], timeline.end_of(wait.awaited));
+        if wait.block == Block::Own && wait.awaited.is_some_and(|op| !timeline.shape(op).pageable) {
+            self.own_wake.push(call.span.end - done);
+        } else if call.class.is_sync() && done > call.span.start {
+            self.wake.push(call.span.end - done);
+        } else if call.class.is_sync() {
+            self.idle_sync.push(call.span.length());
+        }
+    }
+
+    fn add_work(&mut self, timeline: &Timeline, id: CallId, op: OpId) {
+        let (call, block) = (&timeline.calls[id], timeline.wait_of(id).map(|wait| wait.block));
+        let (kind, op) = (kind_of(timeline, op), &timeline.ops[op]);
+        let is_recorded = call.class != Class::Unrecorded;
+        if block.is_none()
+            && is_recorded
+            && timeline.rare.backlogs.binary_search_by_key(&id, |&(call, _)| call).is_err()
+        {
+            self.issue[kind].push(call.span.length());
+        }
+        let since_ahead = op.span.start - timeline.end_of(op.after);
+        match (op.cause, op.after, block) {
+            // Work that arrived as the work ahead ended shows its launch's latency, and not the gap.
+            (Cause::Stream, Some(after), None) if timeline.end_of(after) - call.span.end < CLOCK_SLACK / 2 => {}
+            (Cause::Stream, Some(after), _) => self.gap[kind_of(timeline, after)][kind].push(since_ahead.max(0)),
+            (Cause::Fence | Cause::Event, ..) => self.handover[kind].push(since_ahead),
+            (Cause::Launch, _, None) if is_recorded => self.latency[kind].push(op.span.start - call.span.end),
+            (Cause::Launch, _, Some(Block::Own)) => self.lead[kind].push(op.span.start - call.span.start),
+            _ => {}
+        }
     }
 }
 
@@ -123,7 +124,7 @@ impl Costs {
         let issue: [i64; KINDS] = from_fn(|kind| typical(&mut samples.issue[kind], launch));
         let latency: [i64; KINDS] = from_fn(|kind| typical(&mut samples.latency[kind], 1_500));
         let wake = typical(&mut samples.wake, 4_000).max(0);
-        let mut depths: Vec<i64> = timeline.rare.backlogs.iter().map(|&(_, depth)| depth.into()).collect();
+        let mut depths: Vec<usize> = timeline.rare.backlogs.iter().map(|&(_, depth)| depth).collect();
         depths.sort_unstable();
         Self {
             lead: from_fn(|kind| typical(&mut samples.lead[kind], issue[kind] + latency[kind])),
@@ -135,7 +136,7 @@ impl Costs {
             handover: from_fn(|kind| typical(&mut samples.handover[kind], 2_500).max(0)),
             own_wake: typical(&mut samples.own_wake, wake).max(0),
             idle_sync: typical(&mut samples.idle_sync, 1_500),
-            queue_depth: if depths.len() < MIN_SAMPLES { QUEUE_DEPTH } else { depths[depths.len() * 9 / 10] as usize },
+            queue_depth: if depths.len() < MIN_SAMPLES { QUEUE_DEPTH } else { depths[depths.len() * 9 / 10] },
             issue,
             latency,
             wake,

@@ -10,9 +10,11 @@ use rustc_hash::FxHashMap;
 
 use super::edit::Plan;
 use super::gpu::Gpus;
-use super::graph::last_end;
 use super::host::Thread;
-use super::{Graph, Times};
+use super::model::last_end;
+use super::{Model, Times};
+use crate::ids::{ById, CallId, DeviceId, Id, StreamId, ThreadId};
+use crate::timeline::Timeline;
 
 /// A point in the life of a call and its work.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,52 +28,56 @@ pub(super) enum Milestone {
 const AWAITED: u8 = 8;
 
 /// A call and one of its milestones.
-pub(super) type Need = (u32, Milestone);
+pub(super) type Need = (CallId, Milestone);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Event {
     /// A GPU's next kernel may have ended.
-    Kernels(u32),
+    Kernels(DeviceId),
     /// The head of a stream has ended, may start, or may have nothing left to wait for.
-    Done(u32),
-    Ready(u32),
-    Stream(u32),
-    Thread(u32),
+    Done(StreamId),
+    Ready(StreamId),
+    Stream(StreamId),
+    Thread(ThreadId),
 }
 
-pub(super) struct Sim<'a, 'b> {
-    pub graph: &'b Graph<'a>,
-    pub plan: &'b Plan,
+pub(super) struct Sim<'a> {
+    pub model: &'a Model,
+    pub timeline: &'a Timeline,
+    pub plan: &'a Plan,
     /// Whatever began before this happens as recorded.
     pub from: i64,
     pub now: i64,
-    pub times: Times<'a>,
-    pub threads: Vec<Thread>,
+    pub times: Times,
+    pub threads: ById<ThreadId, Thread>,
     pub gpus: Gpus,
     states: Vec<u8>,
     /// By time, and then by the call concerned, so that the order never depends on how rows were numbered.
-    events: BinaryHeap<Reverse<(i64, u32, Event)>>,
-    waiters: FxHashMap<Need, Vec<(u32, Event)>>,
+    events: BinaryHeap<Reverse<(i64, CallId, Event)>>,
+    waiters: FxHashMap<Need, Vec<(CallId, Event)>>,
 }
 
-pub(super) fn run<'a>(graph: &Graph<'a>, from: i64, plan: &Plan) -> Times<'a> {
-    let (timeline, calls) = (graph.timeline, plan.calls.clone());
-    let times = Times { timeline, first: calls.start, host: vec![(0, 0); calls.len()], gpu: vec![(0, 0); calls.len()] };
+pub(super) fn run(model: &Model, from: i64, plan: &Plan) -> Times {
+    let (timeline, calls) = (&*model.timeline, plan.calls);
+    let times = Times::new(&model.timeline, calls);
     let mut sim = Sim {
-        graph,
+        model,
+        timeline,
         plan,
         from,
         now: i64::MIN,
         times,
-        threads: vec![Thread::default(); timeline.trace.threads.len()],
-        gpus: Gpus::new(graph, plan),
+        threads: timeline.threads.each_with(Thread::default()),
+        gpus: Gpus::new(model, plan),
         states: vec![0; calls.len()],
         events: BinaryHeap::new(),
         waiters: FxHashMap::default(),
     };
-    for call in calls.clone().filter(|&call| !calls.contains(&timeline.previous[call as usize])) {
-        let thread = timeline.calls.thread[call as usize];
-        sim.threads[thread as usize].call = call;
+    for call in
+        calls.iter().filter(|&call| timeline.calls[call].previous.is_none_or(|previous| !calls.contains(previous)))
+    {
+        let thread = timeline.calls[call].thread;
+        sim.threads[thread].call = Some(call);
         sim.schedule(i64::MIN, call, Event::Thread(thread));
     }
     while let Some(Reverse((time, _, event))) = sim.events.pop() {
@@ -87,12 +93,12 @@ pub(super) fn run<'a>(graph: &Graph<'a>, from: i64, plan: &Plan) -> Times<'a> {
     sim.times
 }
 
-impl Sim<'_, '_> {
-    pub(super) fn slot(&self, call: u32) -> usize {
-        call.wrapping_sub(self.plan.calls.start) as usize
+impl Sim<'_> {
+    pub(super) fn slot(&self, call: CallId) -> usize {
+        call.index().wrapping_sub(self.plan.calls.indexes().start)
     }
 
-    pub(super) fn schedule(&mut self, time: i64, call: u32, event: Event) {
+    pub(super) fn schedule(&mut self, time: i64, call: CallId, event: Event) {
         self.events.push(Reverse((time.max(self.now), call, event)));
     }
 
@@ -111,7 +117,7 @@ impl Sim<'_, '_> {
     }
 
     /// When a need was met. If it is not met yet, `event` happens as soon as it is.
-    pub(super) fn await_need(&mut self, need: Need, waiter: u32, event: Event) -> Option<i64> {
+    pub(super) fn await_need(&mut self, need: Need, waiter: CallId, event: Event) -> Option<i64> {
         if !self.reached(need) {
             let slot = self.slot(need.0);
             self.states[slot] |= AWAITED;
@@ -119,9 +125,9 @@ impl Sim<'_, '_> {
             return None;
         }
         Some(match need.1 {
-            Milestone::Returned => self.times.call(need.0).1,
-            Milestone::Started => self.times.work(need.0).0,
-            Milestone::Done => self.times.work(need.0).1,
+            Milestone::Returned => self.times.call(need.0).end,
+            Milestone::Started => self.times.work(need.0).start,
+            Milestone::Done => self.times.work(need.0).end,
         })
     }
 
@@ -142,14 +148,14 @@ impl Sim<'_, '_> {
     }
 
     /// Takes a call that was over before the window began as recorded.
-    pub(super) fn keep_if_over(&mut self, call: u32) -> bool {
-        let (timeline, slot) = (self.graph.timeline, self.slot(call));
-        let is_over = timeline.call_span(call).0 < self.from
+    pub(super) fn keep_if_over(&mut self, call: CallId) -> bool {
+        let (timeline, slot) = (self.timeline, self.slot(call));
+        let is_over = timeline.calls[call].span.start < self.from
             && last_end(timeline, call) <= self.from
-            && timeline.op_of(call).is_some();
+            && timeline.calls[call].op.is_some();
         if is_over {
             (self.times.host[slot], self.times.gpu[slot]) =
-                (timeline.call_span(call), timeline.work_span(call).unwrap_or_default());
+                (timeline.calls[call].span, timeline.work_span(call).unwrap_or_default());
             [Milestone::Returned, Milestone::Started, Milestone::Done]
                 .into_iter()
                 .for_each(|milestone| self.reach((call, milestone)));

@@ -1,10 +1,13 @@
 use polars::prelude::{LazyFrame, PolarsResult, col, lit};
 
-use super::{Find, IMPLICIT_SYNC, Rule};
+use super::group::Group;
+use super::rule::{Find, IMPLICIT_SYNC, Rule};
 use crate::api::Class;
-use crate::candidate::{Candidate, Group, Worth};
+use crate::candidate::{Candidate, Worth};
+use crate::frame::is_any;
+use crate::ids::{CallId, distinct};
 use crate::replay::Edit;
-use crate::scope::{Scope, class_in, is};
+use crate::report::Role;
 use crate::timeline::Framework::{CuPy, Jax, PyTorch};
 use crate::units::{counted, time};
 
@@ -13,63 +16,61 @@ pub(super) const RULE: Rule = Rule {
     family: IMPLICIT_SYNC,
     summary: "Memory is freed inside a loop, and each free drains the whole GPU.",
     explanation: "`cudaFree`, `cudaFreeHost` and their kin wait for every stream of the device, and allocating the \
-        memory again takes time of its own. Thrust allocates and frees inside most calls, and \
-        `torch.cuda.empty_cache()` frees all that PyTorch had cached. The saving counts the frees and the \
-        allocations that follow them; a one-off allocation is never priced.",
+                  memory again takes time of its own. Thrust allocates and frees inside most calls, and \
+                  `torch.cuda.empty_cache()` frees all that PyTorch had cached. The saving counts the frees and the \
+                  allocations that follow them; a one-off allocation is never priced.",
     fix: "Allocate once and reuse the buffer, or use the stream-ordered `cudaMallocAsync` and `cudaFreeAsync`.",
     ignore_when: "The memory is needed for something else between the iterations.",
+    role: Role::Slowdown,
     find: Find::Waits { query, describe },
 };
 
-fn query(scope: &Scope) -> PolarsResult<LazyFrame> {
-    Ok(scope
-        .waits()
-        .filter(class_in(&[Class::Free, Class::HostFree]).and(is("followed").or(col("blocked").gt(lit(0))))))
+fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
+    Ok(waits.filter(is_any([Class::Free, Class::HostFree]).and(col("followed").or(col("blocked").gt(lit(0))))))
 }
 
 /// The allocations that take back what these frees gave up.
-fn reallocations(group: &Group, frees: &[u32]) -> Vec<u32> {
+fn reallocations(group: &Group, frees: &[CallId]) -> Vec<CallId> {
     let (timeline, process) = (group.timeline, group.timeline.process(frees[0]));
     let mut owed = [0usize; 2];
+    let later = group.scope.window.calls.starting_at(frees[0]);
     let mut frees = frees.iter().peekable();
-    let first = frees.peek().map_or(0, |&&call| call);
-    let is_owed = |&call: &u32| {
-        let owed = &mut owed[usize::from(matches!(timeline.class(call), Class::HostAlloc | Class::HostFree))];
+    let is_owed = |&call: &CallId| {
+        let owed = &mut owed[usize::from(matches!(timeline.calls[call].class, Class::HostAlloc | Class::HostFree))];
         *owed += usize::from(frees.next_if_eq(&&call).is_some());
         let takes_back = *owed > 0
-            && matches!(timeline.class(call), Class::Alloc | Class::HostAlloc)
+            && matches!(timeline.calls[call].class, Class::Alloc | Class::HostAlloc)
             && timeline.process(call) == process;
         *owed -= usize::from(takes_back);
         takes_back
     };
-    (first..group.scope.window.calls.end).filter(is_owed).collect()
+    later.iter().filter(is_owed).collect()
 }
 
 fn describe(group: &Group) -> Candidate {
     let (timeline, frees) = (group.timeline, group.calls());
     let allocations = reallocations(group, &frees);
-    let allocating: i64 =
-        allocations.iter().map(|&call| timeline.call_span(call)).map(|(start, end)| end - start).sum();
+    let allocating: i64 = allocations.iter().map(|&call| timeline.calls[call].span.length()).sum();
     let mut evidence = vec![group.story()];
     let mut assumes = vec!["the buffer can be kept, and the host does not rely on the free as a sync".to_owned()];
-    let streams: Vec<u32> = group.awaited().map(|op| timeline.trace.work.stream[op as usize]).collect();
-    if group.blocked() > 0 && streams.iter().any(|&stream| stream != streams[0]) {
+    let streams = distinct(group.awaited().map(|op| timeline.ops[op].stream));
+    if group.blocked() > 0 && streams.len() > 1 {
         evidence.push(format!(
             "{} do not overlap: each launch comes after the {} before it",
-            timeline.stream_names(streams),
+            timeline.streams_of(group.awaited()),
             group.name()
         ));
         assumes.push("the work on these streams is independent".to_owned());
     }
     if !allocations.is_empty() {
-        let names = timeline.call_names(allocations.iter().copied());
+        let names = timeline.names_of_calls(allocations.iter().copied());
         evidence.push(format!(
             "{} to {names} take the memory back, in {}",
             counted(allocations.len(), "call"),
             time(allocating)
         ));
     }
-    let is_host = timeline.class(group.call()) == Class::HostFree;
+    let is_host = group.class() == Class::HostFree;
     let cuda = if is_host {
         "allocate the pinned buffers once outside the loop, and reuse them"
     } else {
@@ -81,8 +82,11 @@ fn describe(group: &Group) -> Candidate {
         fix: group.scope.advice(
             cuda,
             &[
-                (PyTorch, "take torch.cuda.empty_cache() out of the loop; if there is none, the allocator is running out of memory: \
-                    use smaller batches or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"),
+                (
+                    PyTorch,
+                    "take torch.cuda.empty_cache() out of the loop; if there is none, the allocator is running out of \
+                     memory: use smaller batches or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+                ),
                 (Jax, "use XLA's own allocator: unset XLA_PYTHON_CLIENT_ALLOCATOR"),
                 (CuPy, "keep CuPy's memory pool on, and take free_all_blocks() out of the loop"),
             ],

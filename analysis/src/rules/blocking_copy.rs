@@ -1,11 +1,12 @@
-use polars::prelude::{LazyFrame, PolarsResult};
+use polars::prelude::{LazyFrame, PolarsResult, col};
 use unstall_ingest::{Direction, Kind};
 
-use super::{Find, IMPLICIT_SYNC, Rule};
+use super::group::Group;
+use super::rule::{Find, IMPLICIT_SYNC, Rule};
 use crate::api::Class;
-use crate::candidate::{Candidate, Group};
-use crate::report::Confidence;
-use crate::scope::{Scope, class_in, has, is};
+use crate::candidate::Candidate;
+use crate::frame::is_any;
+use crate::report::{Confidence, Role};
 use crate::timeline::Framework::{CuPy, Jax, PyTorch};
 
 pub(super) const RULE: Rule = Rule {
@@ -13,36 +14,44 @@ pub(super) const RULE: Rule = Rule {
     family: IMPLICIT_SYNC,
     summary: "A copy holds the host until its stream has drained.",
     explanation: "`cudaMemcpy`, the symbol copies, and an async copy with a sync straight after it return only when \
-        all earlier work of their stream is done. PyTorch does the last of these for `.to(device)`, `.cuda()` and \
-        `torch.tensor(..., device=...)`. Whatever the host does next cannot overlap that work.",
+                  all earlier work of their stream is done. PyTorch does the last of these for `.to(device)`, \
+                  `.cuda()` and `torch.tensor(..., device=...)`. Whatever the host does next cannot overlap that work.",
     fix: "Use the `Async` form with pinned memory, and sync only where the host needs the data. In PyTorch, pass \
-        `non_blocking=True`, and create constant tensors once.",
+          `non_blocking=True`, and create constant tensors once.",
     ignore_when: "The host needs the data at once, or reuses the source buffer at once.",
+    role: Role::Slowdown,
     find: Find::Waits { query, describe },
 };
 
-fn query(scope: &Scope) -> PolarsResult<LazyFrame> {
+fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     // A sync that closes one stream's turn before the next is `host-serialized-streams`, whatever came last in it.
-    let closes_a_turn = class_in(&[Class::StreamSync, Class::DeviceSync, Class::EventSync]).and(is("switches"));
-    Ok(scope.waits().filter(has("copy").and(is("scalar").or(is("pageable")).or(closes_a_turn).not())))
+    let closes_a_turn = is_any(Class::SYNCS).and(col("switches"));
+    Ok(waits.filter(col("for_copy").and(col("scalar").or(col("staged")).or(closes_a_turn).not())))
 }
 
 fn describe(group: &Group) -> Candidate {
     let timeline = group.timeline;
-    let copy = timeline.waits.copy[group.row()];
-    let (name, shape) = (timeline.call_name(copy), timeline.shape(timeline.calls.op[copy as usize]));
+    let (copy, op) = group.copy();
+    let (name, shape) = (timeline.call_name(copy), timeline.shape(op));
     let is_download = shape.direction == Direction::Download;
     let has_sync = copy != group.call();
     let cuda = match () {
-        () if has_sync => "drop the sync, as stream order already protects later kernels; use pinned memory, and sync only where the host touches it".to_owned(),
+        () if has_sync => "drop the sync, as stream order already protects later kernels; use pinned memory, and sync \
+                           only where the host touches it"
+            .to_owned(),
         () if shape.kind == Kind::Memset => "use cudaMemsetAsync".to_owned(),
-        () if name.starts_with("cuda") => format!("use {}Async with pinned memory (cudaMallocHost), and sync only where the host touches it", name.trim_end_matches("_ptds")),
+        () if name.starts_with("cuda") => format!(
+            "use {}Async with pinned memory (cudaMallocHost), and sync only where the host touches it",
+            name.trim_end_matches("_ptds")
+        ),
         () => "use the Async form of the copy with pinned memory, and sync only where the host touches it".to_owned(),
     };
     let torch = if is_download {
-        "copy into a pinned tensor with non_blocking=True instead of calling .cpu(), and read it after a later sync; or collect the tensors on the GPU"
+        "copy into a pinned tensor with non_blocking=True instead of calling .cpu(), and read it after a later sync; \
+         or collect the tensors on the GPU"
     } else {
-        "pass non_blocking=True to .to() and .cuda(), with pinned memory (DataLoader(pin_memory=True)); build torch.tensor(..., device=...) constants and index lists once, outside the loop"
+        "pass non_blocking=True to .to() and .cuda(), with pinned memory (DataLoader(pin_memory=True)); build \
+         torch.tensor(..., device=...) constants and index lists once, outside the loop"
     };
     let need = if is_download {
         "the host does not read the data straight after the copy"
@@ -57,7 +66,7 @@ fn describe(group: &Group) -> Candidate {
         },
         evidence: vec![
             group.story(),
-            format!("it is for {}, by {}", group.copies_text(), timeline.call_names(group.copies())),
+            format!("it is for {}, by {}", group.copies_text(), timeline.names_of_calls(group.copies())),
         ],
         fix: group.scope.advice(
             &cuda,

@@ -1,12 +1,16 @@
-use polars::prelude::{PolarsResult, col, lit};
-use unstall_ingest::StreamKind;
+use polars::prelude::{PolarsResult, col, lit, when};
 
-use super::{Find, Rule, SERIALIZATION};
+use super::rule::{Find, Rule, SERIALIZATION};
 use crate::candidate::{Anchor, Candidate, Example, REPEATED, Worth};
+use crate::frame::{Row, is, rows};
+use crate::ids::{ContextId, OpId};
+use crate::intervals::Span;
 use crate::replay::Edit;
-use crate::scope::{Scope, grouped, select};
-use crate::timeline::Cause;
+use crate::report::Role;
+use crate::scope::Scope;
 use crate::timeline::Framework::{CuPy, PyTorch};
+use crate::timeline::frames::Frames;
+use crate::timeline::{Cause, Timeline};
 use crate::units::counted;
 
 pub(super) const RULE: Rule = Rule {
@@ -14,62 +18,80 @@ pub(super) const RULE: Rule = Rule {
     family: SERIALIZATION,
     summary: "Work on the legacy default stream fences the blocking streams.",
     explanation: "A stream made with `cudaStreamCreate` is a *blocking* stream. Any work on the default stream, even \
-        a tiny kernel or a memset, waits for all of them, and all of them wait for it. One launch without a stream \
-        argument is enough to make them take turns.",
+                  a tiny kernel or a memset, waits for all of them, and all of them wait for it. One launch without a \
+                  stream argument is enough to make them take turns.",
     fix: "Give that work a stream. Or create the streams with `cudaStreamNonBlocking`, or compile with \
-        `--default-stream per-thread`.",
+          `--default-stream per-thread`.",
     ignore_when: "The work on the default stream needs the results of all the other streams.",
+    role: Role::Slowdown,
     find: Find::Whole(find),
 };
 
-fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
-    let timeline = scope.timeline;
-    let fenced = select(scope.work(col("cause").eq(lit(Cause::Fence as u32))), "op")?;
-    let is_default = |op: u32| timeline.stream(op).kind == StreamKind::Default;
-    let sides = |op: u32| {
-        if is_default(op) { (op, timeline.links.after[op as usize]) } else { (timeline.links.after[op as usize], op) }
+fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
+    // Either the late work is on the default stream, or the work that it waited for is.
+    let side = |on_default: &str, otherwise: &str| {
+        when(col("on_default_stream")).then(col(on_default)).otherwise(col(otherwise))
     };
-    let describe = |ops: Vec<u32>| {
-        let mut barriers: Vec<u32> = ops.iter().map(|&op| sides(op).0).collect();
-        barriers.sort_unstable();
-        barriers.dedup();
-        if barriers.len() < REPEATED {
-            return None;
-        }
-        let streams = timeline.stream_names(ops.iter().map(|&op| timeline.trace.work.stream[sides(op).1 as usize]));
-        let names = timeline.op_names(barriers.iter().copied());
-        let middle = barriers.len() / 2;
-        let (barrier, last) = (barriers[middle], barriers[(middle + 3).min(barriers.len() - 1)]);
-        let held = ops.iter().copied().find(|&op| sides(op).0 == barrier)?;
-        let arrow = (Anchor::OpStart(held), Anchor::OpEnd(timeline.links.after[held as usize]));
-        let stretch = (
-            timeline.op_span(timeline.links.after[held as usize]).0.min(timeline.op_span(barriers[middle - 1]).1),
-            timeline.op_span(last).1,
-        );
-        let edits: Vec<Edit> = grouped(ops.iter().copied(), |op| timeline.stream(op).context)
-            .iter()
-            .map(|ops| Edit::NoFences(timeline.stream(ops[0]).context))
-            .collect();
-        Some(Candidate {
-            title: format!("{names} on the default stream fences the other streams"),
-            evidence: vec![
-                format!("{names} runs on the legacy default stream, so it waits for {streams}, and later work there waits for it"),
-                format!("{} started late for that reason", counted(ops.len(), "operation")),
-            ],
-            fix: scope.advice(
-                "pass that work a stream, or create the other streams with cudaStreamCreateWithFlags(cudaStreamNonBlocking)",
-                &[
-                    (PyTorch, "an extension created blocking streams: create them non-blocking, or use torch.cuda.Stream, and launch on the current stream"),
-                    (CuPy, "create the streams with cupy.cuda.Stream(non_blocking=True)"),
-                ],
+    let by_process = (frames.held_back.clone())
+        .filter(is(Cause::Fence))
+        .with_columns([side("op", "after").alias("barrier"), side("after", "op").alias("fenced")])
+        .group_by_stable([col("process")])
+        .agg([
+            col("op").alias("late"),
+            col("fenced"),
+            col("barrier").unique().sort(Default::default()),
+            col("barrier").n_unique().alias("barriers"),
+            col("context").unique(),
+            col("after_duration").sum(),
+        ])
+        .filter(col("barriers").gt_eq(lit(REPEATED as u32)));
+    rows(by_process)?.iter().map(|process| describe(scope, process)).collect()
+}
+
+/// A few barriers from the middle, with an arrow from work that one held to what it waited for.
+fn example(timeline: &Timeline, late: &[OpId], barriers: &[OpId]) -> Option<Example> {
+    let (ops, middle) = (&timeline.ops, barriers.len() / 2);
+    let (barrier, last) = (barriers[middle], barriers[(middle + 3).min(barriers.len() - 1)]);
+    let held = late.iter().copied().find(|&op| op == barrier || ops[op].after == Some(barrier))?;
+    let ahead = ops[held].after?;
+    let stretch = Span::new(ops[ahead].span.start.min(ops[barriers[middle - 1]].span.end), ops[last].span.end);
+    Some(Example::of_op(timeline, barrier, stretch, Some((Anchor::OpStart(held), Anchor::OpEnd(ahead)))))
+}
+
+fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
+    let timeline = &*scope.timeline;
+    let (ops, barriers): (Vec<OpId>, Vec<OpId>) = (found.get("late")?, found.get("barrier")?);
+    let names = timeline.op_names(barriers.iter().copied());
+    let streams = timeline.streams_of(found.get::<Vec<OpId>>("fenced")?);
+    let edits = found.get::<Vec<ContextId>>("context")?.into_iter().map(Edit::NoFences).collect();
+    Ok(Candidate {
+        title: format!("{names} on the default stream fences the other streams"),
+        evidence: vec![
+            format!(
+                "{names} runs on the legacy default stream, so it waits for {streams}, and later work there waits for \
+                 it"
             ),
-            assumes: vec!["the streams' work is independent; where the fence hides a real dependency, add an event for it".to_owned()],
-            count: barriers.len(),
-            worth: Worth::priced(ops.iter().map(|&op| timeline.duration(timeline.links.after[op as usize])).sum(), edits),
-            example: Some(Example::of_op(timeline, barrier, stretch, Some(arrow))),
-            ops: barriers,
-            ..Candidate::default()
-        })
-    };
-    Ok(grouped(fenced, |op| timeline.stream(op).process).into_iter().filter_map(describe).collect())
+            format!("{} started late for that reason", counted(ops.len(), "operation")),
+        ],
+        fix: scope.advice(
+            "pass that work a stream, or create the other streams with \
+             cudaStreamCreateWithFlags(cudaStreamNonBlocking)",
+            &[
+                (
+                    PyTorch,
+                    "an extension created blocking streams: create them non-blocking, or use torch.cuda.Stream, and \
+                     launch on the current stream",
+                ),
+                (CuPy, "create the streams with cupy.cuda.Stream(non_blocking=True)"),
+            ],
+        ),
+        assumes: vec![
+            "the streams' work is independent; where the fence hides a real dependency, add an event for it".to_owned(),
+        ],
+        count: barriers.len(),
+        worth: Worth::priced(found.get("after_duration")?, edits),
+        example: example(timeline, &ops, &barriers),
+        ops: barriers,
+        ..Candidate::default()
+    })
 }

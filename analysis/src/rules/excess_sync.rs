@@ -1,9 +1,11 @@
-use polars::prelude::{LazyFrame, PolarsResult};
+use polars::prelude::{LazyFrame, PolarsResult, col};
 
-use super::{EXPLICIT_SYNC, Find, Rule};
+use super::group::Group;
+use super::rule::{EXPLICIT_SYNC, Find, Rule};
 use crate::api::Class;
-use crate::candidate::{Candidate, Group};
-use crate::scope::{Scope, class_in, has, is};
+use crate::candidate::Candidate;
+use crate::frame::is_any;
+use crate::report::Role;
 use crate::timeline::Framework::{CuPy, Jax, PyTorch};
 
 pub(super) const RULE: Rule = Rule {
@@ -11,18 +13,20 @@ pub(super) const RULE: Rule = Rule {
     family: EXPLICIT_SYNC,
     summary: "A sync provides an order that the stream provides already.",
     explanation: "Work in one stream runs in the order in which it was issued, so a kernel sees the results of the \
-        kernel before it without any sync. Each needless sync empties the queue: the GPU idles while the host wakes \
-        and launches again. Time spent inside a sync is not its cost, since the GPU works meanwhile; the replay \
-        gives the cost. Syncs that cover a download are not reported.",
+                  kernel before it without any sync. Each needless sync empties the queue: the GPU idles while the \
+                  host wakes and launches again. Time spent inside a sync is not its cost, since the GPU works \
+                  meanwhile; the replay gives the cost. Syncs that cover a download are not reported.",
     fix: "Remove the syncs, and keep one where the host reads a result. If the results then change, look for a race \
-        between streams or threads, or for a call that failed: check `cudaGetLastError()` after each launch.",
-    ignore_when: "The host reads managed or mapped memory after the sync, times the kernel, or hands the buffer to MPI.",
+          between streams or threads, or for a call that failed: check `cudaGetLastError()` after each launch.",
+    ignore_when: "The host reads managed or mapped memory after the sync, times the kernel, or hands the buffer to \
+                  MPI.",
+    role: Role::Slowdown,
     find: Find::Waits { query, describe },
 };
 
-fn query(scope: &Scope) -> PolarsResult<LazyFrame> {
-    let syncs = class_in(&[Class::DeviceSync, Class::StreamSync, Class::EventSync]);
-    Ok(scope.waits().filter(syncs.and(is("ordered")).and(is("reads").or(has("copy")).or(is("wakes")).not())))
+fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
+    let syncs = is_any(Class::SYNCS);
+    Ok(waits.filter(syncs.and(col("ordered")).and(col("reads").or(col("for_copy")).or(col("wakes")).not())))
 }
 
 fn describe(group: &Group) -> Candidate {
@@ -32,16 +36,29 @@ fn describe(group: &Group) -> Candidate {
     let is_driver = !group.name().starts_with("cuda");
     Candidate {
         title: format!("{} is not needed between work on one stream", group.name()),
-        evidence: vec![group.story(), "stream order already runs the next work after the previous, so these syncs order nothing".to_owned()],
+        evidence: vec![
+            group.story(),
+            "stream order already runs the next work after the previous, so these syncs order nothing".to_owned(),
+        ],
         fix: group.scope.advice(
-            &format!("remove these syncs and keep one where the host reads a result; {}", if is_driver { openacc } else { race }),
+            &format!(
+                "remove these syncs and keep one where the host reads a result; {}",
+                if is_driver { openacc } else { race }
+            ),
             &[
-                (PyTorch, "remove torch.cuda.synchronize() from the loop; to time steps, record torch.cuda.Event pairs and read them afterwards"),
+                (
+                    PyTorch,
+                    "remove torch.cuda.synchronize() from the loop; to time steps, record torch.cuda.Event pairs and \
+                     read them afterwards",
+                ),
                 (Jax, "remove block_until_ready() from the loop"),
                 (CuPy, "remove synchronize() from the loop"),
             ],
         ),
-        assumes: vec!["the host does not read the results in between, through managed or mapped memory, MPI or a timer".to_owned()],
+        assumes: vec![
+            "the host does not read the results in between, through managed or mapped memory, MPI or a timer"
+                .to_owned(),
+        ],
         ..group.candidate()
     }
 }

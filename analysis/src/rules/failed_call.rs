@@ -1,11 +1,15 @@
-use polars::prelude::{PolarsResult, col, lit};
+use polars::prelude::{Expr, PolarsResult, col, lit, when};
 
-use super::{Find, Rule, TRUST};
-use crate::api::{Class, is_error};
+use super::rule::{Find, Rule, TRUST};
+use crate::api::Class;
 use crate::candidate::{Candidate, Example, Worth};
-use crate::report::Severity;
-use crate::scope::{Scope, grouped, select};
+use crate::frame::{is_any, rows};
+use crate::ids::CallId;
+use crate::intervals::Span;
+use crate::report::{Role, Severity};
+use crate::scope::Scope;
 use crate::timeline::Timeline;
+use crate::timeline::frames::Frames;
 use crate::units::{counted, time};
 
 pub(super) const RULE: Rule = Rule {
@@ -13,13 +17,28 @@ pub(super) const RULE: Rule = Rule {
     family: TRUST,
     summary: "A call returned a real error, so its work never ran.",
     explanation: "A launch with `<<<...>>>` returns nothing, so a launch that fails goes unnoticed unless the program \
-        asks. The results are then wrong and the timing too good. unstall reports errors of launches, copies, syncs, \
-        events and allocations, anywhere in the capture. It passes over \"not ready\" from a query, errors while the \
-        program exits, and the probes that libraries make. An allocation that succeeds on a retry is a note.",
+                  asks. The results are then wrong and the timing too good. unstall reports errors of launches, \
+                  copies, syncs, events and allocations, anywhere in the capture. It passes over \"not ready\" from a \
+                  query, errors while the program exits, and the probes that libraries make. An allocation that \
+                  succeeds on a retry is a note.",
     fix: "Check `cudaGetLastError()` after each launch, and every call's return value.",
     ignore_when: "The program expects the error and handles it.",
+    role: Role::Failure,
     find: Find::Whole(find),
 };
+
+fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
+    // After a kernel has crashed, every call fails with its code, wherever it is made.
+    let is_sticky = STICKY.map(|code| col("status").eq(lit(code))).into_iter().fold(lit(false), Expr::or);
+    let by_error = (frames.failures.clone())
+        .filter(is_any([Class::Other, Class::FindKernel, Class::Module]).not())
+        .group_by_stable([col("status"), when(is_sticky).then(lit(0u32)).otherwise(col("site")).alias("site")])
+        .agg([col("call")])
+        .limit(100);
+    rows(by_error)?.iter().map(|error| Ok(describe(&scope.timeline, error.get("call")?))).collect()
+}
+
+const STICKY: [u32; 8] = [700, 710, 714, 715, 716, 717, 718, 719];
 
 /// What an error code means, and what to look at.
 fn meaning(status: u32, class: Class) -> (&'static str, &'static str) {
@@ -45,11 +64,11 @@ fn meaning(status: u32, class: Class) -> (&'static str, &'static str) {
     }
 }
 
-fn describe(timeline: &Timeline, calls: Vec<u32>) -> Candidate {
-    let (call, status) = (calls[0], timeline.calls.status[calls[0] as usize]);
-    let (class, (start, end)) = (timeline.class(call), timeline.call_span(call));
+fn describe(timeline: &Timeline, calls: Vec<CallId>) -> Candidate {
+    let (call, status) = (calls[0], timeline.calls[calls[0]].status);
+    let (class, Span { start, end }) = (timeline.calls[call].class, timeline.calls[call].span);
     let (error, advice) = meaning(status, class);
-    let succeeds = |later: u32| timeline.class(later) == class && timeline.calls.status[later as usize] == 0;
+    let succeeds = |later: CallId| timeline.calls[later].class == class && timeline.calls[later].status == 0;
     let is_retried = matches!(class, Class::Alloc | Class::HostAlloc)
         && calls.iter().take(100).all(|&call| timeline.calls_after(call).take(1000).any(succeeds));
     let effect = match class {
@@ -59,41 +78,24 @@ fn describe(timeline: &Timeline, calls: Vec<u32>) -> Candidate {
         }
         _ => "what the program does afterwards cannot be trusted",
     };
-    let nearby = |calls: &mut dyn Iterator<Item = u32>| calls.take(6).last().map(|call| timeline.call_span(call));
-    let stretch = (
-        nearby(&mut timeline.calls_before(call)).map_or(start, |span| span.0),
-        nearby(&mut timeline.calls_after(call)).map_or(end, |span| span.0),
+    let nearby = |calls: &mut dyn Iterator<Item = CallId>| calls.take(6).last().map(|call| timeline.calls[call].span);
+    let stretch = Span::new(
+        nearby(&mut timeline.calls_before(call)).map_or(start, |span| span.start),
+        nearby(&mut timeline.calls_after(call)).map_or(end, |span| span.start),
     );
     Candidate {
         title: format!("{} failed with error {status} ({error})", timeline.call_name(call)),
         evidence: vec![format!(
             "{} to {} failed, the first at {}; {effect}",
             counted(calls.len(), "call"),
-            timeline.call_names(calls.iter().copied()),
+            timeline.names_of_calls(calls.iter().copied()),
             time(start)
         )],
         fix: format!("{advice}; and check cudaGetLastError() after each launch"),
         count: calls.len(),
         worth: Worth::Fixed(if is_retried { Severity::Note } else { Severity::Error }),
-        example: Some(Example { call, stretch, arrow: None, open: Vec::new() }),
+        example: Some(Example::of_call(call, stretch)),
         calls,
         ..Candidate::default()
     }
-}
-
-fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
-    let timeline = scope.timeline;
-    let status = |call: u32| timeline.calls.status[call as usize];
-    let matters = |&call: &u32| {
-        is_error(status(call)) && !matches!(timeline.class(call), Class::Other | Class::FindKernel | Class::Module)
-    };
-    let failed =
-        select(timeline.call_frame().filter(col("status").neq(lit(0u32))), "call")?.into_iter().filter(matters);
-    // After a kernel has crashed, every call fails with its code, wherever it is made.
-    let site = |call: u32| (!matches!(status(call), 700 | 710 | 714..=719)).then(|| timeline.calls.site[call as usize]);
-    Ok(grouped(failed, |call| (status(call), site(call)))
-        .into_iter()
-        .take(100)
-        .map(|calls| describe(timeline, calls))
-        .collect())
 }

@@ -1,11 +1,15 @@
 use polars::prelude::{PolarsResult, col, lit};
 
-use super::{Find, Rule, SERIALIZATION};
+use super::rule::{Find, Rule, SERIALIZATION};
 use crate::candidate::{Anchor, Candidate, Example, Worth};
+use crate::frame::{Row, is, rows};
+use crate::ids::OpId;
+use crate::intervals::Span;
 use crate::replay::Edit;
-use crate::report::Confidence;
-use crate::scope::{Scope, select};
+use crate::report::{Confidence, Role};
+use crate::scope::Scope;
 use crate::timeline::Cause;
+use crate::timeline::frames::Frames;
 use crate::units::{counted, time};
 
 pub(super) const RULE: Rule = Rule {
@@ -13,30 +17,38 @@ pub(super) const RULE: Rule = Rule {
     family: SERIALIZATION,
     summary: "Streams share a hardware queue, so one stream's kernels wait behind another's.",
     explanation: "Streams are mapped onto `CUDA_DEVICE_MAX_CONNECTIONS` hardware queues, eight by default. In a \
-        shared queue a kernel cannot start before the one ahead of it has started, even if that one belongs to \
-        another stream and is itself waiting. The export does not record the mapping; unstall assumes that queues \
-        are handed out in turn, and drops that assumption if any kernel contradicts it.",
+                  shared queue a kernel cannot start before the one ahead of it has started, even if that one belongs \
+                  to another stream and is itself waiting. The export does not record the mapping; unstall assumes \
+                  that queues are handed out in turn, and drops that assumption if any kernel contradicts it.",
     fix: "Set `CUDA_DEVICE_MAX_CONNECTIONS=32`, use fewer streams, or launch one kernel into each stream in turn.",
     ignore_when: "The setting is deliberate, as in Megatron-LM, where it makes communication start before computation.",
+    role: Role::Slowdown,
     find: Find::Whole(find),
 };
 
 const MOST_CONNECTIONS: u32 = 32;
 
-fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
-    let timeline = scope.timeline;
-    let ops = select(scope.work(col("cause").eq(lit(Cause::HardwareQueue as u32))), "op")?;
-    let (Some(&op), connections) = (ops.first(), timeline.queues.connections) else { return Ok(Vec::new()) };
-    let ahead = timeline.links.after[op as usize];
-    let launched = |op: u32| timeline.call_span(timeline.links.call[op as usize]).0;
-    let waited = |op: u32| timeline.op_span(op).0 - launched(op);
-    let setting = if timeline.trace.capture.connections.is_some() {
+fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
+    let behind_other_streams = (frames.held_back.clone())
+        .filter(is(Cause::HardwareQueue).and(lit(scope.timeline.queues.connections < MOST_CONNECTIONS)))
+        .group_by([col("cause")])
+        .agg([col("op"), col("after").first(), col("queued").first().alias("first_wait"), col("queued").sum()]);
+    rows(behind_other_streams)?.iter().map(|found| describe(scope, found)).collect()
+}
+
+fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
+    let (timeline, connections) = (&*scope.timeline, scope.timeline.queues.connections);
+    let (ops, ahead, waited): (Vec<OpId>, OpId, i64) =
+        (found.get("op")?, found.get("after")?, found.get("first_wait")?);
+    let op = ops[0];
+    let setting = if timeline.capture.connections.is_some() {
         format!("CUDA_DEVICE_MAX_CONNECTIONS={connections}")
     } else {
         format!("the default CUDA_DEVICE_MAX_CONNECTIONS of {connections}")
     };
-    let stretch = (launched(op).max(scope.window.from), (timeline.op_span(op).1 + waited(op)).min(scope.window.to));
-    let candidate = Candidate {
+    let Span { start, end } = timeline.ops[op].span;
+    let stretch = Span::new(start - waited, end + waited).clip(scope.window.span);
+    Ok(Candidate {
         title: "streams share a hardware queue".to_owned(),
         evidence: vec![
             format!("{setting} leaves {} for more streams than that", counted(connections as usize, "hardware queue")),
@@ -44,7 +56,7 @@ fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
                 "{} on {} started {} after its launch, just when {} started on {}; {} waited like that",
                 timeline.op_name(op),
                 timeline.stream_of(op),
-                time(waited(op)),
+                time(waited),
                 timeline.op_name(ahead),
                 timeline.stream_of(ahead),
                 counted(ops.len(), "kernel")
@@ -58,10 +70,9 @@ fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
         ],
         confidence: Confidence::Medium,
         count: ops.len(),
-        worth: Worth::priced(ops.iter().map(|&op| waited(op)).sum(), vec![Edit::Connections(MOST_CONNECTIONS)]),
+        worth: Worth::priced(found.get("queued")?, vec![Edit::Connections(MOST_CONNECTIONS)]),
         example: Some(Example::of_op(timeline, op, stretch, Some((Anchor::OpStart(op), Anchor::OpStart(ahead))))),
         ops,
         ..Candidate::default()
-    };
-    Ok(if connections < MOST_CONNECTIONS { vec![candidate] } else { Vec::new() })
+    })
 }

@@ -1,9 +1,14 @@
-use polars::prelude::{IntoLazy, PolarsResult, SortMultipleOptions, col};
+use polars::prelude::{PolarsResult, SortMultipleOptions, col};
 
-use super::{Find, Rule, SERIALIZATION};
+use super::rule::{Find, Rule, SERIALIZATION};
 use crate::candidate::{Candidate, Example, Worth};
-use crate::scope::{Scope, indexes};
+use crate::frame::{Frame, rows};
+use crate::ids::CallId;
+use crate::intervals::Span;
+use crate::report::Role;
+use crate::scope::Scope;
 use crate::timeline::Framework::PyTorch;
+use crate::timeline::frames::Frames;
 use crate::units::{counted, percent, share, time};
 
 pub(super) const RULE: Rule = Rule {
@@ -11,39 +16,61 @@ pub(super) const RULE: Rule = Rule {
     family: SERIALIZATION,
     summary: "The GPU waits for the host's own code.",
     explanation: "The GPU had nothing queued, and the thread that feeds it was in no CUDA call: it was computing, \
-        loading data or sleeping. No change to the CUDA calls fixes that, so this is always a note. It is given when \
-        such time, less what the other fixes save, is a tenth of the window.",
+                  loading data or sleeping. No change to the CUDA calls fixes that, so this is always a note. It is \
+                  given when such time, less what the other fixes save, is a tenth of the window.",
     fix: "Profile the host code, or overlap it with the GPU's work.",
-    ignore_when: "The window includes start-up, or the program waits for requests. Narrow it with `--nvtx` or `--from`.",
+    ignore_when: "The window includes start-up, or the program waits for requests. Narrow it with `--nvtx` or \
+                  `--from`.",
+    role: Role::HostTime,
     find: Find::Whole(find),
 };
 
-fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
-    let (timeline, pauses) = (scope.timeline, &scope.breakdown.pauses);
+fn find(scope: &Scope, _: &Frames) -> PolarsResult<Vec<Candidate>> {
+    let (timeline, pauses) = (&*scope.timeline, &scope.breakdown.pauses);
+    let frame = Frame::new(&scope.timeline, pauses.iter().copied())
+        .with("call", |_, pause| pause.call)
+        .with("site", |timeline, pause| timeline.calls[pause.call].site)
+        .with("idle", |_, pause| pause.idle);
     let longest = col("call").sort_by([col("idle"), col("call")], SortMultipleOptions::default()).last();
-    let by_site = pauses.frame().lazy().group_by([col("site")]).agg([col("idle").sum(), longest]);
-    let by_site =
-        by_site.sort(["idle", "call"], SortMultipleOptions::default().with_order_descending(true)).collect()?;
-    let Some(&call) = indexes(&by_site, "call")?.first() else { return Ok(Vec::new()) };
-    let idle: i64 = pauses.idle.iter().sum();
-    let pause: i64 =
-        pauses.call.iter().zip(pauses.idle.iter()).filter(|(other, _)| **other == call).map(|(_, idle)| idle).sum();
-    let resumed = timeline.call_span(call).0;
-    let stretch = ((resumed - pause * 5 / 4).max(scope.window.from), (resumed + pause / 4).min(scope.window.to));
+    let by_site = frame.finish()?.group_by([col("site")]).agg([col("idle").sum(), longest]);
+    let by_site = rows(by_site.sort(["idle", "call"], SortMultipleOptions::default().with_order_descending(true)))?;
+    let Some(worst) = by_site.first() else { return Ok(Vec::new()) };
+
+    let (call, advice): (CallId, _) = (worst.get("call")?, timeline.advice());
+    let idle: i64 = pauses.iter().map(|pause| pause.idle).sum();
+    let pause: i64 = pauses.iter().filter(|pause| pause.call == call).map(|pause| pause.idle).sum();
+    let resumed = timeline.calls[call].span.start;
+    let stretch = Span::new(resumed - pause * 5 / 4, resumed + pause / 4).clip(scope.window.span);
     Ok(vec![Candidate {
-        title: format!("the GPU waits for the host's own code for {} of the time", percent(share(idle, scope.window.length()))),
+        title: format!(
+            "the GPU waits for the host's own code for {} of the time",
+            percent(share(idle, scope.window.length()))
+        ),
         evidence: vec![format!(
             "in {}, {} in all, nothing was queued and the host was in no CUDA call; one of {} ended with {}",
-            counted(pauses.len(), "pause"), time(idle), time(pause), timeline.call_name(call)
+            counted(pauses.len(), "pause"),
+            time(idle),
+            time(pause),
+            timeline.call_name(call)
         )],
         fix: scope.advice(
-            "profile the host code before that call (nsys profile --sample=process-tree), or overlap it with the GPU's work",
-            &[(PyTorch, "if it is data loading, raise the DataLoader's num_workers; otherwise profile the Python there (nsys profile --python-sampling=true)")],
+            &format!(
+                "profile the host code before that call ({}), or overlap it with the GPU's work",
+                advice.native_samples
+            ),
+            &[(
+                PyTorch,
+                &format!(
+                    "if it is data loading, raise the DataLoader's num_workers; otherwise profile the Python there \
+                     ({})",
+                    advice.python_samples
+                ),
+            )],
         ),
         count: pauses.len(),
         worth: Worth::Leftover(idle),
-        sites: indexes(&by_site, "site")?,
-        example: Some(Example { call, stretch, arrow: None, open: Vec::new() }),
+        sites: by_site.iter().map(|site| site.get("site")).collect::<PolarsResult<_>>()?,
+        example: Some(Example::of_call(call, stretch)),
         ..Candidate::default()
     }])
 }

@@ -1,9 +1,11 @@
 use polars::prelude::{LazyFrame, PolarsResult, col, lit};
 
-use super::{Find, Rule, SERIALIZATION};
+use super::group::Group;
+use super::rule::{Find, Rule, SERIALIZATION};
 use crate::api::Class;
-use crate::candidate::{Candidate, Group};
-use crate::scope::{Scope, class_in, is};
+use crate::candidate::Candidate;
+use crate::frame::is_any;
+use crate::report::Role;
 use crate::timeline::Framework::PyTorch;
 
 pub(super) const RULE: Rule = Rule {
@@ -11,29 +13,35 @@ pub(super) const RULE: Rule = Rule {
     family: SERIALIZATION,
     summary: "The host syncs each stream before it feeds the next.",
     explanation: "Streams overlap only if several have work queued at once. A loop that launches into one stream, \
-        waits for it and moves on to the next runs exactly as one stream would. The replay knows how full each \
-        kernel makes the GPU, so kernels that fill it are promised no overlap.",
+                  waits for it and moves on to the next runs exactly as one stream would. The replay knows how full \
+                  each kernel makes the GPU, so kernels that fill it are promised no overlap.",
     fix: "Feed all streams first and sync once afterwards. Where one stream needs another's result, use an event.",
     ignore_when: "Each stream's work needs the previous stream's result.",
+    role: Role::Slowdown,
     find: Find::Waits { query, describe },
 };
 
-fn query(scope: &Scope) -> PolarsResult<LazyFrame> {
-    let syncs = class_in(&[Class::DeviceSync, Class::StreamSync, Class::EventSync]);
-    let waiting = scope.waits().filter(syncs.and(is("scalar").not()).and(col("blocked").gt(lit(0))));
+fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
+    let syncs = is_any(Class::SYNCS);
+    let waiting = waits.filter(syncs.and(col("scalar").not()).and(col("blocked").gt(lit(0))));
     let mostly = col("switches").mean().over([col("site"), col("class")])?.gt(lit(0.45));
-    Ok(waiting.filter(is("switches").and(mostly)))
+    Ok(waiting.filter(col("switches").and(mostly)))
 }
 
 fn describe(group: &Group) -> Candidate {
     let timeline = group.timeline;
-    let streams = timeline.stream_names(group.awaited().map(|op| timeline.trace.work.stream[op as usize]));
+    let streams = timeline.streams_of(group.awaited());
     Candidate {
         title: format!("{} makes the streams take turns", group.name()),
         evidence: vec![group.story(), format!("{streams} must drain before the host feeds the next stream")],
         fix: group.scope.advice(
-            "launch into all streams first and sync once after the loop; use cudaStreamWaitEvent where one needs another's result",
-            &[(PyTorch, "queue the work on all streams first and synchronize once afterwards; use wait_stream where one needs another's result")],
+            "launch into all streams first and sync once after the loop; use cudaStreamWaitEvent where one needs \
+             another's result",
+            &[(
+                PyTorch,
+                "queue the work on all streams first and synchronize once afterwards; use wait_stream where one needs \
+                 another's result",
+            )],
         ),
         assumes: vec!["the streams' work is independent, and the host does not need its results in between".to_owned()],
         ..group.candidate()

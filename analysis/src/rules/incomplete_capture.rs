@@ -1,11 +1,11 @@
-use polars::prelude::PolarsResult;
 use unstall_ingest::{Damage, StreamKind};
 
-use super::{Find, Rule, TRUST};
+use super::rule::{Find, Rule, TRUST};
 use crate::api::Class;
 use crate::candidate::{Candidate, Worth};
-use crate::report::Severity;
-use crate::scope::{Scope, class_in, select};
+use crate::ids::CallId;
+use crate::report::{Role, Severity};
+use crate::scope::Scope;
 use crate::units::{counted, number};
 
 pub(super) const RULE: Rule = Rule {
@@ -13,20 +13,15 @@ pub(super) const RULE: Rule = Rule {
     family: TRUST,
     summary: "Records are missing or damaged.",
     explanation: "A program that dies of a signal loses all its CUDA records. A driver newer than nsys, or WSL, can \
-        lose the GPU rows. An export can be a slice, or have damaged rows. This is a warning if there is no GPU work, \
-        or if a fifth of the calls or of the work is affected, since the other findings then cannot be trusted. \
-        Otherwise it is a note that counts the loss.",
+                  lose the GPU rows. An export can be a slice, or have damaged rows. This is a warning if there is no \
+                  GPU work, or if a fifth of the calls or of the work is affected, since the other findings then \
+                  cannot be trusted. Otherwise it is a note that counts the loss.",
     fix: "Record again with `unstall record`. For a program that hangs or runs forever, add `--timeout`, which stops \
-        the capture before it stops the program.",
+          the capture before it stops the program.",
     ignore_when: "It is a note, and the rows that it counts lie outside what you care about.",
-    find: Find::Whole(find),
+    role: Role::Capture,
+    find: Find::Plain(find),
 };
-
-const AGAIN: &str = "record again with `unstall record -- PROGRAM` (nsys profile -t cuda,nvtx)";
-const STOP_FIRST: &str = "stop the capture before the program: `unstall record --timeout 30s -- PROGRAM`, or nsys profile --duration; \
-    with CPU samples (--stacks) even a call that is stuck shows";
-const NEWER_NSYS: &str = "record again with an nsys at least as new as the driver";
-const EXPORT_AGAIN: &str = "export the whole report again with `nsys export --type sqlite --include-json=true`";
 
 /// One thing that is missing.
 struct Gap {
@@ -36,75 +31,93 @@ struct Gap {
     fix: &'static str,
 }
 
-fn missing_records(scope: &Scope) -> PolarsResult<Vec<Gap>> {
-    let (timeline, trace) = (scope.timeline, &scope.timeline.trace);
+fn missing_records(scope: &Scope) -> Vec<Gap> {
+    let (timeline, advice) = (&*scope.timeline, scope.timeline.advice());
     let gap = |text: String, rows: usize, is_grave: bool, fix: &'static str| Gap { text, rows, is_grave, fix };
-    let rowless: Vec<u32> =
-        timeline.rare.unfinished.iter().copied().filter(|&call| timeline.class(call).launches()).collect();
+    let rowless: Vec<CallId> =
+        timeline.rare.unfinished.iter().copied().filter(|&call| timeline.calls[call].class.launches()).collect();
     // Work that the capture's end cut off is no loss: `hung-kernel` judges that.
-    let lost = rowless.len().saturating_sub(trace.processes.iter().map(|process| process.unfinished as usize).sum());
-    if trace.work.is_empty() && trace.capture.part.is_none() && (lost > 0 || rowless.is_empty()) {
-        return Ok(vec![match () {
-            () if lost > 0 => gap(format!("the trace has {} and no GPU work at all: the GPU records were lost", counted(lost, "launch")), lost, true, NEWER_NSYS),
-            () if trace.processes.iter().any(|process| process.interrupted) => gap(
-                "the CUDA records were lost: the program was killed by a signal, or was stuck in a call such as cudaMemcpy when the capture stopped".to_owned(), 1, true, STOP_FIRST,
+    let lost = rowless.len().saturating_sub(timeline.processes.iter().map(|process| process.unfinished as usize).sum());
+    if timeline.ops.is_empty() && timeline.capture.part.is_none() && (lost > 0 || rowless.is_empty()) {
+        return vec![match () {
+            () if lost > 0 => gap(
+                format!("the trace has {} and no GPU work at all: the GPU records were lost", counted(lost, "launch")),
+                lost,
+                true,
+                advice.newer_profiler,
             ),
-            () if timeline.calls.is_empty() => gap("the trace has no CUDA calls and no GPU work: CUDA was not traced, or not used".to_owned(), 1, true, AGAIN),
-            () => gap("the trace has CUDA calls but no GPU work: none was issued while it recorded".to_owned(), 1, true, AGAIN),
-        }]);
+            () if timeline.processes.iter().any(|process| process.interrupted) => gap(
+                "the CUDA records were lost: the program was killed by a signal, or was stuck in a call such as \
+                 cudaMemcpy when the capture stopped"
+                    .to_owned(),
+                1,
+                true,
+                advice.stop_first,
+            ),
+            () if timeline.calls.is_empty() => gap(
+                "the trace has no CUDA calls and no GPU work: CUDA was not traced, or not used".to_owned(),
+                1,
+                true,
+                advice.record_again,
+            ),
+            () => gap(
+                "the trace has CUDA calls but no GPU work: none was issued while it recorded".to_owned(),
+                1,
+                true,
+                advice.record_again,
+            ),
+        }];
     }
     let mut gaps = Vec::new();
-    let is_much = |rows: usize| 5 * rows > trace.work.len();
-    let calls = if trace.capture.part.is_some() { scope.calls() } else { timeline.call_frame() };
-    let orphans = select(calls.filter(class_in(&[Class::Unrecorded])), "call")?.len();
+    let is_much = |rows: usize| 5 * rows > timeline.ops.len();
+    let calls = if timeline.capture.part.is_some() { scope.window.calls } else { timeline.calls.ids() };
+    let orphans = calls.iter().filter(|&call| timeline.calls[call].class == Class::Unrecorded).count();
     if orphans > 0 {
         let text = format!(
             "{} of {} pieces of GPU work have no launch call, so the trace cannot tell why they started when they did",
             number(orphans as u64),
-            number(trace.work.len() as u64)
+            number(timeline.ops.len() as u64)
         );
-        gaps.push(gap(text, orphans, is_much(orphans), EXPORT_AGAIN));
+        gaps.push(gap(text, orphans, is_much(orphans), advice.export_again));
     }
     if lost > 0 {
-        let are_graphs = rowless.iter().all(|&call| timeline.class(call) == Class::GraphLaunch);
-        let fix = if are_graphs { "record with a newer nsys, or with --cuda-graph-trace=node" } else { EXPORT_AGAIN };
+        let are_graphs = rowless.iter().all(|&call| timeline.calls[call].class == Class::GraphLaunch);
+        let fix = if are_graphs { advice.record_graphs } else { advice.export_again };
         gaps.push(gap(format!("the GPU work of {} is missing", counted(lost, "launch")), lost, is_much(lost), fix));
     }
-    if !trace.streams.is_empty() && trace.streams.iter().all(|stream| stream.kind == StreamKind::Unknown) {
+    if !timeline.streams.is_empty() && timeline.streams.iter().all(|stream| stream.kind == StreamKind::Unknown) {
         gaps.push(gap(
             "the export does not say which streams block, so fences of the default stream cannot be found".to_owned(),
             1,
             false,
-            EXPORT_AGAIN,
+            advice.export_again,
         ));
     }
-    Ok(gaps)
+    gaps
 }
 
-fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
-    let trace = &scope.timeline.trace;
-    let mut gaps = missing_records(scope)?;
-    for (&kind, &rows) in &trace.damage {
+fn find(scope: &Scope) -> Vec<Candidate> {
+    let (timeline, advice) = (&*scope.timeline, scope.timeline.advice());
+    let mut gaps = missing_records(scope);
+    for (&kind, &rows) in &timeline.damage {
         let rows = rows as usize;
         let (noun, what, is_grave) = match kind {
-            Damage::Calls => {
-                ("call", "with impossible times or no thread left out", 4 * rows > scope.timeline.calls.len())
-            }
-            Damage::Work => ("GPU row", "with impossible times left out", 4 * rows > trace.work.len()),
+            Damage::Calls => ("call", "with impossible times or no thread left out", 4 * rows > timeline.calls.len()),
+            Damage::Work => ("GPU row", "with impossible times left out", 4 * rows > timeline.ops.len()),
             Damage::Ranges => ("NVTX range", "with impossible times left out", false),
             Damage::Names => ("name", "missing from the string table", false),
             Damage::CoreTables => ("table", "of calls or GPU work corrupt, and read only in part", true),
             Damage::PythonFrames => ("Python stack", "exported without frames", false),
             _ => ("table", "corrupt, and read only in part", false),
         };
-        gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, fix: EXPORT_AGAIN });
+        gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, fix: advice.export_again });
     }
-    let errors = trace.capture.errors.iter().take(3);
+    let errors = timeline.capture.errors.iter().take(3);
     gaps.extend(errors.map(|error| Gap {
         text: format!("the profiler reported: {}", crate::units::clip(error, 300)),
         rows: 1,
         is_grave: false,
-        fix: NEWER_NSYS,
+        fix: advice.newer_profiler,
     }));
     gaps.sort_by_key(|gap| !gap.is_grave);
     let candidate = gaps.first().map(|worst| Candidate {
@@ -120,5 +133,5 @@ fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
         worth: Worth::Fixed(if worst.is_grave { Severity::Warning } else { Severity::Note }),
         ..Candidate::default()
     });
-    Ok(candidate.into_iter().collect())
+    candidate.into_iter().collect()
 }

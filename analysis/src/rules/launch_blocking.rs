@@ -1,32 +1,37 @@
-use polars::prelude::PolarsResult;
+use polars::prelude::{PolarsResult, col};
 
-use super::{Find, IMPLICIT_SYNC, Rule};
+use super::group::Group;
+use super::rule::{Find, IMPLICIT_SYNC, Rule};
 use crate::api::Class;
-use crate::candidate::{Candidate, Group, REPEATED};
-use crate::scope::{Scope, class_in, select};
-use crate::timeline::Block;
+use crate::candidate::{Candidate, REPEATED};
+use crate::frame::{ids, is_any};
+use crate::ids::WaitId;
+use crate::report::Role;
+use crate::scope::Scope;
+use crate::timeline::frames::Frames;
 
 pub(super) const RULE: Rule = Rule {
     id: "launch-blocking",
     family: IMPLICIT_SYNC,
     summary: "Every launch lasts as long as its kernel.",
     explanation: "`CUDA_LAUNCH_BLOCKING=1` makes each launch wait for its kernel, so that errors appear where they \
-        arise. It is a debugging aid that is easily left on. unstall finds it from the timing, so also when the \
-        program sets it itself.",
+                  arise. It is a debugging aid that is easily left on. unstall finds it from the timing, so also when \
+                  the program sets it itself.",
     fix: "Unset `CUDA_LAUNCH_BLOCKING`.",
     ignore_when: "You are debugging.",
+    role: Role::Slowdown,
     find: Find::Whole(find),
 };
 
 /// One setting causes them all, so the launches are not split by site.
-fn find(scope: &Scope) -> PolarsResult<Vec<Candidate>> {
-    let mut rows = select(scope.waits().filter(class_in(&[Class::Launch, Class::GraphLaunch])), "row")?;
-    rows.retain(|&row| scope.timeline.blockings[row as usize].block == Block::Own);
+fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
+    let launches = frames.waits.clone().filter(is_any([Class::Launch, Class::GraphLaunch]).and(col("for_own_work")));
+    let rows: Vec<WaitId> = ids(launches, "wait")?;
     if rows.len() < REPEATED {
         return Ok(Vec::new());
     }
     let group = Group::new(scope, &rows);
-    let setting = if scope.timeline.trace.capture.launch_blocking {
+    let setting = if scope.timeline.capture.launch_blocking {
         "the program ran with CUDA_LAUNCH_BLOCKING=1"
     } else {
         "that is what CUDA_LAUNCH_BLOCKING=1 does; the recorded environment lacks it, so the program may set it itself"

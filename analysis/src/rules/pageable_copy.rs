@@ -1,9 +1,12 @@
+use polars::prelude::col;
 use unstall_ingest::Direction;
 
-use super::{Find, IMPLICIT_SYNC, Rule};
-use crate::candidate::{Candidate, Group, Worth};
+use super::group::Group;
+use super::rule::{Find, IMPLICIT_SYNC, Rule};
+use crate::candidate::{Candidate, Worth};
+use crate::ids::OpId;
 use crate::replay::Edit;
-use crate::scope::is;
+use crate::report::Role;
 use crate::timeline::Framework::{CuPy, Jax, PyTorch};
 use crate::timeline::Timeline;
 
@@ -12,21 +15,22 @@ pub(super) const RULE: Rule = Rule {
     family: IMPLICIT_SYNC,
     summary: "An async copy blocks because its host memory is pageable.",
     explanation: "The GPU can only reach pinned host memory. For memory from `malloc`, `new` or NumPy, \
-        `cudaMemcpyAsync` waits for its stream and stages the data through a pinned buffer, so it is neither \
-        asynchronous nor fast. The saving is a range: from the host merely not waiting, to the copies also running \
-        at the speed of pinned memory.",
-    fix: "Allocate the host buffer once with `cudaMallocHost`. In PyTorch, use `pin_memory=True` and `non_blocking=True`.",
+                  `cudaMemcpyAsync` waits for its stream and stages the data through a pinned buffer, so it is \
+                  neither asynchronous nor fast. The saving is a range: from the host merely not waiting, to the \
+                  copies also running at the speed of pinned memory.",
+    fix: "Allocate the host buffer once with `cudaMallocHost`. In PyTorch, use `pin_memory=True` and \
+          `non_blocking=True`.",
     ignore_when: "The host reads or overwrites the buffer straight after the copy, so it would have to wait anyway.",
-    find: Find::Waits { query: |scope| Ok(scope.waits().filter(is("pageable"))), describe },
+    role: Role::Slowdown,
+    find: Find::Waits { query: |waits| Ok(waits.filter(col("staged"))), describe },
 };
 
 /// Bytes a nanosecond for pinned memory: the best that this trace shows, else what sixteen lanes carry of the
 /// PCIe generation that came with the GPU.
-fn pinned_rate(timeline: &Timeline, like: u32) -> f64 {
+fn pinned_rate(timeline: &Timeline, like: OpId) -> f64 {
     let is_pinned =
-        |&op: &u32| timeline.shape(op).direction == timeline.shape(like).direction && !timeline.shape(op).pageable;
-    let large =
-        (0..timeline.trace.work.len() as u32).filter(|&op| timeline.shape(op).bytes >= 1 << 20).filter(is_pinned);
+        |&op: &OpId| timeline.shape(op).direction == timeline.shape(like).direction && !timeline.shape(op).pageable;
+    let large = timeline.ops.ids().iter().filter(|&op| timeline.shape(op).bytes >= 1 << 20).filter(is_pinned);
     let seen = large.map(|op| timeline.shape(op).bytes as f64 / timeline.duration(op).max(1) as f64).reduce(f64::max);
     seen.unwrap_or(match timeline.device(like).compute_major {
         0..=7 => 12.0,
@@ -37,25 +41,37 @@ fn pinned_rate(timeline: &Timeline, like: u32) -> f64 {
 
 fn describe(group: &Group) -> Candidate {
     let (timeline, copies) = (group.timeline, group.copies());
-    let copy = timeline.waits.copy[group.row()];
-    let (op, unblock) = (timeline.calls.op[copy as usize], Edit::Unblock(group.calls()));
+    let ((copy, op), unblock) = (group.copy(), Edit::Unblock(group.calls()));
     let (way, use_of_buffer) =
         if timeline.shape(op).direction == Direction::Upload { ("from", "overwrite") } else { ("into", "read") };
     let edits = vec![unblock.clone(), Edit::Accelerate(copies.clone(), pinned_rate(timeline, op))];
     Candidate {
         title: format!("{} blocks on pageable memory", timeline.call_name(copy)),
-        evidence: vec![group.story(), format!("{} go {way} pageable memory, which the driver must stage", group.copies_text())],
+        evidence: vec![
+            group.story(),
+            format!("{} go {way} pageable memory, which the driver must stage", group.copies_text()),
+        ],
         fix: group.scope.advice(
-            "allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister, and sync only where the host uses it",
+            "allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister, and sync only where \
+             the host uses it",
             &[
-                (PyTorch, "pin the host tensor (DataLoader(pin_memory=True), or torch.empty(..., pin_memory=True)) and copy with non_blocking=True"),
+                (
+                    PyTorch,
+                    "pin the host tensor (DataLoader(pin_memory=True), or torch.empty(..., pin_memory=True)) and copy \
+                     with non_blocking=True",
+                ),
                 (Jax, "start the transfer a step early, with jax.device_put or copy_to_host_async()"),
                 (CuPy, "use a pinned host array (cupyx.empty_pinned), with blocking=False"),
             ],
         ),
         assumes: vec![format!("the host does not {use_of_buffer} the buffer straight after the copy")],
         count: copies.len(),
-        worth: Worth::Priced { size: group.time_in_calls(), edits, cautious: Some(vec![unblock]), is_lower_bound: false },
+        worth: Worth::Priced {
+            size: group.time_in_calls(),
+            edits,
+            cautious: Some(vec![unblock]),
+            is_lower_bound: false,
+        },
         ..group.candidate()
     }
 }

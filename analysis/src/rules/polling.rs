@@ -1,7 +1,9 @@
-use super::{EXPLICIT_SYNC, Find, Rule};
+use super::group::Group;
+use super::rule::{EXPLICIT_SYNC, Find, Rule};
 use crate::api::Class;
-use crate::candidate::{Candidate, Group};
-use crate::scope::class_in;
+use crate::candidate::Candidate;
+use crate::frame::is;
+use crate::report::Role;
 use crate::timeline::Framework::PyTorch;
 use crate::units::counted;
 
@@ -10,11 +12,12 @@ pub(super) const RULE: Rule = Rule {
     family: EXPLICIT_SYNC,
     summary: "A loop of query calls is a sync.",
     explanation: "`cudaStreamQuery` and `cudaEventQuery` do not block, but a loop that calls them until the work is \
-        done holds the thread just as a sync does, and burns a core. unstall takes three or more queries, at most \
-        2 ms apart and with no other CUDA call between them, as one wait.",
+                  done holds the thread just as a sync does, and burns a core. unstall takes three or more queries, \
+                  at most 2 ms apart and with no other CUDA call between them, as one wait.",
     fix: "Go on with the next step's host work and launches, and wait only where the result is needed.",
     ignore_when: "The thread does useful work between its queries.",
-    find: Find::Waits { query: |scope| Ok(scope.waits().filter(class_in(&[Class::Poll]))), describe },
+    role: Role::Slowdown,
+    find: Find::Waits { query: |waits| Ok(waits.filter(is(Class::Poll))), describe },
 };
 
 fn describe(group: &Group) -> Candidate {
@@ -22,12 +25,22 @@ fn describe(group: &Group) -> Candidate {
         group.calls().iter().filter_map(|call| group.timeline.rare.polls.get(call)).map(|&polls| polls as usize).sum();
     Candidate {
         title: format!("a loop of {} calls waits for the GPU", group.name()),
-        evidence: vec![group.story(), format!("{} in {}", counted(polls, "query"), counted(group.rows.len(), "loop"))],
+        evidence: vec![
+            group.story(),
+            format!("{} in {}", counted(polls, "query"), counted(group.waits().len(), "loop")),
+        ],
         fix: group.scope.advice(
             "remove the loop: do the next step's host work first, and order other streams with cudaStreamWaitEvent",
-            &[(PyTorch, "remove the loop around query(): do the next step's host work first, and order other streams with wait_event")],
+            &[(
+                PyTorch,
+                "remove the loop around query(): do the next step's host work first, and order other streams with \
+                 wait_event",
+            )],
         ),
-        assumes: vec!["the loop does nothing useful between queries, and what follows it does not need the result on the host".to_owned()],
+        assumes: vec![
+            "the loop does nothing useful between queries, and what follows it does not need the result on the host"
+                .to_owned(),
+        ],
         ..group.candidate()
     }
 }

@@ -4,16 +4,21 @@ use unstall_ingest::Frame;
 
 use crate::api::Class;
 use crate::candidate::{OpenBar, OpenPlace};
-use crate::scope::grouped;
-use crate::timeline::{Timeline, user_frame};
+use crate::ids::{ThreadId, grouped};
+use crate::timeline::{Sample, Timeline, user_frame};
 use crate::units::{MS, shorten, time};
+
+/// What a user sees of a kernel that never ends.
+pub(super) const SYMPTOMS: &str = "device printf prints nothing meanwhile, as it is flushed only at a sync; and near \
+                                   100% \"GPU utilization\" means only that some kernel is running, not that the SMs \
+                                   are full";
 
 const MIN_SAMPLES: usize = 5;
 /// A thread whose last sample is older than this had gone to sleep or ended.
 const RECENT: i64 = 250 * MS;
 
 pub(super) struct Stuck {
-    pub thread: u32,
+    pub thread: ThreadId,
     pub call: String,
     pub caller: Option<String>,
     pub since: i64,
@@ -54,40 +59,38 @@ fn call_on(stack: &[Frame]) -> Option<(&str, Option<&str>)> {
     ))
 }
 
+/// The call that a thread's last samples all show, if there is one.
+fn stuck_in(timeline: &Timeline, samples: &[&Sample]) -> Option<Stuck> {
+    let (mut found, mut since, mut count) = (None::<(&str, Option<&str>)>, 0, 0);
+    let mut last_seen = timeline.capture.end;
+    for sample in samples.iter().rev() {
+        if std::mem::replace(&mut last_seen, sample.time) - sample.time > RECENT.max(timeline.capture.end / 50) {
+            break;
+        }
+        let Some(stack) = sample.stack.map(|stack| &timeline.stacks[stack]) else { continue };
+        match call_on(stack) {
+            Some((call, caller))
+                if found.is_none_or(|known| known.0 == call && (known.1 == caller || caller.is_none())) =>
+            {
+                found.get_or_insert((call, caller));
+                (since, count) = (sample.time, count + 1);
+            }
+            // A stack that could not be unwound says nothing either way.
+            None if !stack.iter().any(user_frame) => {}
+            _ => break,
+        }
+    }
+    let ((call, caller), thread) = (found.filter(|_| count >= MIN_SAMPLES)?, samples[0].thread);
+    // Samples are sparse. The call began when the thread's last recorded one returned, if that was just before.
+    let returned = timeline.calls.iter().rfind(|call| call.thread == thread).map(|call| call.span.end);
+    let since = returned.filter(|returned| since - returned < RECENT / 5).unwrap_or(since);
+    Some(Stuck { thread, call: call.to_owned(), caller: caller.map(str::to_owned), since, samples: count })
+}
+
 /// Longest stuck first.
 pub(super) fn threads(timeline: &Timeline) -> Vec<Stuck> {
-    let (samples, stacks) = (&timeline.trace.samples, &timeline.trace.stacks);
-    let stuck = |rows: Vec<u32>| {
-        let (mut found, mut since, mut count) = (None, 0, 0);
-        let mut last_seen = timeline.trace.capture.end;
-        for row in rows.into_iter().rev().map(|row| row as usize) {
-            if last_seen - samples.time[row] > RECENT.max(timeline.trace.capture.end / 50) {
-                break;
-            }
-            last_seen = samples.time[row];
-            let Some(stack) = stacks.get(samples.stack[row] as usize) else { continue };
-            // A stack that could not be unwound says nothing either way.
-            match call_on(stack) {
-                Some(call)
-                    if found.is_none_or(|(known, _): ((&str, Option<&str>), u32)| {
-                        known.0 == call.0 && (known.1 == call.1 || call.1.is_none())
-                    }) =>
-                {
-                    (found, since, count) = (found.or(Some((call, samples.thread[row]))), samples.time[row], count + 1);
-                }
-                None if !stack.iter().any(user_frame) => {}
-                _ => break,
-            }
-        }
-        let ((call, caller), thread) = found.filter(|_| count >= MIN_SAMPLES)?;
-        // Samples are sparse. The call began when the thread's last recorded one returned, if that was just before.
-        let returned =
-            timeline.calls.thread.iter().rposition(|&other| other == thread).map(|call| timeline.calls.end[call]);
-        let since = returned.filter(|returned| since - returned < RECENT / 5).unwrap_or(since);
-        Some(Stuck { thread, call: call.to_owned(), caller: caller.map(str::to_owned), since, samples: count })
-    };
-    let mut found: Vec<Stuck> =
-        grouped(0..samples.len() as u32, |row| samples.thread[row as usize]).into_iter().filter_map(stuck).collect();
+    let by_thread = grouped(&timeline.samples, |sample| sample.thread);
+    let mut found: Vec<Stuck> = by_thread.iter().filter_map(|samples| stuck_in(timeline, samples)).collect();
     found.sort_by_key(|stuck| stuck.since);
     found
 }

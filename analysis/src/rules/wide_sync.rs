@@ -1,10 +1,12 @@
 use polars::prelude::{DataType, LazyFrame, PolarsResult, col, lit};
 
-use super::{EXPLICIT_SYNC, Find, Rule};
+use super::group::Group;
+use super::rule::{EXPLICIT_SYNC, Find, Rule};
 use crate::api::Class;
-use crate::candidate::{Candidate, Group};
+use crate::candidate::Candidate;
+use crate::frame::is;
 use crate::replay::Edit;
-use crate::scope::{Scope, class_in, is};
+use crate::report::Role;
 use crate::timeline::Framework::PyTorch;
 use crate::units::{counted, time};
 
@@ -13,15 +15,16 @@ pub(super) const RULE: Rule = Rule {
     family: EXPLICIT_SYNC,
     summary: "A device sync also waits for another stream's long work.",
     explanation: "`cudaDeviceSynchronize` waits for every stream, of every thread. If the host needs only the stream \
-        that it just used, the wait for the others is lost, and so is the overlap with them. A sync that joins \
-        several streams which the thread fed alike is not reported.",
+                  that it just used, the wait for the others is lost, and so is the overlap with them. A sync that \
+                  joins several streams which the thread fed alike is not reported.",
     fix: "Wait for the one stream, or for an event.",
     ignore_when: "The host needs the results of all streams there.",
+    role: Role::Slowdown,
     find: Find::Waits { query, describe },
 };
 
-fn query(scope: &Scope) -> PolarsResult<LazyFrame> {
-    let syncs = scope.waits().filter(class_in(&[Class::DeviceSync]).and(is("followed")));
+fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
+    let syncs = waits.filter(is(Class::DeviceSync).and(col("followed")));
     // In a fork and join, the streams end at about the same time, and the sync is meant for them all.
     let for_others = col("blocked_by_others").gt(col("blocked") / lit(3));
     let often = for_others.cast(DataType::UInt32).sum().over([col("site")])?.gt_eq(lit(3));
@@ -30,17 +33,15 @@ fn query(scope: &Scope) -> PolarsResult<LazyFrame> {
 
 fn describe(group: &Group) -> Candidate {
     let timeline = group.timeline;
-    let extra = |&row: &u32| timeline.waits.blocked_by_others[row as usize];
-    let wide: Vec<_> =
-        group.rows.iter().filter(|row| extra(row) > 0).map(|&row| timeline.blockings[row as usize]).collect();
+    let wide: Vec<_> = group.waits().filter(|wait| wait.blocked_by_others > 0).collect();
     let mut evidence = vec![group.story()];
-    if let Some(example) = wide.iter().find(|wait| wait.own != unstall_ingest::NONE) {
+    if let Some(own) = wide.iter().find_map(|wait| wait.own) {
         evidence.push(format!(
             "{} had drained, but {} waited {} more in all, for {}",
-            timeline.stream_of(example.own),
+            timeline.stream_of(own),
             counted(wide.len(), "sync"),
-            time(group.rows.iter().map(extra).sum()),
-            timeline.op_names(wide.iter().map(|wait| wait.awaited))
+            time(wide.iter().map(|wait| wait.blocked_by_others).sum()),
+            timeline.op_names(wide.iter().filter_map(|wait| wait.awaited))
         ));
     }
     Candidate {

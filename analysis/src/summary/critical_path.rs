@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use unstall_ingest::{Kind, NONE};
+use unstall_ingest::Kind;
 
 use crate::api::Class;
+use crate::ids::{ById, CallId, Id, OpId, ShapeId, SiteId};
 use crate::report::{Share, ShareGroup};
-use crate::timeline::{Cause, Timeline};
+use crate::timeline::{Cause, Op, Timeline};
 use crate::window::Window;
 
 const SHOWN: usize = 10;
 
 #[derive(Clone, Copy)]
-enum Step {
-    Op(u32),
+enum Hop {
+    Op(OpId),
     /// Back from a call's end, and back from its start.
-    Return(u32),
-    Entry(u32),
+    Return(CallId),
+    Entry(CallId),
     Stop,
 }
 
@@ -25,8 +26,8 @@ struct Walk<'a> {
     from: i64,
     /// Everything from here to the window's end is accounted for.
     cursor: i64,
-    by_shape: Vec<i64>,
-    by_site: Vec<i64>,
+    by_shape: ById<ShapeId, i64>,
+    by_site: ById<SiteId, i64>,
     gaps: i64,
 }
 
@@ -37,86 +38,86 @@ impl Walk<'_> {
         std::mem::replace(&mut self.cursor, time) - time
     }
 
-    fn host(&mut self, call: u32, time: i64) {
-        self.by_site[self.timeline.calls.site[call as usize] as usize] += self.back_to(time);
+    fn host(&mut self, call: CallId, time: i64) {
+        self.by_site[self.timeline.calls[call].site] += self.back_to(time);
     }
 
-    fn step(&mut self, step: Step) -> Step {
+    fn hop(&mut self, hop: Hop) -> Hop {
         let timeline = self.timeline;
-        match step {
-            Step::Op(op) => {
-                let (start, end) = timeline.op_span(op);
-                self.gaps += self.back_to(end);
-                self.by_shape[timeline.trace.work.shape[op as usize] as usize] += self.back_to(start);
-                let (call, after) = (timeline.links.call[op as usize], timeline.links.after[op as usize]);
-                if after != NONE && after < op && timeline.caused_by(op, Cause::HardwareQueue) {
-                    self.gaps += self.back_to(timeline.op_span(after).0);
+        match hop {
+            Hop::Op(op) => {
+                let Op { span, shape, call, cause, after, .. } = timeline.ops[op];
+                self.gaps += self.back_to(span.end);
+                self.by_shape[shape] += self.back_to(span.start);
+                let after = after.filter(|&after| after < op);
+                if let Some(ahead) = after.filter(|_| cause == Cause::HardwareQueue) {
+                    self.gaps += self.back_to(timeline.ops[ahead].span.start);
                 }
-                match timeline.op_of(call) {
-                    _ if after < op => Step::Op(after),
-                    // Within a graph the edges are not recorded, so the node that started before stands in.
-                    Some(first) if first == op && timeline.class(call) != Class::Unrecorded => Step::Entry(call),
-                    _ => op.checked_sub(1).map_or(Step::Stop, Step::Op),
-                }
+                let is_launch = |&call: &CallId| {
+                    timeline.calls[call].op == Some(op) && timeline.calls[call].class != Class::Unrecorded
+                };
+                // Within a graph the edges are not recorded, so the node that started before stands in.
+                let earlier = || op.index().checked_sub(1).map_or(Hop::Stop, |earlier| Hop::Op(OpId::new(earlier)));
+                after.map(Hop::Op).or(call.filter(is_launch).map(Hop::Entry)).unwrap_or_else(earlier)
             }
-            Step::Return(call) => {
-                let awaited = timeline
-                    .wait_of(call)
-                    .filter(|&row| timeline.waits.blocked[row] > 0)
-                    .map(|row| timeline.blockings[row].awaited);
-                match awaited.filter(|&op| timeline.op_span(op).0 < self.cursor) {
+            Hop::Return(call) => {
+                let awaited = timeline.wait_of(call).filter(|wait| wait.blocked > 0).and_then(|wait| wait.awaited);
+                match awaited.filter(|&op| timeline.ops[op].span.start < self.cursor) {
                     Some(op) => {
-                        self.host(call, timeline.op_span(op).1);
-                        Step::Op(op)
+                        self.host(call, timeline.ops[op].span.end);
+                        Hop::Op(op)
                     }
-                    None => Step::Entry(call),
+                    None => Hop::Entry(call),
                 }
             }
-            Step::Entry(call) => {
+            Hop::Entry(call) => {
                 let wakeup = timeline.wakeups.get(&call);
-                let before = wakeup.map_or(timeline.previous[call as usize], |wakeup| wakeup.by);
-                let (time, next) = match timeline.op_of(before).filter(|_| wakeup.is_some_and(|wakeup| wakeup.on_gpu)) {
-                    Some(op) => (timeline.op_span(op).1, Step::Op(op)),
-                    None if before == NONE => (self.from, Step::Stop),
-                    None => (timeline.call_span(before).1, Step::Return(before)),
+                let before = wakeup.map(|wakeup| wakeup.by).or(timeline.calls[call].previous);
+                let signal = wakeup.filter(|wakeup| wakeup.on_gpu).and_then(|wakeup| timeline.calls[wakeup.by].op);
+                let (time, next) = match (signal, before) {
+                    (Some(op), _) => (timeline.end_of(op), Hop::Op(op)),
+                    (None, Some(before)) => (timeline.calls[before].span.end, Hop::Return(before)),
+                    (None, None) => (self.from, Hop::Stop),
                 };
                 self.host(call, time);
                 next
             }
-            Step::Stop => Step::Stop,
+            Hop::Stop => Hop::Stop,
         }
     }
 }
 
 pub(super) fn shares(timeline: &Timeline, window: &Window) -> Vec<Share> {
-    let Some(last) = window.ops(timeline).max_by_key(|&op| timeline.op_span(op).1) else { return Vec::new() };
+    let Some(last) = timeline.ops_in(window.span).max_by_key(|&op| timeline.ops[op].span.end) else {
+        return Vec::new();
+    };
     let mut walk = Walk {
         timeline,
-        from: window.from,
-        cursor: window.to,
-        by_shape: vec![0; timeline.trace.shapes.len()],
-        by_site: vec![0; timeline.places.len()],
+        from: window.span.start,
+        cursor: window.span.end,
+        by_shape: timeline.shapes.each_with(0),
+        by_site: timeline.places.each_with(0),
         gaps: 0,
     };
-    walk.by_site[0] = walk.back_to(timeline.op_span(last).1);
-    let mut step = Step::Op(last);
+    walk.by_site[SiteId::new(0)] = walk.back_to(timeline.ops[last].span.end);
+    let mut hop = Hop::Op(last);
     // Damaged times could lead in a circle.
-    for _ in 0..2 * timeline.calls.len() + timeline.links.len() {
-        step = walk.step(step);
-        if matches!(step, Step::Stop) || walk.cursor == window.from {
+    for _ in 0..2 * timeline.calls.len() + timeline.ops.len() {
+        hop = walk.hop(hop);
+        if matches!(hop, Hop::Stop) || walk.cursor == window.span.start {
             break;
         }
     }
-    walk.by_site[0] += walk.back_to(window.from);
+    walk.by_site[SiteId::new(0)] += walk.back_to(window.span.start);
 
     let mut totals: BTreeMap<(ShareGroup, String), i64> =
         BTreeMap::from([((ShareGroup::Idle, "gaps between GPU work".to_owned()), walk.gaps)]);
-    for (shape, time) in timeline.trace.shapes.iter().zip(walk.by_shape).filter(|(_, time)| *time > 0) {
+    for (shape, time) in timeline.shapes.iter().zip(walk.by_shape.iter().copied()).filter(|(_, time)| *time > 0) {
         let group =
             if matches!(shape.kind, Kind::Kernel | Kind::Graph) { ShareGroup::Kernel } else { ShareGroup::Copy };
         *totals.entry((group, crate::units::shorten(&shape.name, 44))).or_default() += time;
     }
-    for (place, time) in timeline.places.iter().zip(walk.by_site).filter(|(_, time)| *time > 0) {
+    for (place, time) in timeline.places.iter().zip(walk.by_site.iter().copied()).filter(|(_, time)| *time > 0) {
         let label = Some(place.label())
             .filter(|label| !label.is_empty())
             .map_or("host".to_owned(), |label| format!("host, in {label}"));

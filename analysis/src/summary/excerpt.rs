@@ -1,15 +1,15 @@
 //! One occurrence of a finding as bars: recorded, and the same stretch replayed with the fix.
 
-use unstall_ingest::{Kind, NONE};
+use unstall_ingest::Kind;
 
-use super::overview::{stream_key, stream_label};
 use crate::api::Class;
 use crate::candidate::{Anchor, Example, OpenPlace};
+use crate::ids::{CallId, OpId, StreamId, ThreadId, grouped};
 use crate::intervals::Span;
 use crate::ranking::Ranked;
 use crate::replay::{Edit, Split, Times};
 use crate::report::{Bar, BarKind, Excerpt, Lane, Point};
-use crate::scope::{Scope, grouped};
+use crate::scope::Scope;
 use crate::timeline::{LATE, Timeline};
 use crate::units::{bytes, clip};
 use crate::window::Window;
@@ -24,12 +24,12 @@ const MAX_ROWS: usize = 50_000;
 enum Track {
     Thread {
         tid: u32,
-        thread: u32,
+        thread: ThreadId,
     },
     /// `part` tells apart the streams that a fix splits it into.
     Stream {
         key: (u32, u32, u32),
-        stream: u32,
+        stream: StreamId,
         part: Part,
     },
     UnknownStream,
@@ -45,25 +45,25 @@ enum Part {
 }
 
 impl Track {
-    fn thread(timeline: &Timeline, thread: u32) -> Self {
-        Self::Thread { tid: timeline.trace.threads[thread as usize].tid, thread }
+    fn thread(timeline: &Timeline, thread: ThreadId) -> Self {
+        Self::Thread { tid: timeline.threads[thread].tid, thread }
     }
 
-    fn stream(timeline: &Timeline, stream: u32, part: Part) -> Self {
-        Self::Stream { key: stream_key(timeline, stream), stream, part }
+    fn stream(timeline: &Timeline, stream: StreamId, part: Part) -> Self {
+        Self::Stream { key: timeline.stream_key(stream), stream, part }
     }
 
-    fn of_op(timeline: &Timeline, op: u32, edits: &[&Edit]) -> Self {
-        let stream = timeline.trace.work.stream[op as usize];
+    fn of_op(timeline: &Timeline, op: OpId, edits: &[&Edit]) -> Self {
+        let stream = timeline.ops[op].stream;
         let split = edits.iter().find_map(|edit| {
             if let Edit::Split(split, how) = edit { (*split == stream).then_some(*how) } else { None }
         });
         let part = match (split, timeline.shape(op).direction) {
             (Some(Split::Copies), unstall_ingest::Direction::Upload) => Part::Uploads,
             (Some(Split::Copies), unstall_ingest::Direction::Download) => Part::Downloads,
-            (Some(Split::Threads), _) => timeline.call_of(op).map_or(Part::Whole, |call| {
-                Part::Thread(timeline.trace.threads[timeline.calls.thread[call as usize] as usize].tid)
-            }),
+            (Some(Split::Threads), _) => timeline.ops[op]
+                .call
+                .map_or(Part::Whole, |call| Part::Thread(timeline.threads[timeline.calls[call].thread].tid)),
             _ => Part::Whole,
         };
         Self::stream(timeline, stream, part)
@@ -72,7 +72,7 @@ impl Track {
     fn lane(self, timeline: &Timeline) -> Lane {
         let label = match self {
             Self::Thread { thread, .. } => timeline.thread_name(thread),
-            Self::Stream { stream, part: Part::Whole, .. } => stream_label(timeline, stream),
+            Self::Stream { stream, part: Part::Whole, .. } => timeline.stream_label(stream),
             Self::Stream { part: Part::Uploads, .. } => "new upload stream".to_owned(),
             Self::Stream { part: Part::Downloads, .. } => "new download stream".to_owned(),
             Self::Stream { part: Part::Thread(tid), .. } => format!("new stream of {tid}"),
@@ -83,27 +83,31 @@ impl Track {
     }
 }
 
-fn bar((start_ns, end_ns): Span, kind: BarKind, label: String, marked: bool) -> Bar {
-    Bar { lane: 0, start_ns, end_ns, kind, label, count: 1, marked }
+fn bar(span: Span, kind: BarKind, label: String, marked: bool) -> Bar {
+    Bar { lane: 0, start_ns: span.start, end_ns: span.end, kind, label, count: 1, marked }
 }
 
 pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt {
-    let (timeline, candidate) = (scope.timeline, &ranked.candidate);
-    let window = Window::between(timeline, (example.stretch.0, example.stretch.1.max(example.stretch.0 + 1)));
-    let alive = scope.graph.first_alive_at(window.from).min(window.calls.start)..window.calls.end;
-    let calls: Vec<u32> = alive
-        .filter(|&call| timeline.call_span(call).1 > window.from && timeline.class(call) != Class::Unrecorded)
+    let (timeline, candidate) = (&*scope.timeline, &ranked.candidate);
+    let window =
+        Window::between(timeline, Span { end: example.stretch.end.max(example.stretch.start + 1), ..example.stretch });
+    let alive = scope.model.with_those_alive_at(window.span.start, window.calls);
+    let calls: Vec<CallId> = alive
+        .iter()
+        .filter(|&call| {
+            timeline.calls[call].span.end > window.span.start && timeline.calls[call].class != Class::Unrecorded
+        })
         .take(MAX_ROWS)
         .collect();
-    let ops: Vec<u32> = window.ops(timeline).take(MAX_ROWS).collect();
+    let ops: Vec<OpId> = timeline.ops_in(window.span).take(MAX_ROWS).collect();
     let bars = |times: Option<&Times>, edits: &[&Edit]| {
         let calls = calls.iter().map(|&call| {
-            let span = times.map_or(timeline.call_span(call), |times| times.call(call));
-            let is_blocked = timeline.wait_of(call).is_some_and(|row| timeline.waits.blocked[row] > 0)
-                && (times.is_none() || span.1 - span.0 > LATE);
+            let span = times.map_or(timeline.calls[call].span, |times| times.call(call));
+            let is_blocked = timeline.wait_of(call).is_some_and(|wait| wait.blocked > 0)
+                && (times.is_none() || span.length() > LATE);
             let marked = candidate.calls.binary_search(&call).is_ok();
             (
-                Track::thread(timeline, timeline.calls.thread[call as usize]),
+                Track::thread(timeline, timeline.calls[call].thread),
                 bar(
                     span,
                     if is_blocked { BarKind::Wait } else { BarKind::Call },
@@ -113,7 +117,7 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
             )
         });
         let ops = ops.iter().filter_map(|&op| {
-            let (span, shape) = (times.map_or(Some(timeline.op_span(op)), |times| times.op(op))?, timeline.shape(op));
+            let (span, shape) = (times.map_or(Some(timeline.ops[op].span), |times| times.op(op))?, timeline.shape(op));
             let (kind, label) = match shape.kind {
                 Kind::Copy | Kind::Memset => (BarKind::Copy, format!("{}, {}", shape.name, bytes(shape.bytes))),
                 _ => (BarKind::Kernel, timeline.op_name(op)),
@@ -122,23 +126,23 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
         });
         calls
             .chain(ops)
-            .filter(|(_, bar)| bar.start_ns < window.to && bar.end_ns > bar.start_ns.min(window.from))
+            .filter(|(_, bar)| bar.start_ns < window.span.end && bar.end_ns > bar.start_ns.min(window.span.start))
             .collect::<Vec<_>>()
     };
     let mut recorded = bars(None, &[]);
     recorded.extend(example.open.iter().map(|open| {
         let (track, kind) = match open.place {
             OpenPlace::Thread(thread) => (Track::thread(timeline, thread), BarKind::Unfinished),
-            OpenPlace::Stream(NONE) => (Track::UnknownStream, BarKind::Unfinished),
-            OpenPlace::Stream(stream) => (Track::stream(timeline, stream, Part::Whole), BarKind::Unfinished),
+            OpenPlace::Stream(None) => (Track::UnknownStream, BarKind::Unfinished),
+            OpenPlace::Stream(Some(stream)) => (Track::stream(timeline, stream, Part::Whole), BarKind::Unfinished),
             OpenPlace::Queue => (Track::Queue, BarKind::Queued),
         };
         // Whatever began beyond the stretch is drawn from near its end.
-        let since = open.since.min(window.to - window.length() / 3);
+        let since = open.since.min(window.span.end - window.length() / 3);
         (
             track,
             bar(
-                (since, timeline.trace.capture.end.max(window.to)),
+                Span::new(since, timeline.capture.end.max(window.span.end)),
                 kind,
                 open.label.clone(),
                 kind == BarKind::Unfinished,
@@ -149,15 +153,15 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
     let replayed = if edits.is_empty() {
         Vec::new()
     } else {
-        bars(Some(&scope.graph.replay(&window, edits.iter().copied())), &edits)
+        bars(Some(&scope.model.replay(&window, edits.iter().copied())), &edits)
     };
 
     let anchor = |anchor: Anchor| match anchor {
         Anchor::CallStart(call) => {
-            (Track::thread(timeline, timeline.calls.thread[call as usize]), timeline.call_span(call).0)
+            (Track::thread(timeline, timeline.calls[call].thread), timeline.calls[call].span.start)
         }
-        Anchor::OpStart(op) => (Track::of_op(timeline, op, &[]), timeline.op_span(op).0),
-        Anchor::OpEnd(op) => (Track::of_op(timeline, op, &[]), timeline.op_span(op).1),
+        Anchor::OpStart(op) => (Track::of_op(timeline, op, &[]), timeline.ops[op].span.start),
+        Anchor::OpEnd(op) => (Track::of_op(timeline, op, &[]), timeline.ops[op].span.end),
     };
     let arrow = example.arrow.map(|(from, to)| [anchor(from), anchor(to)]);
     let tracks = choose_tracks(
@@ -165,11 +169,11 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
         arrow.iter().flatten().map(|&(track, _)| track).collect(),
     );
     let point = |(track, at_ns): (Track, i64)| {
-        Some(Point { lane: tracks.binary_search(&track).ok()?, at_ns: at_ns.clamp(window.from, window.to) })
+        Some(Point { lane: tracks.binary_search(&track).ok()?, at_ns: at_ns.clamp(window.span.start, window.span.end) })
     };
     Excerpt {
-        from_ns: window.from,
-        to_ns: window.to,
+        from_ns: window.span.start,
+        to_ns: window.span.end,
         lanes: tracks.iter().map(|track| track.lane(timeline)).collect(),
         recorded: thin_out(recorded, &tracks, window.length()),
         replayed: thin_out(replayed, &tracks, window.length()),
@@ -179,12 +183,12 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
 
 /// The tracks that matter most, in drawing order.
 fn choose_tracks(bars: &[(Track, Bar)], needed: Vec<Track>) -> Vec<Track> {
-    let mut groups = grouped(0..bars.len() as u32, |at| bars[at as usize].0);
+    let mut groups = grouped(bars, |(track, _)| *track);
     let gpu_of =
         |track: Track| if let Track::Stream { key: (pid, gpu, _), .. } = track { Some((pid, gpu)) } else { None };
-    let track = |group: &[u32]| bars[group[0] as usize].0;
+    let track = |group: &[&(Track, Bar)]| group[0].0;
     groups.sort_by_cached_key(|group| {
-        let is_marked = group.iter().any(|&at| bars[at as usize].1.marked);
+        let is_marked = group.iter().any(|(_, bar)| bar.marked);
         let is_elsewhere = gpu_of(track(group))
             .zip(needed.iter().find_map(|&track| gpu_of(track)))
             .is_some_and(|(own, wanted)| own != wanted);

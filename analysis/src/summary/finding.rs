@@ -1,17 +1,17 @@
 //! A ranked candidate as the report shows it.
 
-use unstall_ingest::NONE;
-
-use super::{excerpt, stack_flags};
+use super::excerpt;
+use super::lacks::stack_flags;
 use crate::candidate::{Candidate, Worth};
+use crate::ids::CallId;
 use crate::ranking::Ranked;
-use crate::report::{Confidence, Finding, Mask, Replay, Site};
+use crate::report::{Confidence, Finding, Mask, Replay, Site, SiteKind};
 use crate::scope::Scope;
 use crate::timeline::{Place, Timeline};
 use crate::units::{clip, percent, shorten};
 
 pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, with_excerpt: bool) -> Finding {
-    let (timeline, candidate) = (scope.timeline, &ranked.candidate);
+    let (timeline, candidate) = (&*scope.timeline, &ranked.candidate);
     let (mut confidence, mut assumes) = (candidate.confidence, candidate.assumes.clone());
     if let Some(replay) = replay.filter(|replay| ranked.saving.is_some() && !replay.is_faithful()) {
         confidence =
@@ -26,11 +26,13 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         ranked.cautious_saving.zip(ranked.saving).filter(|(low, high)| high - low > scope.window.length() / 100);
     let (held_ns, since_ns) = match candidate.worth {
         Worth::Held(time) => (Some(time), None),
-        Worth::Hung { since } => (Some(timeline.trace.capture.end - since), Some(since)),
+        Worth::Hung { since } => (Some(timeline.capture.end - since), Some(since)),
         _ => (None, None),
     };
     Finding {
         rule: ranked.rule.id.to_owned(),
+        role: ranked.rule.role,
+        in_collective: candidate.in_collective,
         severity: ranked.severity,
         confidence,
         count: candidate.count as u64,
@@ -55,18 +57,16 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
 }
 
 /// The NVTX ranges around a call, the libraries' own too.
-fn ranges_around(timeline: &Timeline, call: u32) -> Option<String> {
-    let (ranges, thread, (_, end)) =
-        (&timeline.trace.ranges, timeline.calls.thread[call as usize], timeline.call_span(call));
-    let earlier = 0..ranges.start.partition_point(|&start| start < end);
-    let open = earlier.filter(|&range| ranges.end[range] >= end && ranges.thread[range] == thread).take(8);
-    let names: Vec<String> =
-        open.map(|range| clip(&timeline.trace.range_names[ranges.name[range] as usize].text, 40)).collect();
+fn ranges_around(timeline: &Timeline, call: CallId) -> Option<String> {
+    let (thread, end) = (timeline.calls[call].thread, timeline.calls[call].span.end);
+    let earlier = timeline.ranges().take_while(|range| range.span.start < end);
+    let open = earlier.filter(|range| range.span.end >= end && range.thread == thread).take(8);
+    let names: Vec<String> = open.map(|range| clip(&timeline.range_names[range.name].text, 40)).collect();
     (!names.is_empty()).then(|| names.join(" > "))
 }
 
-fn neighbours(timeline: &Timeline, call: u32) -> Option<String> {
-    let name = |calls: &mut dyn Iterator<Item = u32>| {
+fn neighbours(timeline: &Timeline, call: CallId) -> Option<String> {
+    let name = |calls: &mut dyn Iterator<Item = CallId>| {
         calls.take(1000).find_map(|call| timeline.launched(call)).map(|op| timeline.op_name(op))
     };
     match (name(&mut timeline.calls_before(call)), name(&mut timeline.calls_after(call))) {
@@ -81,18 +81,14 @@ fn neighbours(timeline: &Timeline, call: u32) -> Option<String> {
 }
 
 fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
-    let Some(call) = candidate.example.as_ref().map(|example| example.call).filter(|&call| call != NONE) else {
+    let Some(call) = candidate.example.as_ref().and_then(|example| example.call) else {
         let function = candidate.function.as_deref().map(|name| shorten(name, 80));
-        return Site { label: function.clone().unwrap_or_default(), function, ..Site::default() };
+        let kind = if function.is_some() { SiteKind::Function } else { SiteKind::Unknown };
+        return Site { label: function.clone().unwrap_or_default(), kind, function, ..Site::default() };
     };
-    let place =
-        &timeline.places[candidate.sites.first().copied().unwrap_or(timeline.calls.site[call as usize]) as usize];
-    let others = candidate
-        .sites
-        .iter()
-        .skip(1)
-        .map(|&site| timeline.places[site as usize].label())
-        .filter(|label| !label.is_empty());
+    let place = &timeline.places[candidate.sites.first().copied().unwrap_or(timeline.calls[call].site)];
+    let others =
+        candidate.sites.iter().skip(1).map(|&site| timeline.places[site].label()).filter(|label| !label.is_empty());
     let mut site = Site {
         label: place.label(),
         nvtx: ranges_around(timeline, call),
@@ -101,15 +97,18 @@ fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
     };
     match place {
         Place::Line { file, line, function } => {
+            site.kind = SiteKind::Line;
             (site.source, site.function) = (Some(format!("{}:{line}", clip(file, 300))), Some(clip(function, 80)))
         }
-        Place::Function(_) => site.function = Some(place.label()),
+        Place::Function(_) => (site.kind, site.function) = (SiteKind::Function, Some(place.label())),
         Place::Nvtx(_) | Place::Unknown => {
             site.neighbours = neighbours(timeline, call);
             site.hint = Some(format!("for the exact place, record with {}", stack_flags(timeline)));
-            if site.label.is_empty() {
-                site.label = site.neighbours.clone().unwrap_or_else(|| timeline.thread_of(call));
-            }
+            (site.kind, site.label) = match &site.neighbours {
+                _ if !site.label.is_empty() => (SiteKind::Range, place.label()),
+                Some(neighbours) => (SiteKind::Neighbours, neighbours.clone()),
+                None => (SiteKind::Thread, timeline.thread_of(call)),
+            };
         }
     }
     site

@@ -3,12 +3,12 @@
 use unstall_ingest::Kind;
 
 use crate::api::Class;
-use crate::intervals::{Span, clip};
+use crate::ids::{ById, Id};
+use crate::intervals::Span;
 use crate::occupancy;
 use crate::replay::Times;
 use crate::report::{Activity, GpuUse, Lane, Overview};
 use crate::scope::Scope;
-use crate::timeline::Timeline;
 use crate::units::counted;
 
 const SLICES: usize = 300;
@@ -26,12 +26,13 @@ struct Slices {
 
 impl Slices {
     fn new(window: Span) -> Self {
-        Self { window, scale: SLICES as f64 / (window.1 - window.0).max(1) as f64, filled: vec![0.0; SLICES] }
+        Self { window, scale: SLICES as f64 / window.length().max(1) as f64, filled: vec![0.0; SLICES] }
     }
 
     fn add(&mut self, span: Span, weight: f64) {
-        let (start, end) = clip(span, self.window);
-        let (from, to) = ((start - self.window.0) as f64 * self.scale, (end - self.window.0) as f64 * self.scale);
+        let Span { start, end } = span.clip(self.window);
+        let (from, to) =
+            ((start - self.window.start) as f64 * self.scale, (end - self.window.start) as f64 * self.scale);
         for slice in (from as usize..(to as usize + 1).min(SLICES)).filter(|_| start < end) {
             self.filled[slice] += weight * (to.min(slice as f64 + 1.0) - from.max(slice as f64));
         }
@@ -44,20 +45,20 @@ impl Slices {
 }
 
 pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
-    let (timeline, window, trace) = (scope.timeline, &scope.window, &scope.timeline.trace);
-    let (mut busy, mut fill) = (Slices::new(window.span()), Slices::new(window.span()));
-    let mut reached = vec![[i64::MIN; 2]; trace.devices.len()];
-    let mut fills = vec![None; trace.shapes.len()];
+    let (timeline, window) = (&*scope.timeline, &scope.window);
+    let (mut busy, mut fill) = (Slices::new(window.span), Slices::new(window.span));
+    let mut reached = timeline.devices.each_with([i64::MIN; 2]);
+    let mut fills = timeline.shapes.each_with(None);
     let (mut filled, mut known) = (0.0, 0);
-    for op in window.ops(timeline) {
-        let (start, end) = clip(timeline.op_span(op), window.span());
-        let [any, kernels] = &mut reached[timeline.stream(op).device as usize];
-        busy.add((start.max(*any), end), 1.0);
+    for op in timeline.ops_in(window.span) {
+        let Span { start, end } = timeline.ops[op].span.clip(window.span);
+        let [any, kernels] = &mut reached[timeline.stream(op).device];
+        busy.add(Span::new(start.max(*any), end), 1.0);
         *any = end.max(*any);
-        let share = *fills[trace.work.shape[op as usize] as usize]
+        let share = *fills[timeline.ops[op].shape]
             .get_or_insert_with(|| occupancy::fill(timeline.shape(op), timeline.device(op)));
         if let Some(share) = share {
-            fill.add((start, end), share);
+            fill.add(Span::new(start, end), share);
             filled += share * (end - start) as f64;
             known += (end - start.max(*kernels)).max(0);
             *kernels = end.max(*kernels);
@@ -68,8 +69,11 @@ pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
         (*busy, *fill) = (*busy / gpus, fill.min(*busy) / gpus);
     }
     // A few kernels beside whole graphs say little of how full the GPU was.
-    let in_graphs: i64 =
-        window.ops(timeline).filter(|&op| timeline.shape(op).kind == Kind::Graph).map(|op| timeline.duration(op)).sum();
+    let in_graphs: i64 = timeline
+        .ops_in(window.span)
+        .filter(|&op| timeline.shape(op).kind == Kind::Graph)
+        .map(|op| timeline.duration(op))
+        .sum();
     let sm_fill = (known > in_graphs).then(|| ((filled / known as f64).min(1.0) * 1e6).ceil() / 1e6);
     GpuUse {
         busy_ns: scope.breakdown.busy(),
@@ -80,21 +84,21 @@ pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
 }
 
 /// Gives the busiest threads or streams a lane each, in the order of `key`, and the others one together.
-fn assign<K: Ord>(
-    weights: &[i64],
+fn assign<I: Id, K: Ord>(
+    weights: &ById<I, i64>,
     limit: usize,
-    key: impl Fn(u32) -> K,
-    label: impl Fn(u32) -> String,
+    key: impl Fn(I) -> K,
+    label: impl Fn(I) -> String,
     is_gpu: bool,
     lanes: &mut Vec<Lane>,
-) -> Vec<usize> {
-    let mut used: Vec<u32> = (0..weights.len() as u32).filter(|&at| weights[at as usize] > 0).collect();
-    used.sort_by_key(|&at| (-weights[at as usize], key(at)));
+) -> ById<I, usize> {
+    let mut used: Vec<I> = weights.ids().iter().filter(|&at| weights[at] > 0).collect();
+    used.sort_by_key(|&at| (-weights[at], key(at)));
     let others = if used.len() > limit { used.split_off(limit - 1) } else { Vec::new() };
     used.sort_by_key(|&at| key(at));
-    let mut places = vec![lanes.len() + used.len(); weights.len()];
+    let mut places = weights.each_with(lanes.len() + used.len());
     for at in used {
-        places[at as usize] = lanes.len();
+        places[at] = lanes.len();
         lanes.push(Lane { label: label(at), is_gpu });
     }
     lanes.extend(
@@ -106,32 +110,19 @@ fn assign<K: Ord>(
     places
 }
 
-pub(super) fn stream_key(timeline: &Timeline, stream: u32) -> (u32, u32, u32) {
-    let (trace, stream) = (&timeline.trace, &timeline.trace.streams[stream as usize]);
-    (trace.processes[stream.process as usize].pid, trace.devices[stream.device as usize].id, stream.id)
-}
-
-/// A stream's name, short enough for the margin of a chart.
-pub(super) fn stream_label(timeline: &Timeline, stream: u32) -> String {
-    timeline
-        .stream_name(stream)
-        .replace("the default stream", "default stream")
-        .replace(" of GPU", ", GPU")
-        .replace(" in process", ", pid")
-}
-
 pub(super) fn lanes(scope: &Scope, predicted: Option<&Times>) -> Overview {
-    let (timeline, window, trace) = (scope.timeline, &scope.window, &scope.timeline.trace);
-    let calls = (scope.graph.first_alive_at(window.from).min(window.calls.start)..window.calls.end)
-        .filter(|&call| timeline.class(call) != Class::Unrecorded && timeline.call_span(call).1 > window.from);
-    let (mut by_thread, mut by_stream) = (vec![0; trace.threads.len()], vec![0; trace.streams.len()]);
-    calls.clone().for_each(|call| by_thread[timeline.calls.thread[call as usize] as usize] += 1);
-    window.ops(timeline).for_each(|op| by_stream[trace.work.stream[op as usize] as usize] += timeline.duration(op) + 1);
+    let (timeline, window) = (&*scope.timeline, &scope.window);
+    let calls = (scope.model.with_those_alive_at(window.span.start, window.calls).iter()).filter(|&call| {
+        timeline.calls[call].class != Class::Unrecorded && timeline.calls[call].span.end > window.span.start
+    });
+    let (mut by_thread, mut by_stream) = (timeline.threads.each_with(0), timeline.streams.each_with(0));
+    calls.clone().for_each(|call| by_thread[timeline.calls[call].thread] += 1);
+    timeline.ops_in(window.span).for_each(|op| by_stream[timeline.ops[op].stream] += timeline.duration(op) + 1);
     let mut lanes = Vec::new();
     let threads = assign(
         &by_thread,
         THREAD_LANES,
-        |thread| trace.threads[thread as usize].tid,
+        |thread| timeline.threads[thread].tid,
         |thread| timeline.thread_name(thread),
         false,
         &mut lanes,
@@ -139,25 +130,23 @@ pub(super) fn lanes(scope: &Scope, predicted: Option<&Times>) -> Overview {
     let streams = assign(
         &by_stream,
         STREAM_LANES,
-        |stream| stream_key(timeline, stream),
-        |stream| stream_label(timeline, stream),
+        |stream| timeline.stream_key(stream),
+        |stream| timeline.stream_label(stream),
         true,
         &mut lanes,
     );
 
     let activity = |times: Option<&Times>| {
-        let mut slices = vec![[Slices::new(window.span()), Slices::new(window.span())]; lanes.len()];
-        let mut waits = timeline.waits.call.iter().peekable();
+        let mut slices = vec![[Slices::new(window.span), Slices::new(window.span)]; lanes.len()];
         for call in calls.clone() {
-            while waits.next_if(|&&wait| wait < call).is_some() {}
-            let span = times.map_or(timeline.call_span(call), |times| times.call(call));
-            let is_blocked = waits.peek() == Some(&&call) && span.1 - span.0 > 2 * scope.graph.costs.issue[0];
-            slices[threads[timeline.calls.thread[call as usize] as usize]][usize::from(is_blocked)].add(span, 1.0);
+            let span = times.map_or(timeline.calls[call].span, |times| times.call(call));
+            let is_blocked = timeline.calls[call].wait.is_some() && span.length() > 2 * scope.model.costs.issue[0];
+            slices[threads[timeline.calls[call].thread]][usize::from(is_blocked)].add(span, 1.0);
         }
-        for op in window.ops(timeline) {
+        for op in timeline.ops_in(window.span) {
             let is_copy = matches!(timeline.shape(op).kind, Kind::Copy | Kind::Memset);
-            if let Some(span) = times.map_or(Some(timeline.op_span(op)), |times| times.op(op)) {
-                slices[streams[trace.work.stream[op as usize] as usize]][usize::from(is_copy)].add(span, 1.0);
+            if let Some(span) = times.map_or(Some(timeline.ops[op].span), |times| times.op(op)) {
+                slices[streams[timeline.ops[op].stream]][usize::from(is_copy)].add(span, 1.0);
             }
         }
         slices

@@ -1,6 +1,7 @@
 //! The report's answer in a sentence or two.
 
-use crate::report::{Finding, Report, Severity, Status, Verdict};
+use crate::intervals::Intervals;
+use crate::report::{Finding, Report, Role, Status, Verdict};
 use crate::scope::Scope;
 use crate::units::{MS, counted, percent, share, time};
 
@@ -10,10 +11,8 @@ pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
         Some(first @ Finding { since_ns: Some(since), .. }) => {
             (Status::Hung, format!("The program hung at {}: {}.", time(*since), first.title))
         }
-        Some(first) if first.severity == Severity::Error => {
-            (Status::Failed, format!("A CUDA call failed: {}.", first.title))
-        }
-        Some(first) if first.rule == "incomplete-capture" => {
+        Some(first) if first.role == Role::Failure => (Status::Failed, format!("A CUDA call failed: {}.", first.title)),
+        Some(first) if first.role == Role::Capture => {
             (Status::CannotTell, format!("This trace cannot tell: {}.", first.evidence[0]))
         }
         Some(first) => {
@@ -53,19 +52,18 @@ pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
 
 /// Beginners fear that kernels stop while their thread sleeps. Where the trace shows that they do not, say so.
 fn runs_unattended(scope: &Scope) -> Option<String> {
-    let timeline = scope.timeline;
-    let pause = |call: u32| {
-        timeline.calls.end.get(timeline.previous[call as usize] as usize).map(|&end| (end, timeline.call_span(call).0))
-    };
-    let (from, to) = scope
-        .window
-        .calls
-        .clone()
-        .filter_map(pause)
-        .max_by_key(|(from, to)| to - from)
-        .filter(|(from, to)| to - from >= MS.max(scope.window.length() / 4))?;
-    let busy =
-        crate::intervals::Intervals::union(scope.window.ops(timeline).map(|op| timeline.op_span(op)), (from, to))
-            .overlap((from, to));
-    (2 * busy > to - from).then(|| format!(" The GPU ran for {} of the {} in which the host slept or worked elsewhere: kernels do not need their thread.", time(busy), time(to - from)))
+    let timeline = &*scope.timeline;
+    let pauses = scope.window.calls.iter().filter_map(|call| timeline.pause_before(call));
+    let pause = pauses
+        .max_by_key(|pause| pause.length())
+        .filter(|pause| pause.length() >= MS.max(scope.window.length() / 4))?;
+    let busy = Intervals::union(timeline.ops_in(scope.window.span).map(|op| timeline.ops[op].span), pause).length();
+    (2 * busy > pause.length()).then(|| {
+        format!(
+            " The GPU ran for {} of the {} in which the host slept or worked elsewhere: kernels do not need their \
+             thread.",
+            time(busy),
+            time(pause.length())
+        )
+    })
 }

@@ -3,9 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use unstall_ingest::{Device, Direction, Kind, NONE, Shape};
+use unstall_ingest::{Device, Direction, Kind, Shape};
 
-use super::{CLOCK_SLACK, Cause, Draft, LATE};
+use super::draft::Draft;
+use super::{CLOCK_SLACK, Cause, LATE};
+use crate::ids::{OpId, ProcessId};
+use crate::intervals::Span;
 use crate::occupancy::Load;
 
 /// Smaller copies do not go through a copy engine.
@@ -38,7 +41,7 @@ pub(crate) struct Sharing {
     slots: u64,
     demand: u64,
     /// Each process with running kernels, and their number. Processes take turns.
-    processes: Vec<(u32, u32)>,
+    processes: Vec<(ProcessId, u32)>,
     now: i64,
     progress: f64,
 }
@@ -57,11 +60,11 @@ impl Sharing {
         self.progress
     }
 
-    pub(crate) fn has_room(&self, process: u32) -> bool {
+    pub(crate) fn has_room(&self, process: ProcessId) -> bool {
         self.slots < Load::FULL.into() && self.processes.iter().all(|&(running, _)| running == process)
     }
 
-    pub(crate) fn add(&mut self, process: u32, load: Load) {
+    pub(crate) fn add(&mut self, process: ProcessId, load: Load) {
         (self.slots, self.demand) = (self.slots + u64::from(load.slots), self.demand + u64::from(load.demand));
         match self.processes.iter_mut().find(|(running, _)| *running == process) {
             Some((_, count)) => *count += 1,
@@ -69,92 +72,110 @@ impl Sharing {
         }
     }
 
-    pub(crate) fn remove(&mut self, process: u32, load: Load) {
+    pub(crate) fn remove(&mut self, process: ProcessId, load: Load) {
         (self.slots, self.demand) = (self.slots - u64::from(load.slots), self.demand - u64::from(load.demand));
         self.processes.iter_mut().filter(|(running, _)| *running == process).for_each(|(_, count)| *count -= 1);
         self.processes.retain(|&(_, count)| count > 0);
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Running {
+    end: i64,
+    op: OpId,
+    load: Load,
+    /// The GPU's progress when it began, as bits, so that it can be ordered.
+    began: u64,
+}
+
 #[derive(Clone, Default)]
 struct Gpu {
     sharing: Sharing,
-    /// By end: the kernel, its load, and the progress at its start, as bits.
-    running: BinaryHeap<Reverse<(i64, u32, Load, u64)>>,
+    running: BinaryHeap<Reverse<Running>>,
     /// The last to end of the kernels, and of each engine's copies.
-    last: [Option<u32>; 3],
+    last_kernel: Option<OpId>,
+    last_copies: [Option<OpId>; 2],
     /// When a kernel last ended while half the block slots or more were taken.
     last_full: Option<i64>,
 }
 
 impl Gpu {
     fn finish_until(&mut self, time: i64, draft: &mut Draft) {
-        while let Some(&Reverse((end, op, load, began))) = self.running.peek().filter(|next| next.0.0 <= time) {
+        while let Some(&Reverse(Running { end, op, load, began })) =
+            self.running.peek().filter(|next| next.0.end <= time)
+        {
             self.running.pop();
             if self.sharing.slots >= (Load::FULL / 2).into() {
                 self.last_full = Some(end);
             }
-            draft.links.alone[op as usize] = (self.sharing.advance(end) - f64::from_bits(began)).round() as i64;
+            draft.ops[op].alone = (self.sharing.advance(end) - f64::from_bits(began)).round() as i64;
             self.sharing.remove(draft.stream(op).process, load);
         }
+    }
+
+    /// Returns whether there was room for it.
+    fn start_kernel(&mut self, id: OpId, load: Load, draft: &mut Draft) -> bool {
+        let (op, process) = (draft.ops[id], draft.stream(id).process);
+        self.finish_until(op.span.start, draft);
+        // With programmatic dependent launch, a kernel starts before the one ahead of it has ended.
+        let ahead = draft.end_of(op.after.filter(|_| op.cause == Cause::Stream));
+        if ahead > op.span.start {
+            draft.ops[id].alone = (op.span.end - ahead).max(0);
+            return true;
+        }
+        let had_room = self.sharing.has_room(process);
+        let began = self.sharing.advance(op.span.start).to_bits();
+        self.sharing.add(process, load);
+        self.running.push(Reverse(Running { end: op.span.end, op: id, load, began }));
+        had_room
+    }
+}
+
+/// Ties a late start to the work that ended just then: a dependency that the export does not show, such as a wait
+/// on a value or on an unlisted event.
+fn tie_to_last_end(draft: &mut Draft, id: OpId) {
+    let (start, process) = (draft.ops[id].span.start, draft.stream(id).process);
+    let Some(call) = draft.ops[id].call.filter(|&call| draft.calls[call].op == Some(id)) else { return };
+    let is_earlier = |&other: &OpId| {
+        draft.ops[other].call.is_some_and(|issuer| issuer < call) && draft.stream(other).process == process
+    };
+    let ended = draft.ended_in(Span::new(start - CLOCK_SLACK, start)).find(is_earlier);
+    if let Some(other) = ended {
+        (draft.ops[id].after, draft.calls[call].follows) = (Some(other), draft.ops[other].call);
     }
 }
 
 /// Fills in `alone`, and explains late starts: by capacity, or else by the work that ended just then.
 pub(super) fn undo(draft: &mut Draft) {
-    let work = draft.trace.work.clone();
-    draft.links.alone = work.start.iter().zip(work.end.iter()).map(|(start, end)| end - start).collect();
-    let mut gpus = vec![Gpu::default(); draft.trace.devices.len()];
-    let mut engines = vec![None; draft.trace.shapes.len()];
-    for row in 0..work.len() {
-        let (op, call) = (row as u32, draft.links.call[row]);
-        let (process, device) = (draft.stream(op).process, draft.stream(op).device);
-        let engine = match &mut engines[work.shape[row] as usize] {
-            Some((on, engine)) if *on == device => *engine,
-            unknown => unknown.insert((device, Engine::of(draft.shape(op), &draft.trace.devices[device as usize]))).1,
+    let mut gpus = draft.devices.each_with(Gpu::default());
+    let mut engines = draft.shapes.each_with(None);
+    for id in draft.ops.ids().iter() {
+        let (op, stream) = (draft.ops[id], *draft.stream(id));
+        let engine = match &mut engines[op.shape] {
+            Some((on, engine)) if *on == stream.device => *engine,
+            unknown => unknown.insert((stream.device, Engine::of(draft.shape(id), draft.device(id)))).1,
         };
-        // With programmatic dependent launch, a kernel starts before the one ahead of it has ended.
-        let ahead = if draft.links.cause[row] == Cause::Stream as u32 {
-            draft.op_end(draft.links.after[row])
-        } else {
-            i64::MIN
-        };
-        let start = work.start[row];
-        let gpu = &mut gpus[device as usize];
-        let (slot, had_room) = match engine {
+        let (gpu, recently) = (&mut gpus[stream.device], op.span.start - 4 * LATE);
+        let (had_room, was_full, last) = match engine {
             Engine::Sms(load) => {
-                gpu.finish_until(start, draft);
-                let had_room = gpu.sharing.has_room(process);
-                if ahead > start {
-                    draft.links.alone[row] = (work.end[row] - ahead).max(0);
-                } else {
-                    let began = gpu.sharing.advance(start).to_bits();
-                    gpu.sharing.add(process, load);
-                    gpu.running.push(Reverse((work.end[row], op, load, began)));
-                }
-                (2, had_room || ahead > start)
+                let had_room = gpu.start_kernel(id, load, draft);
+                (had_room, !had_room || gpu.last_full > Some(recently), &mut gpu.last_kernel)
             }
-            Engine::Copy(engine) => (engine, draft.op_end(gpu.last[engine].unwrap_or(NONE)) <= start),
+            Engine::Copy(engine) => {
+                (draft.end_of(gpu.last_copies[engine]) <= op.span.start, true, &mut gpu.last_copies[engine])
+            }
             Engine::None => continue,
         };
-        let last = gpu.last[slot].unwrap_or(NONE);
-        let is_late = draft.links.cause[row] == Cause::Unexplained as u32;
-        let was_full = slot < 2 || !had_room || gpu.last_full.is_some_and(|time| time > start - 4 * LATE);
-        let is_foreign = last != NONE && draft.stream(last).process != process;
-        if is_late && (was_full || is_foreign) && draft.op_end(last) > start - 4 * LATE {
-            (draft.links.cause[row], draft.links.after[row]) = (Cause::Capacity as u32, last);
-        } else if is_late && draft.calls.op.get(call as usize) == Some(&op) {
-            // A dependency that the export does not show, such as a wait on a value or on an unlisted event.
-            let is_earlier =
-                |&other: &u32| draft.links.call[other as usize] < call && draft.stream(other).process == process;
-            let ended = draft.ended_in((start - CLOCK_SLACK, start)).find(is_earlier);
-            if let Some(other) = ended {
-                (draft.links.after[row], draft.calls.target[call as usize]) = (other, draft.links.call[other as usize]);
-            }
-        } else if !had_room && draft.op_end(last) > start + LATE {
-            draft.rare.admitted.insert(call);
+        let is_foreign = last.is_some_and(|last| draft.stream(last).process != stream.process);
+        let is_late = op.cause == Cause::Unexplained;
+        if is_late && (was_full || is_foreign) && draft.end_of(*last) > recently {
+            (draft.ops[id].cause, draft.ops[id].after) = (Cause::Capacity, *last);
+        } else if is_late {
+            tie_to_last_end(draft, id);
+        } else if let Some(call) = op.call.filter(|_| !had_room && draft.end_of(*last) > op.span.start + LATE) {
+            draft.calls[call].admitted = true;
         }
-        gpu.last[slot] = Some(draft.later(last, op));
+        *last = draft.later(*last, Some(id));
     }
     gpus.iter_mut().for_each(|gpu| gpu.finish_until(i64::MAX, draft));
 }

@@ -1,12 +1,11 @@
 //! What a program is written in, so that advice comes in its terms.
 
-use unstall_ingest::Trace;
-
-use super::LONG_GAP;
+use super::{LONG_GAP, Timeline};
 use crate::units::US;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Framework {
+    #[default]
     Cuda,
     PyTorch,
     Jax,
@@ -15,17 +14,17 @@ pub(crate) enum Framework {
 
 impl Framework {
     /// By the prefixes that each library gives its threads, ranges and kernels.
-    pub(super) fn detect(trace: &Trace) -> Self {
+    pub(super) fn detect(timeline: &Timeline) -> Self {
         let has_kernel = |prefix: &str| {
-            trace.shapes.iter().any(|shape| shape.full_name.trim_start_matches("void ").starts_with(prefix))
+            timeline.shapes.iter().any(|shape| shape.full_name.trim_start_matches("void ").starts_with(prefix))
         };
-        let has_range = |prefix: &str| trace.range_names.iter().any(|name| name.text.starts_with(prefix));
+        let has_range = |prefix: &str| timeline.range_names.iter().any(|name| name.text.starts_with(prefix));
         if has_kernel("at::")
             || has_range("aten::")
-            || trace.threads.iter().any(|thread| thread.name.starts_with("pt_"))
+            || timeline.threads.iter().any(|thread| thread.name.starts_with("pt_"))
         {
             Self::PyTorch
-        } else if has_range("XlaModule") || trace.range_names.iter().any(|name| name.domain == "TSL") {
+        } else if has_range("XlaModule") || timeline.range_names.iter().any(|name| name.domain == "TSL") {
             Self::Jax
         } else if has_kernel("cupy_") {
             Self::CuPy

@@ -1,15 +1,17 @@
 //! Picks the calls that matter, and ties each to its GPU work and its target.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
-use unstall_ingest::{NONE, OverheadKind, Trace};
+use unstall_ingest::{Calls, NONE, Overhead, OverheadKind, Trace, Work};
 
-use super::{Call, CallRows, Cause, Draft, LinkRows, Rare};
+use super::draft::Draft;
+use super::{Bookkeeping, Call, Cause, Op};
 use crate::api::{Class, NOT_READY};
+use crate::ids::{ById, CallId, Id, OpId, ProcessId, SiteId, StackId, StreamId, TargetId, ThreadId};
+use crate::intervals::Span;
 use crate::units::{MS, US};
 
-/// A call that does nothing to the GPU is kept only if it takes this long.
+/// A call that does nothing to the GPU is bookkeeping unless it takes this long.
 const NOTABLE: i64 = 20 * US;
 /// Queries further apart than this have other work between them, and are no polling loop.
 pub(super) const POLL_PERIOD: i64 = 2 * MS;
@@ -18,19 +20,23 @@ pub(super) const MIN_POLLS: u32 = 3;
 /// Rows by process and correlation id. Calls come nearly in that order, so a cursor replaces a join.
 struct ByCorrelation {
     keys: Vec<u64>,
-    cursors: Vec<usize>,
+    cursors: ById<ProcessId, usize>,
 }
 
-fn key(process: u32, correlation: u32) -> u64 {
-    u64::from(process) << 32 | u64::from(correlation)
+fn key(process: ProcessId, correlation: u32) -> u64 {
+    (process.index() as u64) << 32 | u64::from(correlation)
 }
 
 impl ByCorrelation {
-    fn find(&mut self, process: u32, correlation: u32) -> Range<usize> {
+    fn new(draft: &Draft, sorted_keys: impl Iterator<Item = u64>) -> Self {
+        Self { keys: sorted_keys.collect(), cursors: draft.processes.each_with(0) }
+    }
+
+    fn find(&mut self, process: ProcessId, correlation: u32) -> Range<usize> {
         if correlation == 0 {
             return 0..0;
         }
-        let (key, keys, cursor) = (key(process, correlation), &self.keys, &mut self.cursors[process as usize]);
+        let (key, keys, cursor) = (key(process, correlation), &self.keys, &mut self.cursors[process]);
         if keys.get(*cursor).is_some_and(|&at| at < key) || *cursor > 0 && keys[*cursor - 1] >= key {
             *cursor = keys.partition_point(|&at| at < key);
         }
@@ -40,105 +46,147 @@ impl ByCorrelation {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct ThreadState {
-    last: u32,
+    last: Option<CallId>,
     /// A kernel was looked up or loaded since the last launch.
     loading: bool,
     capturing: bool,
 }
 
-pub(super) fn prepare(mut trace: Trace, every_call: bool) -> Draft {
-    let raw = std::mem::take(&mut trace.calls);
-    let classes: Vec<Class> = trace.call_names.iter().map(|name| Class::of(name)).collect();
-    let op_key = |op: u32| {
-        key(trace.streams[trace.work.stream[op as usize] as usize].process, trace.work.correlation[op as usize])
-    };
-    let mut op_order: Vec<u32> = (0..trace.work.len() as u32).collect();
-    op_order.sort_by_key(|&op| op_key(op));
-    let index = |keys: Vec<u64>| ByCorrelation { keys, cursors: vec![0; trace.processes.len()] };
-    let mut work = index(op_order.iter().map(|&op| op_key(op)).collect());
-    let mut targets =
-        index(trace.targets.process.iter().zip(trace.targets.correlation.iter()).map(|(&p, &c)| key(p, c)).collect());
-    let mut loads = trace.overheads.iter().filter(|overhead| overhead.kind == OverheadKind::KernelLoad).peekable();
+struct Picker<'a> {
+    draft: &'a mut Draft,
+    threads: ById<ThreadId, ThreadState>,
+    /// How many stream captures each process has open.
+    captures: ById<ProcessId, u32>,
+    has_stacks: bool,
+}
 
-    let (mut calls, mut rare, mut issuers) = (CallRows::default(), Rare::default(), vec![NONE; trace.work.len()]);
-    calls.reserve(raw.name.iter().filter(|&&name| classes[name as usize] != Class::Other).count() * 65 / 64 + 64);
-    let mut threads = vec![ThreadState { last: NONE, loading: false, capturing: false }; trace.threads.len()];
-    let mut captures = vec![0u32; trace.processes.len()];
-    for row in 0..raw.len() {
-        let (start, end, thread, status) = (raw.start[row], raw.end[row], raw.thread[row], raw.status[row]);
-        let process = trace.threads[thread as usize].process;
-        let mut class = classes[raw.name[row] as usize];
-        let ops = &op_order[work.find(process, raw.correlation[row])];
-        while let Some(load) = loads.next_if(|load| load.start < start) {
-            let during = threads[load.thread as usize].last;
-            rare.loads.extend(calls.end.get(during as usize).is_some_and(|&end| load.start < end).then_some(during));
-        }
-        let (state, open) = (&mut threads[thread as usize], &mut captures[process as usize]);
-        match class {
-            Class::BeginCapture if status == 0 => (state.capturing, *open) = (true, *open + 1),
+impl Picker<'_> {
+    /// Follows kernel lookups and stream captures. What is captured into a graph does not run, so it is no launch.
+    fn classify(&mut self, call: &mut Call, has_work: bool) {
+        let state = &mut self.threads[call.thread];
+        let open = &mut self.captures[self.draft.threads[call.thread].process];
+        match call.class {
+            Class::BeginCapture if call.status == 0 => (state.capturing, *open) = (true, *open + 1),
             Class::EndCapture => (state.capturing, *open) = (false, open.saturating_sub(1)),
             Class::FindKernel => state.loading = true,
             _ => {}
         }
-        let loading = class.launches() && std::mem::take(&mut state.loading);
-        // What is captured into a graph does not run. Any thread may launch into the capturing stream.
-        let is_marker = matches!(class, Class::Record | Class::WaitEvent | Class::HostFunction);
-        if ops.is_empty() && status == 0 && (*open > 0 && class.issues_work() || state.capturing && is_marker) {
-            class = Class::Other;
-        }
-        let is_bookkeeping =
-            matches!(class, Class::Other | Class::FindKernel | Class::BeginCapture | Class::EndCapture);
-        if is_bookkeeping && ops.is_empty() && end - start < NOTABLE && !every_call {
-            continue;
-        }
-
-        let target = targets.find(process, raw.correlation[row]).next().map_or(NONE, |target| target as u32);
-        let last = state.last as usize;
-        let is_nested = state.last != NONE && start < calls.end[last];
-        let continues_poll = class == Class::Query
-            && state.last != NONE
-            && calls.class[last] == class as u32
-            && calls.status[last] == NOT_READY
-            && start - calls.end[last] <= POLL_PERIOD;
-        if is_nested {
-            calls.end[last] = calls.end[last].max(end);
-            if calls.class[last] == Class::Other as u32 {
-                calls.class[last] = class as u32;
-            }
-            calls.target[last] = calls.target[last].min(target);
-        } else if continues_poll {
-            (calls.end[last], calls.status[last], calls.target[last]) = (end, status, target);
-            let polls = rare.polls.entry(state.last).or_insert(1);
-            *polls += 1;
-            if status == 0 && *polls >= MIN_POLLS {
-                calls.class[last] = Class::Poll as u32;
-            }
-        } else {
-            state.last = calls.len() as u32;
-            let (name, stack, class) = (raw.name[row], raw.stack[row], class as u32);
-            calls.push(Call {
-                start,
-                end,
-                thread,
-                name,
-                class,
-                status,
-                stack,
-                op: NONE,
-                stream: NONE,
-                target,
-                site: 0,
-            });
-        }
-        rare.loads.extend(loading.then_some(state.last));
-        for &op in ops {
-            issuers[op as usize] = state.last;
+        call.loads = call.class.launches() && std::mem::take(&mut state.loading);
+        // Any thread may launch into the capturing stream.
+        let is_captured = *open > 0 && call.class.issues_work() || state.capturing && call.class.is_marker();
+        if is_captured && !has_work && call.status == 0 {
+            call.class = Class::Other;
         }
     }
-    let ops = trace.work.len();
-    let links =
-        LinkRows { call: issuers, cause: vec![Cause::Launch as u32; ops], after: vec![NONE; ops], alone: Vec::new() };
-    Draft { trace, calls, links, rare, by_end: OnceLock::new() }
+
+    /// The driver loaded a kernel. The call that its thread was in is the launch.
+    fn mark_load(&mut self, load: &Overhead) {
+        if let Some(during) = self.threads[ThreadId::known(load.thread)].last {
+            let call = &mut self.draft.calls[during];
+            call.loads |= load.start < call.span.end;
+        }
+    }
+
+    fn set_aside(&mut self, call: Call) {
+        let Call { span, thread, name, class, status, .. } = call;
+        if self.threads[thread].last.is_none_or(|last| self.draft.calls[last].span.end <= span.start) {
+            let (start, length, site) = (span.start, span.length() as u32, SiteId::new(0));
+            self.draft.bookkeeping.push(Bookkeeping { start, length, thread, name, class, status, site });
+        }
+    }
+
+    /// Adds a call, or joins it to its thread's last: as a call made inside that, or as the next poll of a run.
+    fn keep(&mut self, call: Call, target: Option<TargetId>, stack: Option<StackId>) -> CallId {
+        let draft = &mut *self.draft;
+        if let Some(id) = self.threads[call.thread].last {
+            let last = &mut draft.calls[id];
+            if call.span.start < last.span.end {
+                last.span.end = last.span.end.max(call.span.end);
+                last.class = if last.class == Class::Other { call.class } else { last.class };
+                last.loads |= call.loads;
+                draft.call_targets[id] = draft.call_targets[id].into_iter().chain(target).min();
+                return id;
+            }
+            let is_polling = last.class == Class::Query && last.status == NOT_READY;
+            if is_polling && call.class == Class::Query && call.span.start - last.span.end <= POLL_PERIOD {
+                (last.span.end, last.status) = (call.span.end, call.status);
+                draft.call_targets[id] = target;
+                let polls = draft.rare.polls.entry(id).or_insert(1);
+                *polls += 1;
+                if call.status == 0 && *polls >= MIN_POLLS {
+                    draft.calls[id].class = Class::Poll;
+                }
+                return id;
+            }
+        }
+        draft.call_targets.push(target);
+        if self.has_stacks {
+            draft.call_stacks.push(stack);
+        }
+        *self.threads[call.thread].last.insert(draft.calls.push(call))
+    }
+}
+
+/// Fills in the draft's calls, and returns the call that issued each piece of work.
+fn pick_calls(draft: &mut Draft, raw: Calls, work: &Work) -> ById<OpId, Option<CallId>> {
+    let classes = draft.call_names.map(|name| Class::of(name));
+    let op_key =
+        |op: &OpId| key(draft.streams[StreamId::known(work.stream[op.index()])].process, work.correlation[op.index()]);
+    let mut op_order: Vec<OpId> = (0..work.len()).map(OpId::new).collect();
+    op_order.sort_by_key(op_key);
+    let mut by_op = ByCorrelation::new(draft, op_order.iter().map(op_key));
+    let targets = draft.targets.process.iter().zip(draft.targets.correlation.iter());
+    let mut by_target = ByCorrelation::new(draft, targets.map(|(&process, &id)| key(Id::known(process), id)));
+    let loads: Vec<Overhead> =
+        draft.overheads.iter().filter(|overhead| overhead.kind == OverheadKind::KernelLoad).cloned().collect();
+    let mut loads = loads.iter().peekable();
+
+    // Room for the calls that later passes add spares a large trace a second copy of its calls.
+    let relevant = raw.name.iter().filter(|&&name| classes[Id::known(name)] != Class::Other).count();
+    draft.calls = Vec::with_capacity(relevant * 65 / 64 + 64).into();
+    let mut issuers: ById<OpId, Option<CallId>> = vec![None; work.len()].into();
+    let mut picker = Picker {
+        threads: draft.threads.each_with(ThreadState::default()),
+        captures: draft.processes.each_with(0),
+        has_stacks: raw.stack.iter().any(|&stack| stack != NONE),
+        draft,
+    };
+    for row in 0..raw.len() {
+        let (span, name) = (Span::new(raw.start[row], raw.end[row]), Id::known(raw.name[row]));
+        let mut call =
+            Call { status: raw.status[row], ..Call::new(span, Id::known(raw.thread[row]), name, classes[name]) };
+        let process = picker.draft.threads[call.thread].process;
+        let ops = &op_order[by_op.find(process, raw.correlation[row])];
+        while let Some(load) = loads.next_if(|load| load.start < span.start) {
+            picker.mark_load(load);
+        }
+        picker.classify(&mut call, !ops.is_empty());
+        if call.class.is_bookkeeping() && ops.is_empty() && span.length() < NOTABLE {
+            picker.set_aside(call);
+            continue;
+        }
+        let target = by_target.find(process, raw.correlation[row]).next().map(TargetId::new);
+        let id = picker.keep(call, target, Id::from_column(raw.stack[row]));
+        ops.iter().for_each(|&op| issuers[op] = Some(id));
+    }
+    issuers
+}
+
+pub(super) fn prepare(mut trace: Trace) -> Draft {
+    let (calls, work) = (std::mem::take(&mut trace.calls), std::mem::take(&mut trace.work));
+    let mut draft = Draft::new(trace);
+    let issuers = pick_calls(&mut draft, calls, &work);
+    let op = |(row, &call): (usize, &Option<CallId>)| Op {
+        span: Span::new(work.start[row], work.end[row]),
+        stream: Id::known(work.stream[row]),
+        shape: Id::known(work.shape[row]),
+        call,
+        cause: Cause::Launch,
+        after: None,
+        alone: work.end[row] - work.start[row],
+    };
+    draft.ops = issuers.iter().enumerate().map(op).collect();
+    draft
 }

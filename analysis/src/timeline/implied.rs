@@ -1,77 +1,76 @@
 //! Adds the calls that a trace implies but does not list, then ties every call to its work.
 
 use rustc_hash::FxHashMap;
-use unstall_ingest::{Direction, NONE};
+use unstall_ingest::Direction;
 
+use super::draft::{Draft, Target};
 use super::host::{MIN_POLLS, POLL_PERIOD};
-use super::{Call, Draft, LATE, LONG_GAP};
+use super::{Call, LATE, LONG_GAP, Thread};
 use crate::api::Class;
+use crate::ids::{ById, CallId, Id, Ids, OpId, TargetId, ThreadId};
+use crate::intervals::Span;
 
 pub(super) fn add(draft: &mut Draft) {
-    let listed = draft.calls.len();
+    let listed = draft.calls.ids();
     hidden_polls(draft);
     unrecorded_launches(draft);
     attach_work(draft);
     outside_waits(draft, listed);
-    if draft.calls.len() > listed {
+    if draft.calls.len() > listed.len() {
         reorder(draft);
     }
-    let is_unfinished = |&call: &u32| {
-        draft.calls.op[call as usize] == NONE
-            && draft.class(call).issues_work()
-            && draft.calls.status[call as usize] == 0
-    };
-    draft.rare.unfinished = (0..draft.calls.len() as u32).filter(is_unfinished).collect();
+    let mut last = draft.threads.each_with(None);
+    for id in draft.calls.ids().iter() {
+        let call = &mut draft.calls[id];
+        call.previous = last[call.thread].replace(id);
+        if call.op.is_none() && call.class.issues_work() && call.status == 0 {
+            draft.rare.unfinished.push(id);
+        }
+    }
 }
 
-fn push(draft: &mut Draft, name: &str, class: Class, thread: u32, (start, end): (i64, i64), target: u32) -> u32 {
-    let names = &mut draft.trace.call_names;
-    let name = names.iter().rposition(|known| known == name).unwrap_or_else(|| {
-        names.push(name.to_owned());
-        names.len() - 1
-    });
-    let (name, class) = (name as u32, class as u32);
-    draft.calls.push(Call {
-        start,
-        end,
-        thread,
-        name,
-        class,
-        status: 0,
-        stack: NONE,
-        op: NONE,
-        stream: NONE,
-        target,
-        site: 0,
-    });
-    draft.calls.len() as u32 - 1
+fn push(draft: &mut Draft, name: &str, class: Class, thread: ThreadId, span: Span) -> CallId {
+    let known = draft.call_names.entries().rfind(|(_, known)| *known == name).map(|(id, _)| id);
+    let name = known.unwrap_or_else(|| draft.call_names.push(name.to_owned()));
+    draft.call_targets.push(None);
+    draft.calls.push(Call::new(span, thread, name, class))
+}
+
+/// A sync row that no listed call has.
+struct HiddenQuery {
+    id: TargetId,
+    target: Target,
+    span: Span,
+    /// The last call before it, and when the next one starts.
+    after: CallId,
+    until: i64,
 }
 
 /// By default nsys lists no query calls, but each leaves a sync row. A run of those belongs to the thread
 /// that made the call before it.
 fn hidden_polls(draft: &mut Draft) {
-    let (targets, listed) = (draft.trace.targets.clone(), draft.calls.len());
-    let mut is_listed = vec![false; targets.len()];
-    draft.calls.target.iter().filter(|&&row| row != NONE).for_each(|&row| is_listed[row as usize] = true);
-    let before = |row: usize| {
-        let call = draft.calls.start[..listed].partition_point(|&start| start <= targets.start[row]).checked_sub(1)?;
-        (draft.calls.end[call] <= targets.start[row] && draft.process(call as u32) == targets.process[row])
-            .then_some(call)
+    let mut is_listed: ById<TargetId, bool> = vec![false; draft.targets.len()].into();
+    draft.call_targets.iter().flatten().for_each(|&target| is_listed[target] = true);
+    let query = |id: TargetId| {
+        let target = draft.target(id);
+        let span = target.span?;
+        let next = draft.calls.partition_point(|call| call.span.start <= span.start);
+        let after = CallId::new(next.checked_sub(1)?);
+        let until = draft.calls.get(next).map_or(i64::MAX, |call| call.span.start);
+        let is_between_calls = draft.calls[after].span.end <= span.start && draft.process(after) == target.process;
+        is_between_calls.then_some(HiddenQuery { id, target, span, after, until })
     };
-    let hidden: Vec<(usize, usize)> = (0..targets.len())
-        .filter(|&row| !is_listed[row] && targets.end[row] != 0)
-        .filter_map(|row| Some((row, before(row)?)))
-        .collect();
-    let same_loop = |&(a, after_a): &(usize, usize), &(b, after_b): &(usize, usize)| {
-        after_a == after_b
-            && (targets.stream[a], targets.event[a]) == (targets.stream[b], targets.event[b])
-            && (0..=POLL_PERIOD).contains(&(targets.start[b] - targets.end[a]))
+    let hidden: Vec<HiddenQuery> = is_listed.ids().iter().filter(|&id| !is_listed[id]).filter_map(query).collect();
+    let same_loop = |a: &HiddenQuery, b: &HiddenQuery| {
+        (a.after, a.target.stream, a.target.event) == (b.after, b.target.stream, b.target.event)
+            && (0..=POLL_PERIOD).contains(&(b.span.start - a.span.end))
     };
     for run in hidden.chunk_by(same_loop).filter(|run| run.len() >= MIN_POLLS as usize) {
-        let ((first, after), (last, _)) = (run[0], run[run.len() - 1]);
-        let name = if targets.event[last] == NONE { "cudaStreamQuery" } else { "cudaEventQuery" };
-        let end = targets.end[last].min(draft.calls.start[..listed].get(after + 1).copied().unwrap_or(i64::MAX));
-        let call = push(draft, name, Class::Poll, draft.calls.thread[after], (targets.start[first], end), last as u32);
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        let name = if last.target.event.is_none() { "cudaStreamQuery" } else { "cudaEventQuery" };
+        let span = Span::new(first.span.start, last.span.end.min(last.until));
+        let call = push(draft, name, Class::Poll, draft.calls[first.after].thread, span);
+        draft.call_targets[call] = Some(last.id);
         draft.rare.polls.insert(call, run.len() as u32);
     }
 }
@@ -79,114 +78,108 @@ fn hidden_polls(draft: &mut Draft) {
 /// Work whose launch is missing gets a stand-in, on a thread of its own. It is issued when the work started, or,
 /// if it sat in its stream's queue, right after the work before it.
 fn unrecorded_launches(draft: &mut Draft) {
-    let work = draft.trace.work.clone();
-    let is_orphan = |draft: &Draft, op: usize| {
-        draft.links.call[op] == NONE && draft.shape(op as u32).direction != Direction::Migration
-    };
-    if !(0..work.len()).any(|op| is_orphan(draft, op)) {
+    let is_orphan =
+        |draft: &Draft, op: OpId| draft.ops[op].call.is_none() && draft.shape(op).direction != Direction::Migration;
+    if !draft.ops.ids().iter().any(|op| is_orphan(draft, op)) {
         return;
     }
     // No stand-in may be issued after a launch whose work ran behind its own.
-    let mut limits = vec![i64::MAX; draft.trace.streams.len()];
-    let mut latest = vec![0; work.len()];
-    for op in (0..work.len()).rev() {
-        let limit = &mut limits[work.stream[op] as usize];
-        *limit = draft.calls.start.get(draft.links.call[op] as usize).map_or(*limit, |start| (start - 1).min(*limit));
-        latest[op] = work.start[op].min(*limit);
+    let (mut limits, mut latest) = (draft.streams.each_with(i64::MAX), draft.ops.each_with(0));
+    for (id, op) in draft.ops.entries().rev() {
+        let limit = &mut limits[op.stream];
+        *limit = op.call.map_or(*limit, |call| (draft.calls[call].span.start - 1).min(*limit));
+        latest[id] = op.span.start.min(*limit);
     }
-    let mut tails: Vec<Option<(i64, i64)>> = vec![None; draft.trace.streams.len()];
+    // For each stream: from when its last work was issued until that ended.
+    let mut tails = draft.streams.each_with(None::<Span>);
     let mut threads = FxHashMap::default();
-    for (op, &latest) in latest.iter().enumerate() {
-        let tail = &mut tails[work.stream[op] as usize];
-        if is_orphan(draft, op) {
-            let queued = tail.filter(|&(_, end)| work.start[op] - end < LATE);
-            let issued = queued.map_or(latest, |(issued, _)| issued.min(latest));
-            let process = draft.stream(op as u32).process;
-            let thread = *threads.entry(process).or_insert_with(|| draft.trace.add_thread(process, "unrecorded"));
-            draft.links.call[op] =
-                push(draft, "(unrecorded launch)", Class::Unrecorded, thread, (issued, issued), NONE);
+    for id in draft.ops.ids().iter() {
+        let op = draft.ops[id];
+        if is_orphan(draft, id) {
+            let queued = tails[op.stream].filter(|tail| op.span.start - tail.end < LATE);
+            let issued = queued.map_or(latest[id], |tail| tail.start.min(latest[id]));
+            let process = draft.stream(id).process;
+            let stand_in = || draft.threads.push(Thread { process, tid: 0, name: "unrecorded".to_owned() });
+            let thread = *threads.entry(process).or_insert_with(stand_in);
+            let call = push(draft, "(unrecorded launch)", Class::Unrecorded, thread, Span::new(issued, issued));
+            draft.ops[id].call = Some(call);
         }
-        *tail = draft.calls.start.get(draft.links.call[op] as usize).map(|&issued| (issued, work.end[op]));
+        tails[op.stream] = draft.ops[id].call.map(|call| Span::new(draft.calls[call].span.start, op.span.end));
     }
 }
 
 fn attach_work(draft: &mut Draft) {
-    for op in 0..draft.links.call.len() as u32 {
-        let call = draft.links.call[op as usize];
-        match draft.calls.op.get(call as usize).copied() {
-            None => {}
-            Some(NONE) => {
-                draft.calls.op[call as usize] = op;
-                draft.calls.stream[call as usize] = draft.trace.work.stream[op as usize];
-            }
-            Some(first) => {
-                let last = draft.later(draft.rare.last_op.get(&call).copied().unwrap_or(first), op);
-                draft.rare.last_op.insert(call, last);
-                // Any branch of a graph may start first. The stream that it was launched into is its oldest.
-                let (known, own) = (&mut draft.calls.stream[call as usize], draft.trace.work.stream[op as usize]);
-                let [a, b] = [*known, own].map(|stream| &draft.trace.streams[stream as usize]);
-                if a.context == b.context && b.id < a.id {
-                    *known = own;
-                }
-            }
+    for op in draft.ops.ids().iter() {
+        let (Some(call), own) = (draft.ops[op].call, draft.ops[op].stream) else { continue };
+        let Some(known) = draft.calls[call].stream else {
+            (draft.calls[call].op, draft.calls[call].stream) = (Some(op), Some(own));
+            continue;
+        };
+        let last = draft.later(draft.last_op(call), Some(op)).unwrap_or(op);
+        draft.rare.last_op.insert(call, last);
+        // Any branch of a graph may start first. The stream that it was launched into is its oldest.
+        let (known, branch) = (draft.streams[known], draft.streams[own]);
+        if known.context == branch.context && branch.number < known.number {
+            draft.calls[call].stream = Some(own);
         }
     }
 }
 
+#[derive(Clone, Copy, Default)]
+struct Sleeper {
+    /// When its last call returned.
+    returned: i64,
+    /// Its last work, if that is a download.
+    download: Option<CallId>,
+    /// The download after which a host function will signal it.
+    signalled: Option<CallId>,
+}
+
 /// JAX reads a value by queueing a copy and then a host function, which signals a sleeping thread. So if the
 /// thread that launches work made no call from well before such a copy ended until after it, it was waiting.
-fn outside_waits(draft: &mut Draft, listed: usize) {
-    if !draft.calls.class.contains(&(Class::HostFunction as u32)) {
+fn outside_waits(draft: &mut Draft, listed: Ids<CallId>) {
+    if !draft.calls.iter().any(|call| call.class == Class::HostFunction) {
         return;
     }
-    let threads = draft.trace.threads.len();
-    let (mut last, mut download, mut signalled) = (vec![NONE; threads], vec![NONE; threads], vec![NONE; threads]);
-    let mut launcher = vec![NONE; draft.trace.processes.len()];
-    for call in 0..listed as u32 {
-        let (row, class) = (call as usize, draft.class(call));
-        let (thread, process, op) =
-            (draft.calls.thread[row] as usize, draft.process(call) as usize, draft.calls.op[row]);
-        if let Some(&copy) = draft.calls.op.get(signalled[thread] as usize) {
-            let (asleep, done) = (draft.calls.end[last[thread] as usize], draft.op_end(copy));
-            if done - asleep >= LONG_GAP && done <= draft.calls.start[row] {
-                push(
-                    draft,
-                    "(wait outside CUDA)",
-                    Class::OutsideWait,
-                    thread as u32,
-                    (asleep, done),
-                    signalled[thread],
-                );
+    let mut threads = draft.threads.each_with(Sleeper::default());
+    let mut launchers = draft.processes.each_with(None::<ThreadId>);
+    for id in listed.iter() {
+        let (call, launcher) = (draft.calls[id], &mut launchers[draft.process(id)]);
+        let state = &mut threads[call.thread];
+        if let Some(copy) = state.signalled {
+            let asleep = Span::new(state.returned, draft.end_of(draft.calls[copy].op));
+            let is_over = asleep.end <= call.span.start;
+            if is_over && asleep.length() >= LONG_GAP {
+                let wait = push(draft, "(wait outside CUDA)", Class::OutsideWait, call.thread, asleep);
+                draft.calls[wait].follows = Some(copy);
             }
-            if done <= draft.calls.start[row] || op != NONE {
-                signalled[thread] = NONE;
-            }
+            state.signalled = state.signalled.filter(|_| !is_over && call.op.is_none());
         }
-        if class == Class::HostFunction && download[thread] != NONE && launcher[process] != NONE {
-            signalled[launcher[process] as usize] = std::mem::replace(&mut download[thread], NONE);
-        } else if op != NONE {
-            download[thread] = if draft.shape(op).direction == Direction::Download { call } else { NONE };
-            launcher[process] = if class.launches() { thread as u32 } else { launcher[process] };
+        state.returned = call.span.end;
+        if let Some(sleeper) = launcher.filter(|_| call.class == Class::HostFunction && state.download.is_some()) {
+            threads[sleeper].signalled = state.download.take();
+        } else if let Some(op) = call.op {
+            state.download = (draft.shape(op).direction == Direction::Download).then_some(id);
+            *launcher = if call.class.launches() { Some(call.thread) } else { *launcher };
         }
-        last[thread] = call;
     }
 }
 
 /// Sorts the added calls in among the others.
 fn reorder(draft: &mut Draft) {
-    let order = draft.calls.order_by(|calls, row| calls.start[row]);
-    draft.calls.select(&order);
-    let mut moved = vec![0; order.len()];
-    (0..).zip(order).for_each(|(new, old)| moved[old as usize] = new);
-    let new = |old: u32| moved.get(old as usize).copied().unwrap_or(NONE);
-    draft.links.call.iter_mut().for_each(|call| *call = new(*call));
-    for (target, _) in
-        draft.calls.target.iter_mut().zip(&draft.calls.class).filter(|(_, class)| **class == Class::OutsideWait as u32)
-    {
-        *target = new(*target);
+    let mut order: Vec<CallId> = draft.calls.ids().iter().collect();
+    order.sort_by_key(|&call| draft.calls[call].span.start);
+    let mut moved = draft.calls.each_with(CallId::new(0));
+    order.iter().enumerate().for_each(|(new, &old)| moved[old] = CallId::new(new));
+    draft.call_targets = order.iter().map(|&old| draft.call_targets[old]).collect();
+    if draft.has_native_stacks() {
+        draft.call_stacks = order.iter().map(|&old| draft.stack_of(old)).collect();
     }
+    // The sort is stable, so it moves the calls as `order` does, and needs no second copy of them.
+    draft.calls.sort_by_key(|call| call.span.start);
+    draft.calls.iter_mut().flat_map(|call| &mut call.follows).for_each(|call| *call = moved[*call]);
+    draft.ops.iter_mut().flat_map(|op| &mut op.call).for_each(|call| *call = moved[*call]);
     let rare = &mut draft.rare;
-    rare.loads = rare.loads.drain().map(new).collect();
-    rare.polls = rare.polls.drain().map(|(call, polls)| (new(call), polls)).collect();
-    rare.last_op = rare.last_op.drain().map(|(call, op)| (new(call), op)).collect();
+    rare.polls = rare.polls.drain().map(|(call, polls)| (moved[call], polls)).collect();
+    rare.last_op = rare.last_op.drain().map(|(call, op)| (moved[call], op)).collect();
 }

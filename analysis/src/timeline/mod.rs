@@ -1,323 +1,231 @@
-//! What every rule needs, worked out once and kept as columns: each call's class, work and site, what each
-//! blocking call waited for, and why each piece of GPU work started when it did.
+//! What every rule needs, worked out once: each call's class, work and site, what each blocking call waited for,
+//! and why each piece of GPU work started when it did.
 
 mod contention;
+mod draft;
+pub(crate) mod frames;
 mod framework;
 mod host;
 mod implied;
+mod names;
 mod order;
 mod queues;
 mod releases;
+mod rows;
 mod sites;
+mod stacks;
 mod waits;
 mod wakeups;
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
 
-use polars::prelude::{IntoLazy, LazyFrame, col};
-use rustc_hash::{FxHashMap, FxHashSet};
-use unstall_ingest::{Device, NONE, Shape, Stream, Trace, table};
+use rustc_hash::FxHashMap;
+use unstall_ingest::{Advice, Capture, Damage, Device, Frame, Kind, Overhead, Process, RangeName, Ranges, Shape};
+use unstall_ingest::{Source, Totals, Trace};
 
-use crate::api::Class;
+use crate::ids::{ById, CallId, CallNameId, DeviceId, Id, Ids, OpId, ProcessId, RangeNameId, ShapeId, SiteId};
+use crate::ids::{StackId, StreamId, ThreadId, WaitId};
 use crate::intervals::Span;
 use crate::units::US;
 pub(crate) use contention::{Engine, Sharing};
 pub(crate) use framework::Framework;
-pub(crate) use releases::LongKernels;
-pub(crate) use sites::{Place, user_frame};
-pub(crate) use waits::Waits;
-pub(crate) use wakeups::{LONG_GAP, Wakeup};
+pub(crate) use releases::LongKernel;
+pub(crate) use rows::{Block, Bookkeeping, Call, Cause, Op, Range, Sample, Signs, Stream, Thread, Wait};
+pub(crate) use stacks::{Place, user_frame};
+pub(crate) use wakeups::Wakeup;
 
 /// The host's and the GPU's clocks agree to about this.
 pub(crate) const CLOCK_SLACK: i64 = 20 * US;
 /// Work that starts later than this after all that it depends on has waited for something else.
 pub(crate) const LATE: i64 = 50 * US;
+/// A shorter pause between two calls is the thread's own work.
+pub(crate) const LONG_GAP: i64 = 200 * US;
 
-table! {
-    /// The calls that matter, by start. Bookkeeping calls are left out, and a run of polls is one call.
-    pub(crate) Calls, pub(crate) CallRows, Call {
-        start: i64,
-        end: i64,
-        thread: u32,
-        name: u32,
-        class: u32,
-        status: u32,
-        stack: u32,
-        /// Its first piece of GPU work.
-        op: u32,
-        stream: u32,
-        /// For an event's record, sync or wait: a row of the trace's targets, and then the call that it waits for.
-        target: u32,
-        site: u32,
-    }
-}
-
-table! {
-    /// What is known of each row of the trace's GPU work.
-    pub(crate) Links, pub(crate) LinkRows, Link {
-        /// Page migrations have none.
-        call: u32,
-        cause: u32,
-        /// The work whose start or end let it start.
-        after: u32,
-        /// How long it would have taken with the GPU to itself.
-        alone: i64,
-    }
-}
-
-/// Why a piece of GPU work started when it did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
-    Launch,
-    Stream,
-    Fence,
-    Event,
-    HardwareQueue,
-    KernelLoad,
-    HostFunction,
-    Capacity,
-    Unexplained,
-}
-
-impl Cause {
-    pub(crate) const LABELS: [&str; 9] = [
-        "launch",
-        "stream order",
-        "default stream",
-        "event",
-        "hardware queue",
-        "kernel load",
-        "host function",
-        "capacity",
-        "unexplained",
-    ];
-}
-
-/// What a call waits for before it returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Block {
-    No,
-    Stream(u32),
-    Context(u32),
-    /// The work or the event record of another call.
-    Call(u32),
-    /// Its own work.
-    Own,
-    /// Its stream, before it stages pageable memory; and then its own work too, if `own`.
-    Staged {
-        own: bool,
-    },
-}
-
-/// A call that can hold its thread.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Blocking {
-    pub call: u32,
-    pub block: Block,
-    /// The last piece of work that it covers.
-    pub awaited: u32,
-    /// The last piece of work on the stream that its thread used last.
-    pub own: u32,
-    /// When a staged copy's stream drained.
-    pub drained: i64,
-}
-
-/// Facts about few calls, each by the call's row.
+/// Facts about few calls.
 #[derive(Default)]
 pub(crate) struct Rare {
     /// The last piece of work of a call that issued several.
-    pub last_op: FxHashMap<u32, u32>,
-    pub polls: FxHashMap<u32, u32>,
-    /// Launches that had to load their kernel.
-    pub loads: FxHashSet<u32>,
-    /// Launches that ran although the default stream should have held them.
-    pub unfenced: FxHashSet<u32>,
-    /// Work that started while the GPU looked full.
-    pub admitted: FxHashSet<u32>,
+    pub last_op: FxHashMap<CallId, OpId>,
+    /// How many queries a run of polls had.
+    pub polls: FxHashMap<CallId, u32>,
     /// How long each host function held its stream.
-    pub holds: FxHashMap<u32, i64>,
-    /// Slow launches into a deep queue, with its depth.
-    pub backlogs: Vec<(u32, u32)>,
+    pub holds: FxHashMap<CallId, i64>,
+    /// Slow launches into a deep queue, with its depth, in order.
+    pub backlogs: Vec<(CallId, usize)>,
     /// Each host function, with the work that it followed.
-    pub callbacks: Vec<(u32, u32)>,
+    pub callbacks: Vec<(CallId, Option<OpId>)>,
     /// Successful launches that have no GPU work, in order.
-    pub unfinished: Vec<u32>,
+    pub unfinished: Vec<CallId>,
 }
 
+#[derive(Default)]
 pub(crate) struct Timeline {
-    /// Without its calls, which are in `calls`.
-    pub trace: Trace,
-    pub calls: Calls,
-    pub links: Links,
-    /// The call before each, on its thread.
-    pub previous: Vec<u32>,
-    pub blockings: Vec<Blocking>,
-    /// One row for each of `blockings`.
-    pub waits: Waits,
-    pub wakeups: FxHashMap<u32, Wakeup>,
-    pub long_kernels: LongKernels,
-    pub places: Vec<Place>,
+    pub calls: ById<CallId, Call>,
+    /// By start.
+    pub bookkeeping: Vec<Bookkeeping>,
+    pub ops: ById<OpId, Op>,
+    /// In the order of their calls.
+    pub waits: ById<WaitId, Wait>,
+    /// By the woken call.
+    pub wakeups: FxHashMap<CallId, Wakeup>,
+    pub long_kernels: Vec<LongKernel>,
+    /// The first is [`Place::Unknown`].
+    pub places: ById<SiteId, Place>,
     pub queues: queues::Queues,
     pub framework: Framework,
     pub rare: Rare,
-}
+    /// Empty if no call has a native stack.
+    call_stacks: ById<CallId, Option<StackId>>,
 
-/// The timeline while it is being built.
-struct Draft {
-    trace: Trace,
-    calls: CallRows,
-    links: LinkRows,
-    rare: Rare,
-    by_end: OnceLock<Vec<u32>>,
-}
-
-impl Draft {
-    fn class(&self, call: u32) -> Class {
-        Class::ALL[self.calls.class[call as usize] as usize]
-    }
-
-    fn process(&self, call: u32) -> u32 {
-        self.trace.threads[self.calls.thread[call as usize] as usize].process
-    }
-
-    fn shape(&self, op: u32) -> &Shape {
-        &self.trace.shapes[self.trace.work.shape[op as usize] as usize]
-    }
-
-    fn stream(&self, op: u32) -> &Stream {
-        &self.trace.streams[self.trace.work.stream[op as usize] as usize]
-    }
-
-    /// Long ago for [`NONE`].
-    fn op_end(&self, op: u32) -> i64 {
-        self.trace.work.end.get(op as usize).copied().unwrap_or(i64::MIN / 2)
-    }
-
-    fn later(&self, a: u32, b: u32) -> u32 {
-        if self.op_end(b) > self.op_end(a) { b } else { a }
-    }
-
-    /// The work that ended in a span, latest first.
-    fn ended_in(&self, (from, to): Span) -> impl Iterator<Item = u32> {
-        let order = self.by_end.get_or_init(|| {
-            let mut order: Vec<u32> = (0..self.trace.work.len() as u32).collect();
-            order.sort_by_key(|&op| self.op_end(op));
-            order
-        });
-        order[..order.partition_point(|&op| self.op_end(op) <= to)]
-            .iter()
-            .rev()
-            .copied()
-            .take_while(move |&op| self.op_end(op) >= from)
-    }
+    // The rest is the trace's, with typed indexes.
+    pub source: Source,
+    ranges: Ranges,
+    pub python: Vec<Sample>,
+    pub samples: Vec<Sample>,
+    pub overheads: Vec<Overhead>,
+    pub call_names: ById<CallNameId, String>,
+    pub range_names: ById<RangeNameId, RangeName>,
+    pub shapes: ById<ShapeId, Shape>,
+    pub stacks: ById<StackId, Vec<Frame>>,
+    pub processes: ById<ProcessId, Process>,
+    pub threads: ById<ThreadId, Thread>,
+    pub streams: ById<StreamId, Stream>,
+    pub devices: ById<DeviceId, Device>,
+    pub capture: Capture,
+    pub totals: Totals,
+    pub damage: BTreeMap<Damage, u64>,
 }
 
 impl Timeline {
-    /// `every_call` keeps the bookkeeping calls too, for users' queries.
-    pub(crate) fn new(trace: Trace, every_call: bool) -> Self {
-        let mut draft = host::prepare(trace, every_call);
+    pub(crate) fn new(trace: Trace) -> Self {
+        let mut draft = host::prepare(trace);
         implied::add(&mut draft);
-        let mut last = vec![NONE; draft.trace.threads.len()];
-        let previous: Vec<u32> = (0..)
-            .zip(&draft.calls.thread)
-            .map(|(call, &thread)| std::mem::replace(&mut last[thread as usize], call))
-            .collect();
-        let queues = queues::Queues::infer(&draft);
-        let blockings = order::follow(&mut draft, &queues);
+        draft.queues = queues::Queues::infer(&draft);
+        order::follow(&mut draft);
         contention::undo(&mut draft);
-        let places = sites::assign(&mut draft);
-        let wakeups = wakeups::find(&draft, &previous, &blockings);
-        let waits = waits::describe(&draft, &previous, &blockings, &wakeups, &places);
-        let long_kernels = releases::find(&draft);
-        let Draft { trace, calls, links, rare, .. } = draft;
-        let framework = Framework::detect(&trace);
-        Self {
-            calls: calls.freeze(),
-            links: links.freeze(),
-            trace,
-            previous,
-            blockings,
-            waits,
-            wakeups,
-            long_kernels,
-            places,
-            queues,
-            framework,
-            rare,
-        }
+        sites::assign(&mut draft);
+        draft.wakeups = wakeups::find(&draft);
+        waits::describe(&mut draft);
+        draft.long_kernels = releases::find(&draft);
+        draft.framework = Framework::detect(&draft);
+        draft.finish()
     }
 
-    pub(crate) fn class(&self, call: u32) -> Class {
-        Class::ALL[self.calls.class[call as usize] as usize]
+    /// How to record what this trace lacks.
+    pub(crate) fn advice(&self) -> &'static Advice {
+        self.source.advice()
     }
 
-    pub(crate) fn call_name(&self, call: u32) -> &str {
-        &self.trace.call_names[self.calls.name[call as usize] as usize]
+    /// The calls that start in a span.
+    pub(crate) fn calls_in(&self, span: Span) -> Ids<CallId> {
+        let first_from = |time: i64| self.calls.partition_point(|call| call.span.start < time);
+        Ids::new(first_from(span.start)..first_from(span.end))
     }
 
-    pub(crate) fn call_span(&self, call: u32) -> Span {
-        (self.calls.start[call as usize], self.calls.end[call as usize])
+    /// The work that runs in a span, by start.
+    pub(crate) fn ops_in(&self, span: Span) -> impl Iterator<Item = OpId> + Clone {
+        let started = Ids::<OpId>::new(0..self.ops.partition_point(|op| op.span.start < span.end));
+        started.iter().filter(move |&op| self.ops[op].span.end > span.start)
     }
 
-    pub(crate) fn process(&self, call: u32) -> u32 {
-        self.trace.threads[self.calls.thread[call as usize] as usize].process
+    /// By start.
+    pub(crate) fn ranges(&self) -> impl DoubleEndedIterator<Item = Range> + ExactSizeIterator + Clone {
+        let ranges = &self.ranges;
+        (0..ranges.len()).map(|row| Range {
+            span: Span::new(ranges.start[row], ranges.end[row]),
+            thread: Id::known(ranges.thread[row]),
+            name: Id::known(ranges.name[row]),
+        })
+    }
+}
+
+/// About a call.
+impl Timeline {
+    pub(crate) fn call_name(&self, call: CallId) -> &str {
+        &self.call_names[self.calls[call].name]
     }
 
-    pub(crate) fn op_span(&self, op: u32) -> Span {
-        (self.trace.work.start[op as usize], self.trace.work.end[op as usize])
+    pub(crate) fn process(&self, call: CallId) -> ProcessId {
+        self.threads[self.calls[call].thread].process
     }
 
-    pub(crate) fn duration(&self, op: u32) -> i64 {
-        self.op_span(op).1 - self.op_span(op).0
+    pub(crate) fn wait_of(&self, call: CallId) -> Option<&Wait> {
+        self.calls[call].wait.map(|wait| &self.waits[wait])
     }
 
-    /// The first piece of work that a call issued.
-    pub(crate) fn op_of(&self, call: u32) -> Option<u32> {
-        self.calls.op.get(call as usize).copied().filter(|&op| op != NONE)
+    pub(crate) fn stack_of(&self, call: CallId) -> Option<StackId> {
+        self.call_stacks.get(call.index()).copied().flatten()
     }
 
-    pub(crate) fn call_of(&self, op: u32) -> Option<u32> {
-        self.links.call.get(op as usize).copied().filter(|&call| call != NONE)
+    pub(crate) fn has_native_stacks(&self) -> bool {
+        self.call_stacks.iter().any(Option::is_some)
     }
 
-    /// From the start of a call's first piece of work to the end of its last.
+    /// The last piece of work that it issued.
     #[inline]
-    pub(crate) fn work_span(&self, call: u32) -> Option<Span> {
-        let op = self.op_of(call)?;
-        let last = if self.rare.last_op.is_empty() { op } else { self.rare.last_op.get(&call).copied().unwrap_or(op) };
-        Some((self.op_span(op).0, self.op_span(last).1))
+    pub(crate) fn last_op(&self, call: CallId) -> Option<OpId> {
+        let first = self.calls[call].op?;
+        Some(if self.rare.last_op.is_empty() { first } else { self.rare.last_op.get(&call).copied().unwrap_or(first) })
     }
 
-    pub(crate) fn shape(&self, op: u32) -> &Shape {
-        &self.trace.shapes[self.trace.work.shape[op as usize] as usize]
+    /// From the start of its first piece of work to the end of its last.
+    #[inline]
+    pub(crate) fn work_span(&self, call: CallId) -> Option<Span> {
+        Some(Span::new(self.ops[self.calls[call].op?].span.start, self.ops[self.last_op(call)?].span.end))
     }
 
-    pub(crate) fn stream(&self, op: u32) -> &Stream {
-        &self.trace.streams[self.trace.work.stream[op as usize] as usize]
+    /// The kernel or graph that it launched.
+    pub(crate) fn launched(&self, call: CallId) -> Option<OpId> {
+        self.calls[call].op.filter(|&op| self.computes(op))
     }
 
-    pub(crate) fn device(&self, op: u32) -> &Device {
-        &self.trace.devices[self.stream(op).device as usize]
+    /// From the return of the call before it on its thread, to its start.
+    pub(crate) fn pause_before(&self, call: CallId) -> Option<Span> {
+        self.calls[call].previous.map(|previous| Span::new(self.calls[previous].span.end, self.calls[call].span.start))
     }
 
-    pub(crate) fn caused_by(&self, op: u32, cause: Cause) -> bool {
-        self.links.cause[op as usize] == cause as u32
+    /// The calls before it on its thread, latest first.
+    pub(crate) fn calls_before(&self, call: CallId) -> impl Iterator<Item = CallId> {
+        std::iter::successors(self.calls[call].previous, |&call| self.calls[call].previous)
     }
 
-    /// The row of `waits` that describes a call.
-    pub(crate) fn wait_of(&self, call: u32) -> Option<usize> {
-        self.waits.call.binary_search(&call).ok()
+    /// The calls after it on its thread.
+    pub(crate) fn calls_after(&self, call: CallId) -> impl Iterator<Item = CallId> {
+        let thread = self.calls[call].thread;
+        self.calls.ids().starting_at(call).iter().skip(1).filter(move |&other| self.calls[other].thread == thread)
+    }
+}
+
+/// About a piece of work.
+impl Timeline {
+    pub(crate) fn duration(&self, op: OpId) -> i64 {
+        self.ops[op].span.length()
     }
 
-    /// The GPU work with its links, and its row as `op`.
-    pub(crate) fn work_frame(&self) -> LazyFrame {
-        let frame =
-            self.trace.work.frame().hstack(self.links.frame().columns()).expect("one link for each piece of work");
-        frame.lazy().with_row_index("op", None).with_column((col("end") - col("start")).alias("duration"))
+    pub(crate) fn shape(&self, op: OpId) -> &Shape {
+        &self.shapes[self.ops[op].shape]
     }
 
-    /// The calls, with the row as `call`.
-    pub(crate) fn call_frame(&self) -> LazyFrame {
-        self.calls.frame().lazy().with_row_index("call", None)
+    pub(crate) fn stream(&self, op: OpId) -> &Stream {
+        &self.streams[self.ops[op].stream]
+    }
+
+    pub(crate) fn device(&self, op: OpId) -> &Device {
+        &self.devices[self.stream(op).device]
+    }
+
+    /// Whether it is a kernel or a graph.
+    pub(crate) fn computes(&self, op: OpId) -> bool {
+        matches!(self.shape(op).kind, Kind::Kernel | Kind::Graph)
+    }
+
+    /// When it ended. Where there is no work, that is long ago.
+    pub(crate) fn end_of(&self, op: impl Into<Option<OpId>>) -> i64 {
+        op.into().map_or(Span::ALL.start, |op| self.ops[op].span.end)
+    }
+
+    /// The one that ends later.
+    fn later(&self, a: Option<OpId>, b: Option<OpId>) -> Option<OpId> {
+        if self.end_of(b) > self.end_of(a) { b } else { a }
     }
 }

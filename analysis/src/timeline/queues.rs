@@ -4,52 +4,47 @@
 //! before the one ahead of it in the queue has started. The export does not record this, so it is believed only
 //! for a context whose recording never contradicts it.
 
-use rustc_hash::FxHashMap;
-use unstall_ingest::{Kind, NONE};
+use rustc_hash::{FxHashMap, FxHashSet};
+use unstall_ingest::Kind;
 
-use super::{CLOCK_SLACK, Draft};
+use super::{CLOCK_SLACK, Timeline};
+use crate::ids::{ById, ContextId, StreamId};
 
 const DEFAULT_CONNECTIONS: u32 = 8;
 
+#[derive(Default)]
 pub(crate) struct Queues {
     pub connections: u32,
-    /// Each stream's place in its context's order of first use; [`NONE`] where no sharing is believed.
-    turns: Vec<u32>,
+    /// Each stream's place in its context's order of first use; none where no sharing is believed.
+    turns: ById<StreamId, Option<u32>>,
 }
 
 impl Queues {
-    pub(super) fn infer(draft: &Draft) -> Self {
-        let streams = &draft.trace.streams;
-        let mut queues = Self {
-            connections: draft.trace.capture.connections.unwrap_or(DEFAULT_CONNECTIONS),
-            turns: vec![NONE; streams.len()],
-        };
-        let (mut used, mut contradicted) = (vec![0; streams.len()], vec![false; streams.len()]);
+    pub(super) fn infer(timeline: &Timeline) -> Self {
+        let connections = timeline.capture.connections.unwrap_or(DEFAULT_CONNECTIONS);
+        let mut turns = timeline.streams.each_with(None);
+        let (mut used, mut contradicted) = (FxHashMap::<ContextId, u32>::default(), FxHashSet::default());
         let mut last_starts = FxHashMap::default();
-        for (&op, &stream) in draft.calls.op.iter().zip(&draft.calls.stream) {
-            if op == NONE || draft.shape(op).kind != Kind::Kernel {
-                continue;
-            }
-            let (context, turn) = (streams[stream as usize].context as usize, &mut queues.turns[stream as usize]);
-            if *turn == NONE {
-                *turn = used[context];
-                used[context] += 1;
-            }
-            let start = draft.trace.work.start[op as usize];
-            let ahead = last_starts.insert((context, *turn % queues.connections), (stream, start));
-            contradicted[context] |=
-                ahead.is_some_and(|(other, started)| other != stream && started > start + CLOCK_SLACK);
-        }
-        for (turn, stream) in queues.turns.iter_mut().zip(streams) {
-            if contradicted[stream.context as usize] || used[stream.context as usize] <= queues.connections {
-                *turn = NONE;
+        let launches = timeline.calls.iter().filter_map(|call| call.op.zip(call.stream));
+        for (op, stream) in launches.filter(|&(op, _)| timeline.shape(op).kind == Kind::Kernel) {
+            let (context, start) = (timeline.streams[stream].context, timeline.ops[op].span.start);
+            let turn = *turns[stream].get_or_insert_with(|| {
+                let used = used.entry(context).or_default();
+                std::mem::replace(used, *used + 1)
+            });
+            let ahead = last_starts.insert((context, turn % connections), (stream, start));
+            if ahead.is_some_and(|(other, started)| other != stream && started > start + CLOCK_SLACK) {
+                contradicted.insert(context);
             }
         }
-        queues
+        for (turn, stream) in turns.iter_mut().zip(timeline.streams.iter()) {
+            *turn = turn.filter(|_| !contradicted.contains(&stream.context) && used[&stream.context] > connections);
+        }
+        Self { connections, turns }
     }
 
     /// A stream's queue within its context, given so many connections.
-    pub(crate) fn of(&self, stream: u32, connections: u32) -> Option<u32> {
-        self.turns.get(stream as usize).filter(|&&turn| turn != NONE).map(|turn| turn % connections)
+    pub(crate) fn of(&self, stream: StreamId, connections: u32) -> Option<u32> {
+        self.turns[stream].map(|turn| turn % connections)
     }
 }

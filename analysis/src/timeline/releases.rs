@@ -1,9 +1,11 @@
 //! Long kernels, and the event that each one's end follows, if there is one.
 
-use unstall_ingest::{Direction, Kind, NONE, table};
+use unstall_ingest::{Direction, Kind};
 
-use super::Draft;
+use super::draft::Draft;
 use crate::api::is_collective;
+use crate::ids::{Id, OpId};
+use crate::intervals::Span;
 use crate::occupancy;
 use crate::units::{MS, US};
 
@@ -16,64 +18,49 @@ const PEER_REACTION: i64 = 20 * US;
 /// Work this short does little but set a flag.
 const SHORT: i64 = 50 * US;
 
-table! {
-    pub(crate) LongKernels, pub(crate) LongKernelRows, LongKernel {
-        op: u32,
-        shape: u32,
-        duration: i64,
-        /// Work on another stream that it ended with.
-        releaser: u32,
-        /// In millionths: how likely it is to end with such work by chance.
-        chance: u32,
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LongKernel {
+    pub op: OpId,
+    /// Work on another stream that it ended with.
+    pub releaser: Option<OpId>,
+    /// How likely it is to end with such work by chance.
+    pub chance: f64,
+}
+
+/// Whether `other` may have set the flag that `op` waited for.
+fn releases(draft: &Draft, other: OpId, op: OpId) -> bool {
+    let (long, short) = (&draft.ops[op], &draft.ops[other]);
+    let (shape, peer) = (draft.shape(op), draft.shape(other));
+    if short.stream == long.stream || short.span.start >= long.span.end || short.call == long.call {
+        return false;
+    }
+    if draft.stream(other).device != draft.stream(op).device {
+        return is_collective(&shape.name) && is_collective(&peer.name) && short.span.start - long.span.start >= LONG;
+    }
+    if draft.stream(other).process != draft.stream(op).process || (long.span.end - short.span.end).abs() > REACTION {
+        return false;
+    }
+    // A kernel that fills the GPU holds others back until its last blocks leave, so they end with it.
+    let leaves_room = occupancy::fill(shape, draft.device(op)).is_some_and(|fill| fill < 0.5);
+    let is_short = short.span.length() <= SHORT;
+    if peer.kind == Kind::Kernel {
+        let ran_apart = short.span.end <= long.span.end && (short.span.start - long.span.start).abs() > SHORT;
+        leaves_room && peer.name != shape.name && (is_short || ran_apart)
+    } else {
+        peer.direction != Direction::Download && is_short && (leaves_room || peer.direction == Direction::Upload)
     }
 }
 
-pub(super) fn find(draft: &Draft) -> LongKernels {
-    let work = &draft.trace.work;
-    let mut rows = LongKernelRows::default();
-    let is_long =
-        |&row: &usize| work.end[row] - work.start[row] >= LONG && draft.shape(row as u32).kind == Kind::Kernel;
-    for row in (0..work.len()).filter(is_long) {
-        let (op, start, end) = (row as u32, work.start[row], work.end[row]);
-        let (shape, stream) = (draft.shape(op), draft.stream(op));
-        // A kernel that fills the GPU holds others back until its last blocks leave, so they end with it.
-        let leaves_room =
-            occupancy::fill(shape, &draft.trace.devices[stream.device as usize]).is_some_and(|fill| fill < 0.5);
-        let releases = |&other: &u32| {
-            let (peer, (began, ended)) = (draft.shape(other), (work.start[other as usize], work.end[other as usize]));
-            if work.stream[other as usize] == work.stream[row]
-                || began >= end
-                || draft.links.call[other as usize] == draft.links.call[row]
-            {
-                false
-            } else if draft.stream(other).device != stream.device {
-                is_collective(&shape.name) && is_collective(&peer.name) && began - start >= LONG
-            } else if draft.stream(other).process != stream.process || (end - ended).abs() > REACTION {
-                false
-            } else if peer.kind == Kind::Kernel {
-                leaves_room
-                    && peer.name != shape.name
-                    && (ended - began <= SHORT || ended <= end && (began - start).abs() > SHORT)
-            } else {
-                peer.direction != Direction::Download
-                    && ended - began <= SHORT
-                    && (leaves_room || peer.direction == Direction::Upload)
-            }
-        };
-        let releaser = if draft.trace.streams.len() > 1 {
-            draft.ended_in((end - PEER_REACTION, end + PEER_REACTION)).find(releases)
-        } else {
-            None
-        };
-        let others = work.start.partition_point(|&other| other < end) - row;
-        let chance = (1e6 * (others as i64 * 2 * REACTION) as f64 / (end - start) as f64).min(1e6) as u32;
-        rows.push(LongKernel {
-            op,
-            shape: work.shape[row],
-            duration: end - start,
-            releaser: releaser.unwrap_or(NONE),
-            chance,
-        });
-    }
-    rows.freeze()
+pub(super) fn find(draft: &Draft) -> Vec<LongKernel> {
+    let describe = |op: OpId| {
+        let span = draft.ops[op].span;
+        let near_end = Span::new(span.end - PEER_REACTION, span.end + PEER_REACTION);
+        let releaser =
+            (draft.streams.len() > 1).then(|| draft.ended_in(near_end).find(|&other| releases(draft, other, op)));
+        let others = draft.ops.partition_point(|other| other.span.start < span.end) - op.index();
+        let chance = ((others as i64 * 2 * REACTION) as f64 / span.length() as f64).clamp(1e-6, 0.5);
+        LongKernel { op, releaser: releaser.flatten(), chance }
+    };
+    let is_long = |&op: &OpId| draft.duration(op) >= LONG && draft.shape(op).kind == Kind::Kernel;
+    draft.ops.ids().iter().filter(is_long).map(describe).collect()
 }

@@ -1,156 +1,40 @@
 //! Where in the user's program each call was made: its Python line, else its function, else its NVTX path.
 
-use rustc_hash::FxHashMap;
-use unstall_ingest::{Frame, NONE, RangeName, Trace};
+use std::iter::Peekable;
 
-use super::Draft;
+use rustc_hash::FxHashMap;
+use unstall_ingest::RangeName;
+
+use super::stacks::place_of;
+use super::{Place, Range, Sample, Timeline};
 use crate::api::Class;
-use crate::units::{US, clip, shorten};
+use crate::ids::{ById, CallId, RangeNameId, SiteId, StackId, ThreadId};
+use crate::intervals::Span;
+use crate::units::{US, clip};
 
 /// A Python stack is stamped within this of its call's start.
 const STAMP_SLACK: i64 = 5 * US;
 /// More ranges than this open on one thread are not nested scopes; the oldest are forgotten.
 const MAX_OPEN: usize = 64;
-const LIBRARY_FILES: [&str; 4] = ["site-packages", "dist-packages", "/lib/python", "<frozen"];
-const LIBRARY_BINARIES: [&str; 19] = [
-    "libcu",
-    "libnv",
-    "libnccl",
-    "libtorch",
-    "libc10",
-    "libToolsInjection",
-    "libc.",
-    "libc-",
-    "libstdc++",
-    "libpthread",
-    "libpython",
-    "python",
-    "ld-",
-    "[",
-    "libgomp",
-    "libomp",
-    "libacc",
-    "nvcuda",
-    "cudart",
-];
-const LIBRARY_FUNCTIONS: [&str; 13] = [
-    "thrust::",
-    "cub::",
-    "cuda::",
-    "std::",
-    "at::",
-    "c10::",
-    "torch::",
-    "Kokkos::",
-    "__",
-    "_start",
-    "cublas",
-    "cufft",
-    "libcudart",
-];
+/// A path shows this many of its innermost ranges.
+const PATH_LENGTH: usize = 5;
 const LIBRARY_RANGES: [&str; 4] = ["aten::", "autograd::", "torch::", "c10d::"];
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
-    Unknown,
-    /// Ranges from the outermost.
-    Nvtx(String),
-    Function(String),
-    Line {
-        file: String,
-        line: u32,
-        function: String,
-    },
-}
-
-impl Place {
-    pub(super) fn exactness(&self) -> u8 {
-        match self {
-            Self::Unknown => 0,
-            Self::Nvtx(_) => 1,
-            Self::Function(_) => 2,
-            Self::Line { .. } => 3,
-        }
-    }
-
-    pub(crate) fn label(&self) -> String {
-        match self {
-            Self::Unknown => String::new(),
-            Self::Nvtx(path) => path.clone(),
-            Self::Function(name) => shorten(name, 80),
-            Self::Line { file, line, .. } => format!("{}:{line}", clip(file_name(file), 80)),
-        }
-    }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
-}
-
-/// A function's qualified name, without the return type that a template's symbol begins with.
-fn qualified(symbol: &str) -> &str {
-    let mut depth = 0;
-    let mut begin = 0;
-    for (at, c) in symbol.char_indices() {
-        match c {
-            '<' => depth += 1,
-            '>' => depth -= 1,
-            '(' if depth == 0 => break,
-            ' ' if depth == 0 => begin = at + 1,
-            _ => {}
-        }
-    }
-    &symbol[begin..]
-}
-
-/// Whether a native frame is the user's own code.
-pub(crate) fn user_frame(frame: &Frame) -> bool {
-    let function = qualified(&frame.function);
-    let is_api = ["cuda", "cu"]
-        .iter()
-        .any(|prefix| function.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(char::is_uppercase)));
-    !frame.function.is_empty()
-        && !is_api
-        && !LIBRARY_FUNCTIONS.iter().any(|prefix| function.starts_with(prefix))
-        && !LIBRARY_BINARIES.iter().any(|prefix| file_name(&frame.file).starts_with(prefix))
-        && !LIBRARY_FILES.iter().any(|part| frame.file.contains(part))
-}
-
-fn place_of(stack: &[Frame], is_launch: bool, trace: &Trace) -> Option<Place> {
-    let is_users = |frame: &&Frame| !LIBRARY_FILES.iter().any(|part| frame.file.contains(part));
-    if let Some(frame) = stack
-        .iter()
-        .filter(|frame| frame.line.is_some())
-        .find(is_users)
-        .or(stack.first().filter(|frame| frame.line.is_some()))
-    {
-        return Some(Place::Line { file: frame.file.clone(), line: frame.line?, function: frame.function.clone() });
-    }
-    // A launch goes through a host stub that is named like its kernel.
-    let bare = |name: &str| {
-        qualified(name).split(['(', '<']).next().unwrap_or_default().rsplit("::").next().map(str::to_owned)
-    };
-    let is_stub = |frame: &Frame| {
-        is_launch && bare(&frame.function).is_some_and(|name| trace.shapes.iter().any(|shape| shape.name == name))
-    };
-    stack.iter().find(|frame| user_frame(frame) && !is_stub(frame)).map(|frame| Place::Function(frame.function.clone()))
-}
-
 /// A range's name as part of a path, if it is the user's. `step 17` is `step #`, so that a loop is one site.
-fn path_step(name: &RangeName) -> Option<String> {
+fn path_part(name: &RangeName) -> Option<String> {
     if is_library_domain(&name.domain) || LIBRARY_RANGES.iter().any(|prefix| name.text.starts_with(prefix)) {
         return None;
     }
-    let mut step = String::new();
+    let mut part = String::new();
     for c in clip(&name.text, 60).chars() {
-        let follows_word = step.ends_with(char::is_alphanumeric);
+        let follows_word = part.ends_with(char::is_alphanumeric);
         if !c.is_ascii_digit() || follows_word {
-            step.push(c);
-        } else if !step.ends_with('#') {
-            step.push('#');
+            part.push(c);
+        } else if !part.ends_with('#') {
+            part.push('#');
         }
     }
-    Some(step)
+    Some(part)
 }
 
 fn is_library_domain(domain: &str) -> bool {
@@ -159,113 +43,144 @@ fn is_library_domain(domain: &str) -> bool {
         .any(|prefix| domain.starts_with(prefix))
 }
 
-#[derive(Default)]
+/// Gives each distinct place its site.
 struct Places {
-    indexes: FxHashMap<Place, u32>,
-    all: Vec<Place>,
+    all: ById<SiteId, Place>,
+    by_place: FxHashMap<Place, SiteId>,
+    by_path: FxHashMap<Vec<RangeNameId>, SiteId>,
+    by_stack: FxHashMap<StackId, Option<SiteId>>,
+    /// None for a range that is a library's.
+    parts: ById<RangeNameId, Option<String>>,
+    scratch: Vec<RangeNameId>,
 }
 
 impl Places {
-    fn index(&mut self, place: Place) -> u32 {
-        *self.indexes.entry(place).or_insert_with_key(|place| {
-            self.all.push(place.clone());
-            self.all.len() as u32 - 1
-        })
+    fn new(timeline: &Timeline) -> Self {
+        let mut places = Self {
+            all: ById::default(),
+            by_place: FxHashMap::default(),
+            by_path: FxHashMap::default(),
+            by_stack: FxHashMap::default(),
+            parts: timeline.range_names.map(path_part),
+            scratch: Vec::new(),
+        };
+        places.site(Place::Unknown);
+        places
+    }
+
+    fn site(&mut self, place: Place) -> SiteId {
+        *self.by_place.entry(place).or_insert_with_key(|place| self.all.push(place.clone()))
+    }
+
+    fn of_stack(&mut self, timeline: &Timeline, stack: StackId, is_launch: bool) -> Option<SiteId> {
+        if let Some(&site) = self.by_stack.get(&stack) {
+            return site;
+        }
+        let site = place_of(&timeline.stacks[stack], is_launch, &timeline.shapes).map(|place| self.site(place));
+        self.by_stack.insert(stack, site);
+        site
+    }
+
+    /// `ranges` come from the outermost.
+    fn of_path(&mut self, ranges: impl Iterator<Item = Range>) -> SiteId {
+        self.scratch.clear();
+        self.scratch.extend(ranges.map(|range| range.name).filter(|&name| self.parts[name].is_some()));
+        if let Some(&site) = self.by_path.get(&self.scratch) {
+            return site;
+        }
+        let shown = &self.scratch[self.scratch.len().saturating_sub(PATH_LENGTH)..];
+        let text = shown.iter().filter_map(|&name| self.parts[name].as_deref()).collect::<Vec<_>>().join(" > ");
+        let site = self.site(if text.is_empty() { Place::Unknown } else { Place::Nvtx(text) });
+        self.by_path.insert(self.scratch.clone(), site);
+        site
     }
 }
 
 #[derive(Clone, Default)]
 struct ThreadState {
-    /// The end and the name of each open range.
-    open: Vec<(i64, u32)>,
+    open: Vec<Range>,
     /// The site of `open`, while that is unchanged.
-    site: Option<u32>,
-    /// The time and the stack of the last Python stack.
-    python: Option<(i64, u32)>,
+    site: Option<SiteId>,
+    /// The last Python stack that no call has claimed.
+    python: Option<Sample>,
 }
 
-/// Fills in each call's site, and returns the places that sites index. Site 0 is unknown.
-pub(super) fn assign(draft: &mut Draft) -> Vec<Place> {
-    let Draft { trace, calls, .. } = draft;
-    let (ranges, python) = (&trace.ranges, &trace.python);
-    let steps: Vec<Option<String>> = trace.range_names.iter().map(path_step).collect();
-    let mut places = Places::default();
-    places.index(Place::Unknown);
-    let (mut by_stack, mut by_path) = (FxHashMap::default(), FxHashMap::<Vec<u32>, u32>::default());
-    let mut threads = vec![ThreadState::default(); trace.threads.len()];
-    let (mut next_range, mut next_stack, mut path) = (0, 0, Vec::new());
-    let mut outside = Vec::new();
-    for row in 0..calls.len() {
-        let (start, class) = (calls.start[row], Class::ALL[calls.class[row] as usize]);
-        while next_range < ranges.len() && ranges.start[next_range] <= start {
-            if ranges.end[next_range] >= start && steps[ranges.name[next_range] as usize].is_some() {
-                let state = &mut threads[ranges.thread[next_range] as usize];
-                state.open.retain(|&(end, _)| end >= start);
+/// Moves through the ranges and the Python stacks as it is asked about ever later calls.
+struct Locator<'a, R: Iterator<Item = Range>> {
+    timeline: &'a Timeline,
+    places: Places,
+    threads: ById<ThreadId, ThreadState>,
+    ranges: Peekable<R>,
+    python: Peekable<std::slice::Iter<'a, Sample>>,
+}
+
+impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
+    fn open_ranges_until(&mut self, time: i64) {
+        while let Some(range) = self.ranges.next_if(|range| range.span.start <= time) {
+            if range.span.end >= time && self.places.parts[range.name].is_some() {
+                let state = &mut self.threads[range.thread];
+                state.open.retain(|open| open.span.end >= time);
                 state.open.drain(..state.open.len().saturating_sub(MAX_OPEN));
-                state.open.push((ranges.end[next_range], ranges.name[next_range]));
+                state.open.push(range);
                 state.site = None;
             }
-            next_range += 1;
         }
-        while next_stack < python.len() && python.time[next_stack] <= (start + STAMP_SLACK).min(calls.end[row]) {
-            threads[python.thread[next_stack] as usize].python =
-                Some((python.time[next_stack], python.stack[next_stack]));
-            next_stack += 1;
-        }
-        let state = &mut threads[calls.thread[row] as usize];
-        let stamped = state.python.take().filter(|&(time, _)| time >= start - STAMP_SLACK).map(|(_, stack)| stack);
-        let mut stack_site = |stack: u32| {
-            let find =
-                || place_of(&trace.stacks[stack as usize], class.launches(), trace).map(|place| places.index(place));
-            *by_stack.entry(stack).or_insert_with(find)
-        };
-        if let Some(site) =
-            stamped.into_iter().chain(Some(calls.stack[row]).filter(|&stack| stack != NONE)).find_map(&mut stack_site)
-        {
-            calls.site[row] = site;
-            continue;
-        }
-        if state.open.iter().any(|&(end, _)| end < start) {
-            state.open.retain(|&(end, _)| end >= start);
+    }
+
+    fn by_ranges(&mut self, thread: ThreadId, time: i64) -> SiteId {
+        self.open_ranges_until(time);
+        let state = &mut self.threads[thread];
+        if state.open.iter().any(|open| open.span.end < time) {
+            state.open.retain(|open| open.span.end >= time);
             state.site = None;
         }
-        let mut path_site = |names: &[u32]| match by_path.get(names) {
-            Some(&site) => site,
-            None => {
-                let text = names
-                    .iter()
-                    .rev()
-                    .take(5)
-                    .rev()
-                    .filter_map(|&name| steps[name as usize].as_deref())
-                    .collect::<Vec<_>>()
-                    .join(" > ");
-                *by_path.entry(names.to_vec()).or_insert(places.index(if text.is_empty() {
-                    Place::Unknown
-                } else {
-                    Place::Nvtx(text)
-                }))
-            }
-        };
-        if class == Class::OutsideWait {
-            // It is known to have been waiting only at its end, and ranges may have opened since its start.
-            let (thread, end) = (calls.thread[row], calls.end[row]);
-            let opened = (next_range..ranges.len())
-                .take_while(|&range| ranges.start[range] <= end)
-                .filter(|&range| ranges.thread[range] == thread);
-            let open = state.open.iter().copied().chain(opened.map(|range| (ranges.end[range], ranges.name[range])));
-            outside.clear();
-            outside.extend(
-                open.filter(|&(closes, name)| closes >= end && steps[name as usize].is_some()).map(|(_, name)| name),
-            );
-            calls.site[row] = path_site(&outside);
-            continue;
-        }
-        calls.site[row] = *state.site.get_or_insert_with(|| {
-            path.clear();
-            path.extend(state.open.iter().map(|&(_, name)| name));
-            path_site(&path)
-        });
+        *state.site.get_or_insert_with(|| self.places.of_path(state.open.iter().copied()))
     }
-    places.all
+
+    /// Such a thread is known to have been waiting only at the end, and ranges may have opened since the start.
+    fn of_outside_wait(&mut self, thread: ThreadId, span: Span) -> SiteId {
+        self.open_ranges_until(span.start);
+        let opened = self.ranges.clone().take_while(|range| range.span.start <= span.end);
+        let open = self.threads[thread].open.iter().copied().chain(opened.filter(|range| range.thread == thread));
+        self.places.of_path(open.filter(|range| range.span.end >= span.end))
+    }
+
+    fn of_call(&mut self, id: CallId) -> SiteId {
+        let (timeline, call) = (self.timeline, &self.timeline.calls[id]);
+        let latest = (call.span.start + STAMP_SLACK).min(call.span.end);
+        while let Some(&sample) = self.python.next_if(|sample| sample.time <= latest) {
+            self.threads[sample.thread].python = Some(sample);
+        }
+        let stamp =
+            self.threads[call.thread].python.take().filter(|sample| sample.time >= call.span.start - STAMP_SLACK);
+        let mut stacks = stamp.and_then(|sample| sample.stack).into_iter().chain(timeline.stack_of(id));
+        match stacks.find_map(|stack| self.places.of_stack(timeline, stack, call.class.launches())) {
+            Some(site) => site,
+            None if call.class == Class::OutsideWait => self.of_outside_wait(call.thread, call.span),
+            None => self.by_ranges(call.thread, call.span.start),
+        }
+    }
+}
+
+/// Fills in the places, and the site of each call.
+pub(super) fn assign(timeline: &mut Timeline) {
+    let mut bookkeeping = std::mem::take(&mut timeline.bookkeeping);
+    let mut locator = Locator {
+        timeline,
+        places: Places::new(timeline),
+        threads: timeline.threads.each_with(ThreadState::default()),
+        ranges: timeline.ranges().peekable(),
+        python: timeline.python.iter().peekable(),
+    };
+    let (mut sites, mut aside) = (Vec::with_capacity(timeline.calls.len()), bookkeeping.iter_mut().peekable());
+    for (id, call) in timeline.calls.entries() {
+        while let Some(earlier) = aside.next_if(|earlier| earlier.start < call.span.start) {
+            earlier.site = locator.by_ranges(earlier.thread, earlier.start);
+        }
+        sites.push(locator.of_call(id));
+    }
+    aside.for_each(|later| later.site = locator.by_ranges(later.thread, later.start));
+    let places = { locator }.places.all;
+    (timeline.places, timeline.bookkeeping) = (places, bookkeeping);
+    timeline.calls.iter_mut().zip(sites).for_each(|(call, site)| call.site = site);
 }

@@ -1,10 +1,11 @@
-//! The table that the rules about waiting query: each call that can block, with what surrounds it.
+//! Describes each call that can block by what surrounds it. The rules about waiting query that.
 
 use rustc_hash::FxHashMap;
-use unstall_ingest::{Direction, Kind, NONE, StreamKind, table};
+use unstall_ingest::{Direction, StreamKind};
 
-use super::{Block, Blocking, Draft, Place, Wakeup};
+use super::{Block, Timeline, Wait};
 use crate::api::Class;
+use crate::ids::{CallId, OpId, SiteId, StreamId};
 use crate::units::US;
 
 /// A sync this soon before or after a copy is there for the copy's sake.
@@ -12,202 +13,142 @@ const STRAIGHT: i64 = 100 * US;
 /// A download up to this size is a scalar or a handful of them.
 const SCALAR_BYTES: u64 = 128;
 
-table! {
-    /// Flags are 0 or 1.
-    pub(crate) Waits, pub(crate) WaitRows, Wait {
-        call: u32,
-        class: u32,
-        site: u32,
-        /// Time until the work that it waited for ended.
-        blocked: i64,
-        /// The part of that after the thread's own stream had drained.
-        blocked_by_others: i64,
-        /// How many kernels and graphs the process had launched. Calls in one burst share a round.
-        round: u32,
-        /// The call of the copy that this is, or that this sync is there for.
-        copy: u32,
-        /// That copy brings a few bytes to the host.
-        scalar: u32,
-        /// That copy is async by name, and blocks because its memory is pageable.
-        pageable: u32,
-        /// The thread has an async download under way, which the host may be about to read.
-        reads: u32,
-        /// The thread's next work is ordered behind the awaited work anyway.
-        ordered: u32,
-        /// The thread's next work goes to another stream of the GPU, and it launched a kernel since its last wait.
-        switches: u32,
-        /// Its return wakes another thread, which then issues work to another stream.
-        wakes: u32,
-        /// The process issues more work afterwards.
-        followed: u32,
-    }
+pub(super) fn describe(timeline: &mut Timeline) {
+    look_back(timeline);
+    tie_to_copies(timeline);
+    look_ahead(timeline);
 }
 
+/// What a thread did since its last wait.
 #[derive(Clone, Copy, Default)]
-struct ThreadState {
-    reads: bool,
+struct SinceLastWait {
+    downloaded: bool,
     launched: bool,
-    /// The first stream that it fed since its last wait, and whether it fed others too.
-    stream: Option<u32>,
+    /// The first stream that it fed, and whether it fed others too.
+    stream: Option<StreamId>,
     fanned_out: bool,
 }
 
-pub(super) fn describe(
-    draft: &Draft,
-    previous: &[u32],
-    blockings: &[Blocking],
-    wakeups: &FxHashMap<u32, Wakeup>,
-    places: &[Place],
-) -> Waits {
-    let calls = &draft.calls;
-    let mut rows = WaitRows::default();
-    rows.reserve(blockings.len());
-    let mut threads = vec![ThreadState::default(); draft.trace.threads.len()];
-    let mut rounds = vec![0; draft.trace.processes.len()];
-    let mut pending = blockings.iter().peekable();
-    for call in 0..calls.len() as u32 {
-        let (row, class) = (call as usize, draft.class(call));
-        let (state, round) = (&mut threads[calls.thread[row] as usize], &mut rounds[draft.process(call) as usize]);
-        if calls.op[row] != NONE {
-            let shape = draft.shape(calls.op[row]);
-            let computes = matches!(shape.kind, Kind::Kernel | Kind::Graph);
-            (*round, state.launched) = (*round + u32::from(computes), state.launched || computes);
-            state.reads |= shape.direction == Direction::Download;
-            state.fanned_out |= *state.stream.get_or_insert(calls.stream[row]) != calls.stream[row];
+fn look_back(timeline: &mut Timeline) {
+    let mut threads = timeline.threads.each_with(SinceLastWait::default());
+    let mut rounds = timeline.processes.each_with(0);
+    for id in timeline.calls.ids().iter() {
+        let call = timeline.calls[id];
+        let (since, round) = (&mut threads[call.thread], &mut rounds[timeline.process(id)]);
+        if let Some((op, stream)) = call.op.zip(call.stream) {
+            *round += u32::from(timeline.computes(op));
+            since.launched |= timeline.computes(op);
+            since.downloaded |= timeline.shape(op).direction == Direction::Download;
+            since.fanned_out |= *since.stream.get_or_insert(stream) != stream;
         }
-        let Some(blocking) = pending.next_if(|blocking| blocking.call == call) else { continue };
-        let (start, end) = (calls.start[row], calls.end[row]);
-        let is_staged = matches!(blocking.block, Block::Staged { .. });
-        let released = if is_staged { end } else { draft.op_end(blocking.awaited).clamp(start, end) };
-        let copy = match class {
-            Class::Copy | Class::AsyncCopy | Class::Memset => call,
-            Class::OutsideWait => draft.links.call[blocking.awaited as usize],
-            _ if class.is_sync() => copy_before(draft, previous, blocking),
-            _ => NONE,
+        let Some(row) = call.wait else { continue };
+        let (mut wait, since) = (timeline.waits[row], std::mem::take(since));
+        let is_staged = matches!(wait.block, Block::Staged { .. });
+        let released = if is_staged { call.span.end } else { call.span.nearest(timeline.end_of(wait.awaited)) };
+        let copy = match call.class {
+            Class::Copy | Class::AsyncCopy | Class::Memset => Some(id),
+            Class::OutsideWait => wait.awaited.and_then(|op| timeline.ops[op].call),
+            class if class.is_sync() => copy_before(timeline, &wait),
+            _ => None,
         };
-        rows.push(Wait {
-            call,
-            class: class as u32,
-            site: calls.site[row],
-            blocked: released - start,
-            blocked_by_others: released - draft.op_end(blocking.own).clamp(start, released),
-            round: *round,
-            copy,
-            scalar: 0,
-            pageable: 0,
-            reads: state.reads.into(),
-            // A sync that joins several streams does what no stream's order can.
-            ordered: (!state.fanned_out || class != Class::DeviceSync).into(),
-            switches: (state.launched && !state.fanned_out).into(),
-            wakes: 0,
-            followed: 0,
-        });
-        *state = ThreadState::default();
+        wait.copy = copy.filter(|&copy| timeline.calls[copy].op.is_some());
+        (wait.site, wait.round, wait.blocked) = (call.site, *round, released - call.span.start);
+        wait.blocked_by_others = released - timeline.end_of(wait.own).clamp(call.span.start, released);
+        wait.signs.reads = since.downloaded;
+        // A sync that joins several streams does what no stream's order can.
+        wait.signs.ordered = !since.fanned_out || call.class != Class::DeviceSync;
+        wait.signs.switches = since.launched && !since.fanned_out;
+        timeline.waits[row] = wait;
     }
-    tie_to_copies(draft, previous, places, &mut rows);
-    look_ahead(draft, blockings, wakeups, &mut rows);
-    rows.freeze()
 }
 
 /// The call before this one on its thread, past event records, if it came straight before.
-fn straight_before(draft: &Draft, previous: &[u32], call: u32) -> Option<u32> {
-    let earlier = std::iter::successors(Some(call), |&call| previous.get(call as usize).copied()).skip(1).take(4);
-    let before = earlier
-        .take_while(|&call| call != NONE)
-        .find(|&call| !matches!(draft.class(call), Class::Record | Class::Other))?;
-    (draft.calls.start[call as usize] - draft.calls.end[before as usize] <= STRAIGHT).then_some(before)
+fn straight_before(timeline: &Timeline, call: CallId) -> Option<CallId> {
+    let matters = |&call: &CallId| !matches!(timeline.calls[call].class, Class::Record | Class::Other);
+    let before = timeline.calls_before(call).take(4).find(matters)?;
+    (timeline.calls[call].span.start - timeline.calls[before].span.end <= STRAIGHT).then_some(before)
 }
 
 /// The async copy between host and device that a sync comes straight after, and waits for.
-fn copy_before(draft: &Draft, previous: &[u32], sync: &Blocking) -> u32 {
-    let is_awaited_copy = |&call: &u32| {
-        let op = draft.calls.op[call as usize];
-        let is_covered = match sync.block {
-            Block::No => draft.op_end(op) <= draft.calls.start[sync.call as usize],
-            _ => sync.awaited == op,
-        };
-        op != NONE
-            && draft.class(call) == Class::AsyncCopy
-            && is_covered
-            && matches!(draft.shape(op).direction, Direction::Upload | Direction::Download)
+fn copy_before(timeline: &Timeline, sync: &Wait) -> Option<CallId> {
+    let copy = straight_before(timeline, sync.call).filter(|&call| timeline.calls[call].class == Class::AsyncCopy)?;
+    let op = timeline.calls[copy].op?;
+    let is_covered = match sync.block {
+        Block::No => timeline.end_of(op) <= timeline.calls[sync.call].span.start,
+        _ => sync.awaited == Some(op),
     };
-    straight_before(draft, previous, sync.call).filter(is_awaited_copy).unwrap_or(NONE)
+    (is_covered && matches!(timeline.shape(op).direction, Direction::Upload | Direction::Download)).then_some(copy)
 }
 
 /// Gives a copy and its syncs one description and one site: the most exact that any of them has.
-fn tie_to_copies(draft: &Draft, previous: &[u32], places: &[Place], rows: &mut WaitRows) {
-    let mut sites: FxHashMap<u32, u32> = FxHashMap::default();
-    for row in 0..rows.len() {
-        let copy = rows.copy[row];
-        let Some(shape) = draft.calls.op.get(copy as usize).filter(|&&op| op != NONE).map(|&op| draft.shape(op)) else {
-            rows.copy[row] = NONE;
-            continue;
-        };
-        let is_scalar = shape.direction == Direction::Download && shape.bytes <= SCALAR_BYTES;
-        let blocks_itself = rows.call.binary_search(&copy).is_ok();
-        rows.scalar[row] = is_scalar.into();
-        rows.pageable[row] =
-            (!is_scalar && shape.pageable && blocks_itself && draft.class(copy) == Class::AsyncCopy).into();
-        // A batch's small tensors go up with its large ones, and have the same fix.
-        let follows_pageable = row > 0
-            && rows.pageable[row - 1] != 0
-            && (rows.round[row - 1], rows.site[row - 1]) == (rows.round[row], rows.site[row]);
-        rows.pageable[row] |= u32::from(follows_pageable && shape.pageable && shape.direction == Direction::Upload);
-        // Thrust, and many programs, sync before they read a result.
-        let before = straight_before(draft, previous, copy).filter(|&call| is_scalar && draft.class(call).is_sync());
-        let before =
-            before.and_then(|call| rows.call.binary_search(&call).ok()).filter(|&sync| rows.copy[sync] == NONE);
-        if let Some(sync) = before {
-            (rows.copy[sync], rows.scalar[sync]) = (copy, 1);
+fn tie_to_copies(timeline: &mut Timeline) {
+    let mut sites: FxHashMap<CallId, SiteId> = FxHashMap::default();
+    let mut last: Option<Wait> = None;
+    for row in timeline.waits.ids().iter() {
+        let mut wait = timeline.waits[row];
+        if let Some((copy, op)) = wait.copy.and_then(|copy| Some((copy, timeline.calls[copy].op?))) {
+            let (call, shape) = (&timeline.calls[copy], timeline.shape(op));
+            let is_scalar = shape.direction == Direction::Download && shape.bytes <= SCALAR_BYTES;
+            let blocks_itself = !is_scalar && call.wait.is_some() && call.class == Class::AsyncCopy;
+            // A batch's small tensors go up with its large ones, and have the same fix.
+            let joins_batch = shape.direction == Direction::Upload
+                && last.is_some_and(|last| last.signs.staged && (last.round, last.site) == (wait.round, wait.site));
+            wait.signs.scalar = is_scalar;
+            wait.signs.staged = shape.pageable && (blocks_itself || joins_batch);
+            timeline.waits[row] = wait;
+            // Thrust, and many programs, sync before they read a result.
+            let before = straight_before(timeline, copy).map(|call| &timeline.calls[call]);
+            let sync = before.filter(|call| is_scalar && call.class.is_sync()).and_then(|call| call.wait);
+            if let Some(sync) = sync.filter(|&sync| timeline.waits[sync].copy.is_none()) {
+                (timeline.waits[sync].copy, timeline.waits[sync].signs.scalar) = (Some(copy), true);
+            }
+            let site = sites.entry(copy).or_insert(wait.site);
+            if timeline.places[wait.site].exactness() > timeline.places[*site].exactness() {
+                *site = wait.site;
+            }
         }
-        let site = sites.entry(copy).or_insert(rows.site[row]);
-        if places[rows.site[row] as usize].exactness() > places[*site as usize].exactness() {
-            *site = rows.site[row];
-        }
+        last = Some(wait);
     }
-    for (site, copy) in rows.site.iter_mut().zip(&rows.copy) {
-        *site = sites.get(copy).copied().unwrap_or(*site);
+    for wait in timeline.waits.iter_mut() {
+        wait.site = wait.copy.map_or(wait.site, |copy| sites[&copy]);
     }
 }
 
-fn look_ahead(draft: &Draft, blockings: &[Blocking], wakeups: &FxHashMap<u32, Wakeup>, rows: &mut WaitRows) {
-    let (calls, streams) = (&draft.calls, &draft.trace.streams);
-    let mut next_op = vec![NONE; draft.trace.threads.len()];
-    let mut continues = vec![false; draft.trace.processes.len()];
-    let mut row = rows.len();
-    let mut wakers = Vec::new();
-    for call in (0..calls.len() as u32).rev() {
-        let (thread, process) = (calls.thread[call as usize] as usize, draft.process(call) as usize);
-        if row > 0 && rows.call[row - 1] == call {
-            row -= 1;
-            let stream = |op: u32| draft.trace.work.stream.get(op as usize).copied();
-            let (awaited, next) = (stream(blockings[row].awaited), stream(next_op[thread]));
-            let pair = awaited.zip(next).map(|(a, b)| (&streams[a as usize], &streams[b as usize]));
-            let is_fenced = pair.is_some_and(|(a, b)| {
-                a.context == b.context
-                    && matches!(
-                        (a.kind, b.kind),
-                        (StreamKind::Default, StreamKind::Blocking) | (StreamKind::Blocking, StreamKind::Default)
-                    )
-            });
-            let is_ordered = next.is_some() && (awaited == next || awaited.is_none() || is_fenced);
-            rows.ordered[row] &= u32::from(is_ordered);
-            rows.switches[row] &=
-                u32::from(!is_ordered && pair.is_some() && blockings[row].awaited == blockings[row].own);
-            rows.followed[row] = continues[process].into();
+/// Whether `next` would run after `awaited` without any sync.
+fn is_ordered(timeline: &Timeline, awaited: Option<OpId>, next: OpId) -> bool {
+    use StreamKind::{Blocking, Default};
+    awaited.is_none_or(|awaited| {
+        let (a, b) = (timeline.stream(awaited), timeline.stream(next));
+        timeline.ops[awaited].stream == timeline.ops[next].stream
+            || a.context == b.context && matches!((a.kind, b.kind), (Default, Blocking) | (Blocking, Default))
+    })
+}
+
+fn look_ahead(timeline: &mut Timeline) {
+    let mut next_ops = timeline.threads.each_with(None::<OpId>);
+    let mut continues = timeline.processes.each_with(false);
+    for id in timeline.calls.ids().iter().rev() {
+        let (call, process) = (timeline.calls[id], timeline.process(id));
+        let next = &mut next_ops[call.thread];
+        if let Some(row) = call.wait {
+            let Wait { awaited, own, .. } = timeline.waits[row];
+            let ordered = next.map(|next| is_ordered(timeline, awaited, next));
+            let signs = &mut timeline.waits[row].signs;
+            signs.ordered &= ordered == Some(true);
+            signs.switches &= ordered == Some(false) && awaited == own;
+            signs.followed = continues[process];
         }
-        if calls.op[call as usize] != NONE {
-            (next_op[thread], continues[process]) = (calls.op[call as usize], true);
+        if call.op.is_some() {
+            (*next, continues[process]) = (call.op, true);
         }
-        if next_op[thread] != NONE && !wakeups.is_empty() {
-            let wakeup = wakeups.get(&call).filter(|wakeup| !wakeup.on_gpu && wakeup.delay <= 10 * STRAIGHT);
-            wakers.extend(wakeup.map(|wakeup| (wakeup.by, draft.trace.work.stream[next_op[thread] as usize])));
+        if let Some(next) = next.filter(|_| !timeline.wakeups.is_empty())
+            && let Some(wakeup) = timeline.wakeups.get(&id)
+            && !wakeup.on_gpu
+            && wakeup.delay <= 10 * STRAIGHT
+            && let Some(waker) = timeline.calls[wakeup.by].wait
+            && let Some(awaited) = timeline.waits[waker].awaited
+        {
+            timeline.waits[waker].signs.wakes |= timeline.ops[awaited].stream != timeline.ops[next].stream;
         }
-    }
-    for (row, stream) in
-        wakers.into_iter().filter_map(|(call, stream)| Some((rows.call.binary_search(&call).ok()?, stream)))
-    {
-        rows.wakes[row] |=
-            u32::from(draft.trace.work.stream.get(blockings[row].awaited as usize).is_some_and(|&own| own != stream));
     }
 }

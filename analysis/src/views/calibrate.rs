@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use unstall_ingest::{Device, Direction, Kind, NONE, Trace};
+use unstall_ingest::{Device, Direction, Kind, Trace};
 
 use crate::api::Class;
+use crate::ids::{CallId, Id, Ids};
+use crate::intervals::Span;
 use crate::replay::Samples;
 use crate::timeline::{Block, Cause, Framework, LONG_GAP, Timeline};
 
@@ -27,15 +29,13 @@ pub struct Measurements {
 
 impl Measurements {
     pub fn add(&mut self, trace: Trace) {
-        let timeline = Timeline::new(trace, false);
-        self.device =
-            self.device.take().or_else(|| timeline.trace.devices.iter().find(|device| device.sms > 0).cloned());
-        self.gpus
-            .extend(timeline.trace.devices.iter().map(|device| device.name.clone()).filter(|name| !name.is_empty()));
+        let timeline = Timeline::new(trace);
+        self.device = self.device.take().or_else(|| timeline.devices.iter().find(|device| device.sms > 0).cloned());
+        self.gpus.extend(timeline.devices.iter().map(|device| device.name.clone()).filter(|name| !name.is_empty()));
         self.gpus.sort();
         self.gpus.dedup();
         // Taking stacks slows every call down.
-        if timeline.calls.stack.iter().any(|&stack| stack != NONE) {
+        if timeline.has_native_stacks() {
             return;
         }
         let limit = if timeline.framework == Framework::Cuda { PER_TRACE } else { PER_FRAMEWORK_TRACE };
@@ -64,9 +64,10 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
     let mut has_freed = false;
     // Between the calls of a framework lies its own dispatch, which is not the machine's timing.
     let is_native = timeline.framework == Framework::Cuda;
-    for call in 0..timeline.calls.len() as u32 {
-        let ((start, end), class, wait) = (timeline.call_span(call), timeline.class(call), timeline.wait_of(call));
-        let own = end - start - wait.map_or(0, |row| timeline.waits.blocked[row]);
+    for call in timeline.calls.ids().iter() {
+        let (Span { start, end }, class, wait) =
+            (timeline.calls[call].span, timeline.calls[call].class, timeline.wait_of(call));
+        let own = end - start - wait.map_or(0, |wait| wait.blocked);
         has_freed |= matches!(class, Class::Free | Class::HostFree);
         match class {
             // Before the first free, allocations also pay for setting the context up.
@@ -77,31 +78,34 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
             Class::Record | Class::WaitEvent => add("event_call", own),
             _ => {}
         }
-        let previous = timeline.previous[call as usize];
-        let is_plain = wait.is_none() && !timeline.rare.loads.contains(&call) && timeline.rare.backlogs.is_empty();
-        if let Some(op) = timeline.op_of(call).filter(|_| class == Class::Launch && is_plain) {
-            let last = timeline.calls_before(call).take(8).find(|&other| timeline.class(other) == class);
-            let pause = last.map_or(i64::MAX, |last| start - timeline.call_span(last).1);
-            if last == Some(previous) && pause < Framework::Cuda.longest_dispatch() {
+        let previous = timeline.calls[call].previous;
+        let is_plain = wait.is_none() && !timeline.calls[call].loads && timeline.rare.backlogs.is_empty();
+        if let Some(op) = timeline.calls[call].op.filter(|_| class == Class::Launch && is_plain) {
+            let last = timeline.calls_before(call).take(8).find(|&other| timeline.calls[other].class == class);
+            let pause = last.map_or(i64::MAX, |last| start - timeline.calls[last].span.end);
+            if last.is_some() && last == previous && pause < Framework::Cuda.longest_dispatch() {
                 if is_native {
                     add("call_gap", pause);
                 }
-                add(if timeline.caused_by(op, Cause::Launch) { "launch_call_idle" } else { "launch_call_queued" }, own);
+                add(
+                    if timeline.ops[op].cause == Cause::Launch { "launch_call_idle" } else { "launch_call_queued" },
+                    own,
+                );
             } else {
                 add(if pause < LONG_GAP { "launch_call_warm" } else { "launch_call_cold" }, own);
             }
         }
-        match timeline.wakeups.get(&call).filter(|wakeup| is_native && timeline.class(wakeup.by).is_sync()) {
-            Some(wakeup) if previous != NONE => add("thread_wake", wakeup.delay),
-            _ if previous == NONE && is_native && class == Class::Launch => {
-                let synced = (0..call).rev().find(|&other| {
-                    timeline.class(other).is_sync() && timeline.process(other) == timeline.process(call)
+        match timeline.wakeups.get(&call).filter(|wakeup| is_native && timeline.calls[wakeup.by].class.is_sync()) {
+            Some(wakeup) if previous.is_some() => add("thread_wake", wakeup.delay),
+            _ if previous.is_none() && is_native && class == Class::Launch => {
+                let synced = Ids::<CallId>::new(0..call.index()).iter().rev().find(|&other| {
+                    timeline.calls[other].class.is_sync() && timeline.process(other) == timeline.process(call)
                 });
-                synced.into_iter().for_each(|synced| add("thread_start", start - timeline.call_span(synced).1));
+                synced.into_iter().for_each(|synced| add("thread_start", start - timeline.calls[synced].span.end));
             }
             _ => {}
         }
-        let Some(op) = timeline.op_of(call) else { continue };
+        let Some(op) = timeline.calls[call].op else { continue };
         let (shape, time) = (timeline.shape(op), timeline.duration(op));
         let per_mib = (time as f64 * (1 << 20) as f64 / shape.bytes.max(1) as f64) as i64;
         match shape.direction {
@@ -113,10 +117,7 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
             }
             _ => {}
         }
-        if shape.pageable
-            && wait.is_some_and(|row| timeline.blockings[row].block == Block::Own)
-            && shape.bytes < LARGE_COPY
-        {
+        if shape.pageable && wait.is_some_and(|wait| wait.block == Block::Own) && shape.bytes < LARGE_COPY {
             add("pageable_return", own);
         }
     }

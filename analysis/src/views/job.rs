@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::api::is_collective;
-use crate::report::{Report, SCHEMA_VERSION, Severity, Status};
+use crate::report::{Report, SCHEMA_VERSION, Severity, SiteKind, Status};
 
 #[derive(Debug, Serialize)]
 pub struct Job {
@@ -41,6 +40,8 @@ pub struct Member {
     pub errors: usize,
     pub warnings: usize,
     pub first_rule: Option<String>,
+    #[serde(skip)]
+    hung_in_collective: bool,
     #[serde(skip)]
     alarms: Vec<Shared>,
 }
@@ -82,7 +83,7 @@ impl Member {
             severity: finding.severity,
             title: finding.title.clone(),
             // A thread's number differs between ranks.
-            site: if finding.site.label.starts_with("thread ") { String::new() } else { finding.site.label.clone() },
+            site: if finding.site.kind == SiteKind::Thread { String::new() } else { finding.site.label.clone() },
             fix: finding.fix.clone(),
             members: Vec::new(),
             largest_saving_ns: finding.saving_ns,
@@ -102,6 +103,7 @@ impl Member {
             errors: count(Severity::Error),
             warnings: count(Severity::Warning),
             first_rule: report.alarms().next().map(|finding| finding.rule.clone()),
+            hung_in_collective: report.alarms().next().is_some_and(|first| first.in_collective),
             alarms: report.alarms().map(shared).collect(),
         }
     }
@@ -137,9 +139,10 @@ pub fn merge(mut members: Vec<Member>) -> Job {
     let mut findings: Vec<Shared> = by_cause.into_values().collect();
     findings.sort_by_key(|shared| std::cmp::Reverse((shared.severity, shared.members.len(), shared.largest_saving_ns)));
     // A rank that hangs in a collective waits for one that hangs elsewhere, whatever their clocks say.
-    let hung = members.iter().enumerate().filter_map(|(place, member)| {
-        Some((is_collective(&member.alarms.first()?.title), member.hung_at_utc_ns?, place))
-    });
+    let hung = members
+        .iter()
+        .enumerate()
+        .filter_map(|(place, member)| Some((member.hung_in_collective, member.hung_at_utc_ns?, place)));
     let highest = ranks.last().copied().filter(|_| is_ranked).unwrap_or(0);
     Job {
         schema_version: SCHEMA_VERSION,

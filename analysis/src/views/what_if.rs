@@ -1,15 +1,15 @@
 //! A replay with chosen fixes and faster kernels.
 
 use serde::Serialize;
-use unstall_ingest::{Kind, Trace};
+use unstall_ingest::Kind;
 
-use crate::ranking::{Ranking, rank};
+use crate::Error;
+use crate::ranking::Ranking;
 use crate::replay::Edit;
 use crate::report::{Replay, SCHEMA_VERSION};
 use crate::scope::Scope;
 use crate::timeline::Timeline;
 use crate::units::list;
-use crate::{Error, Selection};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Changes {
@@ -59,24 +59,15 @@ impl Changes {
             }
             edits.extend(fixable().filter(|found| found.rule.id == rule).flat_map(|found| found.edits().to_vec()));
         }
-        let shapes = &timeline.trace.shapes;
-        let kernels = || (0..).zip(shapes).filter(|(_, shape)| matches!(shape.kind, Kind::Kernel | Kind::Graph));
+        let shapes = &timeline.shapes;
+        let kernels = || shapes.entries().filter(|(_, shape)| matches!(shape.kind, Kind::Kernel | Kind::Graph));
         for Speedup { kernel, factor } in &self.speedups {
-            let named: Vec<u32> = kernels()
+            let named: Vec<_> = kernels()
                 .filter(|(_, shape)| shape.name == *kernel || shape.full_name == *kernel)
                 .map(|(index, _)| index)
                 .collect();
             if named.is_empty() {
-                let mut ops: Vec<u32> = timeline
-                    .trace
-                    .work
-                    .shape
-                    .iter()
-                    .zip(0..)
-                    .filter(|(shape, _)| matches!(shapes[**shape as usize].kind, Kind::Kernel | Kind::Graph))
-                    .map(|(_, op)| op)
-                    .collect();
-                ops.truncate(10_000);
+                let ops: Vec<_> = timeline.ops.ids().iter().filter(|&op| timeline.computes(op)).take(10_000).collect();
                 return Err(Error::NoSuchKernel {
                     name: kernel.clone(),
                     known: if ops.is_empty() { "none".to_owned() } else { timeline.op_names(ops) },
@@ -88,12 +79,10 @@ impl Changes {
     }
 }
 
-pub fn predict(trace: Trace, window: &Selection, changes: Changes) -> Result<Prediction, Error> {
-    let timeline = Timeline::new(trace, false);
-    let scope = Scope::new(&timeline, window)?;
-    let ranking = rank(&scope, &[])?;
+pub(crate) fn predict(scope: &Scope, ranking: &Ranking, changes: Changes) -> Result<Prediction, Error> {
     let replay = ranking.replay.ok_or(Error::NothingToReplay)?;
-    let predicted_ns = scope.graph.replay(&scope.window, &changes.edits(&timeline, &ranking)?).length(&scope.window);
+    let predicted_ns =
+        scope.model.replay(&scope.window, &changes.edits(&scope.timeline, ranking)?).length(&scope.window);
     Ok(Prediction {
         schema_version: SCHEMA_VERSION,
         replay,

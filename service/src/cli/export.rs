@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use unstall_analysis::views::events;
+use unstall_analysis::Analysis;
 
 use super::input::Input;
 use super::replay::ChangeArgs;
@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     files::write_with(&args.perfetto, |out| {
         let mut writer = Writer::new(out)?;
         args.input.with_trace(&args.trace, |trace| {
-            events::walk(trace, &args.input.selection(), &args.changes.into(), &mut |event| writer.add(event))
+            Analysis::new(trace, &args.input.analysis(String::new(), &[]))?.events(&args.changes.into(), &mut |event| writer.add(event))
         })?;
         Ok(writer.finish()?)
     })?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use unstall_analysis::views::query;
+use unstall_analysis::Analysis;
 
 use super::input::Input;
 use super::{Outcome, print_with};
@@ -38,7 +38,7 @@ enum Format {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let answer = args.input.with_trace(&args.trace, |trace| query::run(trace, &args.input.selection(), &args.sql))?;
+    let answer = args.input.with_trace(&args.trace, |trace| Analysis::new(trace, &args.input.analysis(String::new(), &[]))?.query(&args.sql))?;
     print_with(|out| match args.format {
         Format::Table => tabular::table(&answer, out),
         Format::Csv => tabular::csv(&answer, out),

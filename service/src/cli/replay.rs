@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use unstall_analysis::views::what_if::{self, Changes, Speedup};
+use unstall_analysis::Analysis;
+use unstall_analysis::views::what_if::{Changes, Speedup};
 
 use super::input::Input;
 use super::{Outcome, print, values};
@@ -56,7 +57,7 @@ fn speedup(text: &str) -> Result<Speedup, &'static str> {
 pub fn run(args: Args) -> Result<Outcome> {
     let prediction = args
         .input
-        .with_trace(&args.trace, |trace| what_if::predict(trace, &args.input.selection(), args.changes.into()))?;
+        .with_trace(&args.trace, |trace| Analysis::new(trace, &args.input.analysis(String::new(), &[]))?.predict(args.changes.into()))?;
     print(&match args.format {
         Format::Text => render::text::prediction(&prediction),
         Format::Json => render::json(&prediction)?,

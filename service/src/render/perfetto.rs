@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use unstall_analysis::views::events::{Event, Track};
+use unstall_analysis::views::events::{Event, Span, Track};
 
 pub struct Writer<'a> {
     out: &'a mut dyn Write,
@@ -37,7 +37,7 @@ impl<'a> Writer<'a> {
                 self.put(track, json!({ "ph": "M", "name": "process_name", "args": { "name": group } }));
                 self.put(track, json!({ "ph": "M", "name": "thread_name", "args": { "name": row } }));
             }
-            Event::Slice { track, span: (start, end), name, category, details } => {
+            Event::Slice { track, span: Span { start, end }, name, category, details } => {
                 let args: Map<String, Value> =
                     details.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect();
                 self.put(track, json!({ "ph": "X", "name": name, "cat": category, "ts": microseconds(start), "dur": microseconds(end - start), "args": args }));

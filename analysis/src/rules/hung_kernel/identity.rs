@@ -1,7 +1,8 @@
 //! Which kernel a launch without a row was. The export has neither its name, nor its shape, nor its stream.
 
-use unstall_ingest::{Kind, NONE};
+use unstall_ingest::Kind;
 
+use crate::ids::{CallId, OpId};
 use crate::timeline::{Timeline, user_frame};
 
 /// How many earlier calls are searched for the same pattern, and the longest match that counts.
@@ -18,29 +19,29 @@ pub(super) struct Identity {
     pub name: String,
     pub source: Source,
     /// The latest earlier run of that kernel.
-    pub twin: Option<u32>,
+    pub twin: Option<OpId>,
 }
 
-pub(super) fn identify(timeline: &Timeline, launch: u32) -> Option<Identity> {
+pub(super) fn identify(timeline: &Timeline, launch: CallId) -> Option<Identity> {
     let pattern = by_pattern(timeline, launch);
     let Some(name) = by_backtrace(timeline, launch) else { return pattern };
-    let is_twin = |&op: &u32| timeline.shape(op).kind == Kind::Kernel && timeline.shape(op).name == name;
+    let is_twin = |&op: &OpId| timeline.shape(op).kind == Kind::Kernel && timeline.shape(op).name == name;
     let twin = pattern
         .and_then(|pattern| pattern.twin)
         .filter(is_twin)
-        .or_else(|| timeline.calls_before(launch).filter_map(|call| timeline.op_of(call)).find(is_twin));
+        .or_else(|| timeline.calls_before(launch).filter_map(|call| timeline.calls[call].op).find(is_twin));
     Some(Identity { name, source: Source::Backtrace, twin })
 }
 
-fn stub(timeline: &Timeline, launch: u32) -> Option<String> {
-    let stack = timeline.trace.stacks.get(timeline.calls.stack[launch as usize] as usize)?;
+fn stub(timeline: &Timeline, launch: CallId) -> Option<String> {
+    let stack = &timeline.stacks[timeline.stack_of(launch)?];
     let function = &stack.iter().find(|frame| user_frame(frame))?.function;
     Some(function.split(['(', '<']).next()?.rsplit([':', ' ']).next()?.to_owned())
 }
 
 /// A launch goes through a host stub that is named like its kernel, unless the compiler has inlined it. Then the
 /// frame is the caller's, which shows in other kernels having been launched from the same frame, or further out.
-fn by_backtrace(timeline: &Timeline, launch: u32) -> Option<String> {
+fn by_backtrace(timeline: &Timeline, launch: CallId) -> Option<String> {
     let name =
         stub(timeline, launch).filter(|name| name != "main" && timeline.call_name(launch).starts_with("cudaLaunch"))?;
     let launches =
@@ -53,21 +54,19 @@ fn by_backtrace(timeline: &Timeline, launch: u32) -> Option<String> {
 }
 
 /// Finds the earlier launch whose preceding calls match this one's the furthest back.
-fn by_pattern(timeline: &Timeline, launch: u32) -> Option<Identity> {
+fn by_pattern(timeline: &Timeline, launch: CallId) -> Option<Identity> {
     // A launch that loads its kernel is that kernel's first.
-    if timeline.rare.loads.contains(&launch) {
+    if timeline.calls[launch].loads {
         return None;
     }
-    let history: Vec<u32> = timeline
+    let history: Vec<CallId> = timeline
         .calls_before(launch)
-        .filter(|&call| timeline.class(call) != crate::api::Class::Other)
+        .filter(|&call| timeline.calls[call].class != crate::api::Class::Other)
         .take(HISTORY)
         .collect();
-    let token =
-        |call: u32| (timeline.calls.name[call as usize], timeline.op_of(call).map(|op| &timeline.shape(op).name));
+    let token = |call: CallId| (timeline.calls[call].name, timeline.calls[call].op.map(|op| &timeline.shape(op).name));
     let tokens: Vec<_> = history.iter().map(|&call| token(call)).collect();
-    let is_alike =
-        |&place: &usize| tokens[place].0 == token(launch).0 && timeline.calls.op[history[place] as usize] != NONE;
+    let is_alike = |&place: &usize| tokens[place].0 == token(launch).0 && tokens[place].1.is_some();
     let matched =
         |place: usize| tokens.iter().zip(&tokens[place + 1..]).take(LONGEST_MATCH).take_while(|(a, b)| a == b).count();
     let (place, length) = (0..tokens.len())
@@ -76,7 +75,7 @@ fn by_pattern(timeline: &Timeline, launch: u32) -> Option<Identity> {
         .max_by_key(|&(place, length)| (length, std::cmp::Reverse(place)))?;
     // A whole period must have repeated, or a stretch with a kernel in it that is too long for chance.
     let is_convincing = length > place || length >= 3 && tokens[..length].iter().any(|token| token.1.is_some());
-    let twin = timeline.calls.op[history[place] as usize];
+    let twin = timeline.calls[history[place]].op?;
     is_convincing.then(|| Identity {
         name: timeline.shape(twin).name.clone(),
         source: Source::Pattern(place + 1),

@@ -1,21 +1,20 @@
 //! Splits the window into GPU busy by kind of work, and GPU idle by cause.
 
-use unstall_ingest::{Kind, NONE, OverheadKind, table};
+use unstall_ingest::{Kind, OverheadKind};
 
 use crate::api::Class;
-use crate::intervals::{Intervals, Span, clip, overlap};
+use crate::ids::{CallId, OpId};
+use crate::intervals::{Intervals, Span};
 use crate::report::{Share, ShareGroup};
 use crate::timeline::{Cause, Timeline};
 use crate::window::Window;
 
-table! {
-    /// Pauses of the host, in no CUDA call, during which the GPU was idle.
-    pub(crate) Pauses, PauseRows, Pause {
-        /// The call that ended it.
-        call: u32,
-        site: u32,
-        idle: i64,
-    }
+/// A pause of the host, in no CUDA call, during which the GPU was idle.
+#[derive(Clone, Copy)]
+pub(crate) struct Pause {
+    /// The call that ended it.
+    pub call: CallId,
+    pub idle: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -45,14 +44,14 @@ pub(crate) struct Breakdown {
     /// Time with a kernel running; with a kernel or a graph; with anything.
     covered: [i64; 3],
     idle: [i64; IDLE_LABELS.len()],
-    pub pauses: Pauses,
+    pub pauses: Vec<Pause>,
 }
 
 struct Blame<'a> {
     timeline: &'a Timeline,
     profiler: Intervals,
     idle: [i64; IDLE_LABELS.len()],
-    pauses: PauseRows,
+    pauses: Vec<Pause>,
 }
 
 impl Blame<'_> {
@@ -60,42 +59,41 @@ impl Blame<'_> {
         self.idle[cause as usize] += time;
     }
 
-    fn pause(&mut self, call: u32, pause: Span, gap: Span) {
-        let time = overlap(pause, gap);
-        if pause.1.saturating_sub(pause.0) <= self.timeline.framework.longest_dispatch() {
+    fn pause(&mut self, call: CallId, pause: Span, gap: Span) {
+        let time = pause.overlap(gap);
+        if pause.length() <= self.timeline.framework.longest_dispatch() {
             return self.add(Idle::Launching, time);
         }
-        let profiler = self.profiler.overlap(clip(pause, gap));
+        let profiler = self.profiler.overlap(pause.clip(gap));
         self.add(Idle::Profiler, profiler);
         self.add(Idle::HostCode, time - profiler);
         if time > profiler {
-            self.pauses.push(Pause { call, site: self.timeline.calls.site[call as usize], idle: time - profiler });
+            self.pauses.push(Pause { call, idle: time - profiler });
         }
     }
 
     /// Walks back from a call through what its thread, or the thread that woke it, did during an idle gap.
-    fn host(&mut self, mut call: u32, gap: Span) {
+    fn host(&mut self, mut call: CallId, gap: Span) {
         let timeline = self.timeline;
-        let mut until = timeline.call_span(call).0;
-        while until > gap.0 {
+        let mut until = timeline.calls[call].span.start;
+        while until > gap.start {
             let waker = timeline.wakeups.get(&call).filter(|wakeup| !wakeup.on_gpu).map(|wakeup| wakeup.by);
-            let before = waker.unwrap_or(timeline.previous[call as usize]);
-            if before == NONE {
-                return self.pause(call, (i64::MIN, until), gap);
-            }
-            let (start, end) = clip(timeline.call_span(before), (i64::MIN, until));
-            self.pause(call, (end, until), gap);
-            self.in_call(before, (start, end), gap);
-            (call, until) = (before, start.min(end));
+            let Some(before) = waker.or(timeline.calls[call].previous) else {
+                return self.pause(call, Span::new(Span::ALL.start, until), gap);
+            };
+            let span = timeline.calls[before].span.clip(Span::new(i64::MIN, until));
+            self.pause(call, Span::new(span.end, until), gap);
+            self.in_call(before, span, gap);
+            (call, until) = (before, span.start.min(span.end));
         }
     }
 
-    fn in_call(&mut self, call: u32, span: Span, gap: Span) {
-        let time = overlap(span, gap);
+    fn in_call(&mut self, call: CallId, span: Span, gap: Span) {
+        let time = span.overlap(gap);
         if time == 0 {
             return;
         }
-        let cause = match self.timeline.class(call) {
+        let cause = match self.timeline.calls[call].class {
             class if class.is_allocator() => Idle::Allocating,
             Class::Other | Class::Module => Idle::OtherCalls,
             _ if self.timeline.wait_of(call).is_some() => Idle::Returning,
@@ -105,26 +103,28 @@ impl Blame<'_> {
     }
 
     /// An idle gap that the start of `op` ended.
-    fn before(&mut self, op: u32, gap: Span) {
+    fn before(&mut self, op: OpId, gap: Span) {
         let timeline = self.timeline;
-        let Some(call) = timeline.call_of(op).filter(|&call| timeline.class(call) != Class::Unrecorded) else {
-            return self.add(Idle::Unknown, gap.1 - gap.0);
+        let Some(call) = timeline.ops[op].call.filter(|&call| timeline.calls[call].class != Class::Unrecorded) else {
+            return self.add(Idle::Unknown, gap.length());
         };
-        let issued = timeline.call_span(call).0.clamp(gap.0, gap.1);
+        let issued = timeline.calls[call].span.start.clamp(gap.start, gap.end);
         let cause = match () {
-            () if timeline.caused_by(op, Cause::Unexplained) => Idle::Unknown,
-            () if timeline.caused_by(op, Cause::Launch) && timeline.calls.op[call as usize] == op => Idle::Launching,
+            () if timeline.ops[op].cause == Cause::Unexplained => Idle::Unknown,
+            () if timeline.ops[op].cause == Cause::Launch && timeline.calls[call].op == Some(op) => Idle::Launching,
             () => Idle::Queued,
         };
-        self.add(cause, gap.1 - issued);
-        self.host(call, (gap.0, issued));
+        self.add(cause, gap.end - issued);
+        self.host(call, Span::new(gap.start, issued));
     }
 
     /// The idle gap at the end of the window.
     fn after(&mut self, window: &Window, gap: Span) {
-        let Some(call) = window.calls.end.checked_sub(1) else { return self.add(Idle::Unknown, gap.1 - gap.0) };
-        let span = self.timeline.call_span(call);
-        self.pause(call, (span.1, gap.1), gap);
+        let Some(call) = crate::ids::Ids::<CallId>::new(0..window.calls.indexes().end).iter().next_back() else {
+            return self.add(Idle::Unknown, gap.length());
+        };
+        let span = self.timeline.calls[call].span;
+        self.pause(call, Span::new(span.end, gap.end), gap);
         self.in_call(call, span, gap);
         self.host(call, gap);
     }
@@ -132,14 +132,14 @@ impl Blame<'_> {
 
 impl Breakdown {
     pub(crate) fn new(timeline: &Timeline, window: &Window) -> Self {
-        let flushes = timeline.trace.overheads.iter().filter(|overhead| overhead.kind == OverheadKind::Profiler);
-        let profiler = Intervals::union(flushes.map(|overhead| (overhead.start, overhead.end)), window.span());
-        let mut blame = Blame { timeline, profiler, idle: Default::default(), pauses: PauseRows::default() };
-        let (mut covered, mut reached) = ([0; 3], [window.from; 3]);
-        for op in window.ops(timeline) {
-            let (start, end) = clip(timeline.op_span(op), window.span());
+        let flushes = timeline.overheads.iter().filter(|overhead| overhead.kind == OverheadKind::Profiler);
+        let profiler = Intervals::union(flushes.map(|overhead| Span::new(overhead.start, overhead.end)), window.span);
+        let mut blame = Blame { timeline, profiler, idle: Default::default(), pauses: Vec::new() };
+        let (mut covered, mut reached) = ([0; 3], [window.span.start; 3]);
+        for op in timeline.ops_in(window.span) {
+            let Span { start, end } = timeline.ops[op].span.clip(window.span);
             if start > reached[2] {
-                blame.before(op, (reached[2], start));
+                blame.before(op, Span::new(reached[2], start));
             }
             let level = match timeline.shape(op).kind {
                 Kind::Kernel => 0,
@@ -151,10 +151,10 @@ impl Breakdown {
                 reached[level] = reached[level].max(end);
             }
         }
-        if reached[2] < window.to {
-            blame.after(window, (reached[2], window.to));
+        if reached[2] < window.span.end {
+            blame.after(window, Span::new(reached[2], window.span.end));
         }
-        Self { covered, idle: blame.idle, pauses: blame.pauses.freeze() }
+        Self { covered, idle: blame.idle, pauses: blame.pauses }
     }
 
     pub(crate) fn busy(&self) -> i64 {

@@ -1,0 +1,20 @@
+//! Why a question about a trace has no answer.
+
+use polars::error::PolarsError;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("the trace has no NVTX range \"{name}\"; {known}")]
+    NoSuchRange { name: String, known: String },
+    #[error("the window is empty: {0}")]
+    EmptyWindow(String),
+    #[error("the window holds no GPU work to replay")]
+    NothingToReplay,
+    #[error("there is no `{rule}` finding with a fix to replay; {known}")]
+    NoSuchFix { rule: String, known: String },
+    #[error("the trace has no kernel \"{name}\"; it has {known}")]
+    NoSuchKernel { name: String, known: String },
+    #[error("{}", .0.to_string().lines().next().unwrap_or_default())]
+    Query(#[from] PolarsError),
+}

@@ -1,0 +1,82 @@
+//! From rules to findings, in stages: gather the candidates, price them by replay, keep one for each cause, try
+//! those that mask each other in pairs, and grade what is left.
+
+mod causes;
+mod gather;
+mod masks;
+mod pricer;
+mod ranked;
+mod sites;
+
+use std::cmp::Reverse;
+
+use polars::prelude::PolarsResult;
+use rayon::prelude::*;
+
+use crate::candidate::Worth;
+use crate::replay::{Edit, Times};
+use crate::report::{Replay, Severity};
+use crate::scope::Scope;
+use pricer::Pricer;
+pub(crate) use ranked::Ranked;
+
+pub(crate) struct Ranking {
+    pub findings: Vec<Ranked>,
+    pub replay: Option<Replay>,
+    /// What all warnings' fixes save, and the replay with them.
+    pub combined: Option<(i64, Times)>,
+}
+
+pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
+    let gather::Candidates { priced, unpriced: mut findings } = gather::candidates(scope)?;
+    let pricer = Pricer::new(scope);
+    let is_wanted = |found: &Ranked| !ignore.iter().any(|id| id == found.rule.id);
+    let is_hung = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung { .. }));
+    let has_work = scope.window.has_work(&scope.timeline);
+    findings.retain(is_wanted);
+    if has_work {
+        let mut priced = causes::keep_one_each(&pricer, sites::price(&pricer, priced));
+        priced.retain(is_wanted);
+        masks::find(&pricer, &mut priced);
+        findings.extend(priced.into_iter().filter(|found| found.saving.is_some()));
+    }
+    findings.iter_mut().for_each(|found| found.severity = severity(&pricer, found, is_hung));
+    let combined = price_together(&pricer, &mut findings);
+
+    // Idle time is worth a note only so far as the fixes leave it.
+    let saved = combined.as_ref().map_or(0, |(saving, _)| *saving);
+    findings.retain(|found| match found.candidate.worth {
+        Worth::Leftover(idle) => has_work && !is_hung && idle - saved >= 2 * pricer.threshold,
+        _ => true,
+    });
+    findings.sort_by_key(|found| Reverse((found.severity, found.worth())));
+    let replay = has_work.then(|| Replay { recorded_ns: scope.window.length(), replayed_ns: pricer.baseline() });
+    Ok(Ranking { findings, replay, combined })
+}
+
+fn severity(pricer: &Pricer, found: &Ranked, is_hung: bool) -> Severity {
+    match found.candidate.worth {
+        Worth::Hung { .. } => Severity::Error,
+        Worth::Fixed(severity) => severity,
+        Worth::Priced { .. } if is_hung => Severity::Note,
+        _ if pricer.pays(found) => Severity::Warning,
+        _ => Severity::Note,
+    }
+}
+
+/// Replays all warnings' fixes at once, and meanwhile the cautious end of each range.
+fn price_together(pricer: &Pricer, findings: &mut [Ranked]) -> Option<(i64, Times)> {
+    let warnings = findings.iter().filter(|found| found.severity == Severity::Warning);
+    let fixes: Vec<&Edit> = warnings.flat_map(Ranked::edits).collect();
+    let together = || {
+        let times = (!fixes.is_empty()).then(|| pricer.scope.model.replay(&pricer.scope.window, fixes))?;
+        Some((pricer.saving_at(times.length(&pricer.scope.window)), times))
+    };
+    let cautious = |found: &Ranked| match &found.candidate.worth {
+        Worth::Priced { cautious: Some(edits), .. } => Some(pricer.saving(edits)).min(found.saving),
+        _ => None,
+    };
+    let (combined, cautious): (_, Vec<_>) = rayon::join(together, || findings.par_iter().map(cautious).collect());
+    findings.iter_mut().zip(cautious).for_each(|(found, saving)| found.cautious_saving = saving);
+    combined
+}

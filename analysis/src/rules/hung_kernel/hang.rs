@@ -1,0 +1,96 @@
+//! Which launch without work is a hang, and since when.
+
+use unstall_ingest::{Damage, StreamKind};
+
+use super::identity::{Identity, identify};
+use crate::api::Class;
+use crate::ids::{CallId, Id, Ids, OpId, ProcessId, StreamId, distinct, grouped};
+use crate::occupancy::Load;
+use crate::timeline::{Block, Timeline};
+use crate::units::MS;
+
+pub(super) const MIN_SILENCE: i64 = 250 * MS;
+/// The silence must be this many times the longest work that finished: of the same kernel, and of any.
+const TIMES_OWN: i64 = 10;
+const TIMES_ANY: i64 = 3;
+
+pub(super) struct Hang {
+    pub launch: CallId,
+    pub identity: Option<Identity>,
+    /// Known only from an earlier run of the same kernel.
+    pub stream: Option<StreamId>,
+    pub since: i64,
+    /// Later calls of the process whose work never ran either.
+    pub behind: Vec<CallId>,
+}
+
+/// At most one for each process.
+pub(super) fn all(timeline: &Timeline) -> Vec<Hang> {
+    if timeline.damage.contains_key(&Damage::CoreTables) {
+        return Vec::new();
+    }
+    let launches = timeline.rare.unfinished.iter().copied().filter(|&call| timeline.calls[call].class.launches());
+    let by_process = grouped(launches, |&call| timeline.process(call));
+    by_process.iter().filter_map(|launches| judge(timeline, first_unfinished(timeline, launches)?)).collect()
+}
+
+/// Of one process's launches without work, the first that the trace does not show to have finished.
+fn first_unfinished(timeline: &Timeline, launches: &[CallId]) -> Option<CallId> {
+    let process = timeline.process(launches[0]);
+    let is_whole = || !timeline.ops.is_empty() && timeline.calls.iter().all(|call| call.class != Class::Unrecorded);
+    let is_counted = timeline.capture.has_diagnostics || !is_whole();
+    let unfinished = if is_counted { timeline.processes[process].unfinished as usize } else { launches.len() };
+    // Launches beyond the profiler's count of unfinished work have merely lost their rows.
+    let (counted, drained) = (&launches[launches.len().saturating_sub(unfinished)..], last_drain(timeline, process));
+    counted.iter().copied().find(|&launch| Some(launch) >= drained)
+}
+
+/// The last sync that covered all of a process's work.
+fn last_drain(timeline: &Timeline, process: ProcessId) -> Option<CallId> {
+    let own = timeline.streams.iter().filter(|stream| stream.process == process);
+    let is_drain =
+        |&call: &CallId| timeline.process(call) == process && timeline.calls[call].class == Class::DeviceSync;
+    let last = timeline.waits.iter().rev().map(|wait| wait.call).find(is_drain);
+    last.filter(|_| distinct(own.map(|stream| stream.context)).len() <= 1)
+}
+
+/// Whether the trace shows that a stream went on after a launch, so that the launch cannot be stuck in it.
+fn went_on(timeline: &Timeline, stream: StreamId, launch: CallId) -> bool {
+    let returned = timeline.calls[launch].span.end;
+    timeline.calls.ids().starting_at(launch).iter().any(|id| {
+        let call = &timeline.calls[id];
+        call.op.is_some() && call.stream == Some(stream)
+            || call.span.start > returned
+                && timeline.wait_of(id).is_some_and(|wait| wait.block == Block::Stream(stream))
+    })
+}
+
+/// Whether nothing ties a stream to others, so that its work waits only for its own.
+fn is_independent(timeline: &Timeline, stream: StreamId, launch: CallId) -> bool {
+    let mut recent = Ids::<CallId>::new(0..launch.index()).iter().rev().take(10_000).map(|call| &timeline.calls[call]);
+    timeline.streams[stream].kind == StreamKind::NonBlocking
+        && !recent.any(|call| call.class == Class::WaitEvent && call.stream == Some(stream))
+}
+
+/// A hang, if the launch stood for long enough.
+fn judge(timeline: &Timeline, launch: CallId) -> Option<Hang> {
+    let (process, identity) = (timeline.process(launch), identify(timeline, launch));
+    let twin = identity.as_ref().and_then(|identity| identity.twin);
+    let stream = twin.map(|op| timeline.ops[op].stream).filter(|&stream| !went_on(timeline, stream, launch));
+    let own = || timeline.ops.ids().iter().filter(|&op| timeline.stream(op).process == process);
+
+    // It may have waited for anything issued before it, unless its stream is independent and the GPU had room.
+    let only = stream.filter(|&stream| is_independent(timeline, stream, launch));
+    let is_ahead = |&op: &OpId| {
+        timeline.ops[op].call.is_some_and(|call| call < launch)
+            && (only.is_none_or(|stream| timeline.ops[op].stream == stream)
+                || Load::of(timeline.shape(op), timeline.device(op)).slots >= Load::FULL)
+    };
+    let since = own().filter(is_ahead).map(|op| timeline.end_of(op)).fold(timeline.calls[launch].span.end, i64::max);
+    let alike = own().filter(|&op| twin.is_none_or(|twin| timeline.shape(twin).name == timeline.shape(op).name));
+    let usual =
+        alike.map(|op| timeline.duration(op)).max().unwrap_or(0) * if twin.is_some() { TIMES_OWN } else { TIMES_ANY };
+    let later = timeline.rare.unfinished.iter().copied().filter(|&call| call > launch);
+    let behind = later.filter(|&call| timeline.process(call) == process).collect();
+    (timeline.capture.end - since >= MIN_SILENCE.max(usual)).then_some(Hang { launch, identity, stream, since, behind })
+}

@@ -1,0 +1,204 @@
+//! The frames that rules query, with the columns that a CUDA programmer thinks in. Times are nanoseconds.
+
+use std::sync::Arc;
+
+use polars::prelude::{LazyFrame, PolarsResult};
+use unstall_ingest::{Direction, Kind, Shape, StreamKind};
+
+use super::{Block, Cause, LongKernel, Timeline};
+use crate::api::{Class, is_error};
+use crate::frame::{Coded, Frame, Label};
+use crate::ids::{CallId, Ids, OpId, ShapeId, WaitId};
+use crate::intervals::Span;
+
+macro_rules! labels {
+    ($($label:ident in $column:literal),+) => {$(
+        impl Coded for $label {
+            fn code(self) -> u32 {
+                self as u32
+            }
+        }
+
+        impl Label for $label {
+            const COLUMN: &str = $column;
+        }
+    )+};
+}
+
+labels!(Class in "class", Cause in "cause", Kind in "kind", Direction in "direction");
+
+/// Each holds a window's rows, in order, unless it says otherwise. Most rules need a small subset of the calls or
+/// of the work, so those subsets are frames of their own, with the same columns.
+pub(crate) struct Frames {
+    pub calls: LazyFrame,
+    /// The calls that copy to or from the host.
+    pub transfers: LazyFrame,
+    /// The calls that returned an error, in the whole capture.
+    pub failures: LazyFrame,
+    pub work: LazyFrame,
+    /// The work that waited for more than its launch and its own stream.
+    pub held_back: LazyFrame,
+    /// In the whole capture: the work of those shapes that have both a long kernel and a far shorter one.
+    pub uneven: LazyFrame,
+    pub waits: LazyFrame,
+    /// In the whole capture.
+    pub long_kernels: LazyFrame,
+}
+
+/// A kernel is uneven if one launch takes this many times as long as another.
+pub(crate) const UNEVEN: i64 = 10;
+
+impl Frames {
+    pub(crate) fn new(timeline: &Arc<Timeline>, issued: Ids<CallId>, span: Span) -> PolarsResult<Self> {
+        let t = &**timeline;
+        let crosses = |shape: &Shape| matches!(shape.direction, Direction::Upload | Direction::Download);
+        let first_wait_from = |call: usize| t.waits.partition_point(|wait| crate::ids::Id::index(wait.call) < call);
+        let is_held_back = |&op: &OpId| !matches!(t.ops[op].cause, Cause::Launch | Cause::Stream);
+        Ok(Self {
+            calls: calls(timeline, issued.iter())?,
+            transfers: calls(timeline, issued.iter().filter(|&call| work_of(t, call).is_some_and(crosses)))?,
+            failures: calls(timeline, t.calls.ids().iter().filter(|&call| is_error(t.calls[call].status)))?,
+            work: work(timeline, t.ops_in(span), span)?,
+            held_back: work(timeline, t.ops_in(span).filter(is_held_back), span)?,
+            uneven: work(timeline, uneven_work(t), span)?,
+            waits: waits(
+                timeline,
+                Ids::new(first_wait_from(issued.indexes().start)..first_wait_from(issued.indexes().end)),
+            )?,
+            long_kernels: long_kernels(timeline, span)?,
+        })
+    }
+}
+
+fn work_of(timeline: &Timeline, call: CallId) -> Option<&Shape> {
+    timeline.calls[call].op.map(|op| timeline.shape(op))
+}
+
+fn calls(timeline: &Arc<Timeline>, rows: impl Iterator<Item = CallId>) -> PolarsResult<LazyFrame> {
+    Frame::new(timeline, rows)
+        .with("call", |_, call| call)
+        .with("class", |t, call| t.calls[call].class)
+        .with("status", |t, call| t.calls[call].status)
+        .with("site", |t, call| t.calls[call].site)
+        .with("thread", |t, call| t.calls[call].thread)
+        .with("stream", |t, call| t.calls[call].stream)
+        .with("host_gap", |t, call| t.pause_before(call).map_or(0, Span::length))
+        .with_pass("burst", bursts)
+        // The rest describe its work.
+        .with("op", |t, call| t.calls[call].op)
+        .with("kind", |t, call| work_of(t, call).map(|shape| shape.kind))
+        .with("direction", |t, call| work_of(t, call).map(|shape| shape.direction))
+        .with("bytes", |t, call| work_of(t, call).map_or(0, |shape| shape.bytes as i64))
+        .with("pageable", |t, call| work_of(t, call).is_some_and(|shape| shape.pageable))
+        .with("gpu_time", |t, call| t.calls[call].op.map_or(0, |op| t.duration(op)))
+        .with("found_gpu_idle", |t, call| t.calls[call].op.is_some_and(|op| t.ops[op].cause == Cause::Launch))
+        .finish()
+}
+
+/// A burst is a thread's run of calls that only queue work, with no wait and no long pause among them. It is named
+/// by its first call.
+fn bursts(timeline: &Timeline, calls: &[CallId]) -> Vec<Option<CallId>> {
+    let mut open = timeline.threads.each_with(None);
+    let burst = |&id: &CallId| {
+        let call = &timeline.calls[id];
+        let queues = match call.class {
+            Class::Launch | Class::AsyncCopy | Class::Memset => call.op.is_some(),
+            class => matches!(class, Class::Record | Class::WaitEvent),
+        };
+        let is_straight =
+            timeline.pause_before(id).is_some_and(|pause| pause.length() <= timeline.framework.longest_dispatch());
+        let first = open[call.thread].filter(|_| is_straight).unwrap_or(id);
+        open[call.thread] = (queues && call.wait.is_none() && !call.loads).then_some(first);
+        open[call.thread]
+    };
+    calls.iter().map(burst).collect()
+}
+
+fn work(timeline: &Arc<Timeline>, rows: impl Iterator<Item = OpId>, window: Span) -> PolarsResult<LazyFrame> {
+    let launch = |t: &Timeline, op: OpId| t.ops[op].call.map(|call| t.calls[call].span.start);
+    Frame::new(timeline, rows)
+        .with("op", |_, op| op)
+        .with("call", |t, op| t.ops[op].call)
+        .with("shape", |t, op| t.ops[op].shape)
+        .with("kind", |t, op| t.shape(op).kind)
+        .with("stream", |t, op| t.ops[op].stream)
+        .with("on_default_stream", |t, op| t.stream(op).kind == StreamKind::Default)
+        .with("context", |t, op| t.stream(op).context)
+        .with("process", |t, op| t.stream(op).process)
+        .with("in_window", move |t, op| t.ops[op].span.meets(window))
+        .with("duration", |t, op| t.duration(op))
+        .with("alone", |t, op| t.ops[op].alone)
+        .with("cause", |t, op| t.ops[op].cause)
+        .with("after", |t, op| t.ops[op].after)
+        .with("after_duration", |t, op| t.ops[op].after.map_or(0, |after| t.duration(after)))
+        .with("queued", move |t, op| launch(t, op).map_or(0, |launch| t.ops[op].span.start - launch))
+        .with("queued_in_window", move |t, op| {
+            t.ops[op].span.start - launch(t, op).unwrap_or(i64::MIN).max(window.start)
+        })
+        .with_pass("stream_idle", stream_idle)
+        .finish()
+}
+
+/// How long before each piece of work its stream had drained.
+fn stream_idle(timeline: &Timeline, ops: &[OpId]) -> Vec<i64> {
+    let (mut drained, mut all) = (timeline.streams.each_with(Span::ALL.start), timeline.ops.entries());
+    let idle = |&wanted: &OpId| {
+        let mut idle = 0;
+        for (id, op) in all.by_ref() {
+            idle = op.span.start - std::mem::replace(&mut drained[op.stream], op.span.end);
+            if id == wanted {
+                break;
+            }
+        }
+        idle
+    };
+    ops.iter().map(idle).collect()
+}
+
+fn uneven_work(timeline: &Timeline) -> impl Iterator<Item = OpId> {
+    let (mut longest, mut is_uneven) = (timeline.shapes.each_with(0), timeline.shapes.each_with(false));
+    for kernel in &timeline.long_kernels {
+        let longest = &mut longest[timeline.ops[kernel.op].shape];
+        *longest = timeline.duration(kernel.op).max(*longest);
+    }
+    let ops = Ids::<OpId>::new(0..if timeline.long_kernels.is_empty() { 0 } else { timeline.ops.len() });
+    ops.iter().map(|op| &timeline.ops[op]).for_each(|op| is_uneven[op.shape] |= op.alone < longest[op.shape] / UNEVEN);
+    ops.iter().filter(move |&op| is_uneven[timeline.ops[op].shape])
+}
+
+fn waits(timeline: &Arc<Timeline>, rows: Ids<WaitId>) -> PolarsResult<LazyFrame> {
+    Frame::new(timeline, rows.iter())
+        .with("wait", |_, wait| wait)
+        .with("class", |t, wait| t.calls[t.waits[wait].call].class)
+        .with("site", |t, wait| t.waits[wait].site)
+        .with("blocked", |t, wait| t.waits[wait].blocked)
+        .with("blocked_by_others", |t, wait| t.waits[wait].blocked_by_others)
+        .with("for_own_work", |t, wait| t.waits[wait].block == Block::Own)
+        .with("for_copy", |t, wait| t.waits[wait].copy.is_some())
+        .with("scalar", |t, wait| t.waits[wait].signs.scalar)
+        .with("staged", |t, wait| t.waits[wait].signs.staged)
+        .with("reads", |t, wait| t.waits[wait].signs.reads)
+        .with("ordered", |t, wait| t.waits[wait].signs.ordered)
+        .with("switches", |t, wait| t.waits[wait].signs.switches)
+        .with("wakes", |t, wait| t.waits[wait].signs.wakes)
+        .with("followed", |t, wait| t.waits[wait].signs.followed)
+        .finish()
+}
+
+fn long_kernels(timeline: &Arc<Timeline>, window: Span) -> PolarsResult<LazyFrame> {
+    Frame::new(timeline, timeline.long_kernels.iter().copied())
+        .with("op", |_, kernel| kernel.op)
+        .with("shape", |t, kernel| t.ops[kernel.op].shape)
+        .with("in_window", move |t, kernel| t.ops[kernel.op].span.meets(window))
+        .with("releaser", |_, kernel| kernel.releaser)
+        .with_pass("releaser_name", releaser_names)
+        .with("chance", |_, kernel| kernel.chance)
+        .finish()
+}
+
+/// A name is stood for by the first shape that has it.
+fn releaser_names(timeline: &Timeline, kernels: &[LongKernel]) -> Vec<Option<ShapeId>> {
+    let mut firsts = rustc_hash::FxHashMap::default();
+    let mut name = |op: OpId| *firsts.entry(&timeline.shape(op).name).or_insert(timeline.ops[op].shape);
+    kernels.iter().map(|kernel| kernel.releaser.map(&mut name)).collect()
+}

@@ -1,0 +1,90 @@
+//! Words for the rows of a timeline.
+
+use std::cmp::Reverse;
+
+use unstall_ingest::StreamKind;
+
+use super::{Stream, Timeline};
+use crate::ids::{CallId, OpId, StreamId, ThreadId, grouped};
+use crate::units::{counted, list, shorten};
+
+impl Stream {
+    fn shown_number(&self) -> u32 {
+        self.number.unwrap_or(u32::MAX)
+    }
+}
+
+impl Timeline {
+    pub(crate) fn op_name(&self, op: OpId) -> String {
+        shorten(&self.shape(op).name, 60)
+    }
+
+    /// The distinct names of some work, most frequent first.
+    pub(crate) fn op_names(&self, ops: impl IntoIterator<Item = OpId>) -> String {
+        let mut groups = grouped(ops.into_iter().take(10_000), |&op| &self.shape(op).name);
+        groups.sort_by_key(|group| Reverse(group.len()));
+        list(&groups.iter().map(|group| self.op_name(group[0])).collect::<Vec<_>>())
+    }
+
+    /// The distinct names of some calls, most frequent first.
+    pub(crate) fn names_of_calls(&self, calls: impl IntoIterator<Item = CallId>) -> String {
+        let mut groups = grouped(calls, |&call| self.calls[call].name);
+        groups.sort_by_key(|group| Reverse(group.len()));
+        list(&groups.iter().map(|group| shorten(self.call_name(group[0]), 60)).collect::<Vec<_>>())
+    }
+
+    /// A stream's process id, GPU number and own number: the order in which streams are shown.
+    pub(crate) fn stream_key(&self, stream: StreamId) -> (u32, u32, u32) {
+        let stream = &self.streams[stream];
+        (self.processes[stream.process].pid, self.devices[stream.device].id, stream.shown_number())
+    }
+
+    /// The GPU and the process are named only where there are several.
+    fn describe_stream(&self, id: StreamId, [default, on_gpu, in_process]: [&str; 3]) -> String {
+        let (stream, (pid, gpu, number)) = (&self.streams[id], self.stream_key(id));
+        let mut name = if stream.kind == StreamKind::Default { default.to_owned() } else { format!("stream {number}") };
+        if self.devices.len() > 1 {
+            name += &format!("{on_gpu} {gpu}");
+        }
+        if self.streams.iter().any(|other| other.process != stream.process) {
+            name += &format!("{in_process} {pid}");
+        }
+        name
+    }
+
+    /// For a sentence: `stream 13`, or `the default stream of GPU 1`.
+    pub(crate) fn stream_name(&self, stream: StreamId) -> String {
+        self.describe_stream(stream, ["the default stream", " of GPU", " in process"])
+    }
+
+    /// For the margin of a chart: `default stream, GPU 1`.
+    pub(crate) fn stream_label(&self, stream: StreamId) -> String {
+        self.describe_stream(stream, ["default stream", ", GPU", ", pid"])
+    }
+
+    pub(crate) fn stream_of(&self, op: OpId) -> String {
+        self.stream_name(self.ops[op].stream)
+    }
+
+    /// The streams of some work: `streams 13 and 14`, or a count of many.
+    pub(crate) fn streams_of(&self, ops: impl IntoIterator<Item = OpId>) -> String {
+        let streams = crate::ids::distinct(ops.into_iter().map(|op| self.ops[op].stream));
+        let mut numbers: Vec<u32> = streams.iter().map(|&stream| self.streams[stream].shown_number()).collect();
+        numbers.sort_unstable();
+        match streams.len() {
+            1 => self.stream_name(streams[0]),
+            2..=4 => format!("streams {}", list(&numbers.iter().map(u32::to_string).collect::<Vec<_>>())),
+            count => counted(count, "stream"),
+        }
+    }
+
+    pub(crate) fn thread_name(&self, thread: ThreadId) -> String {
+        let thread = &self.threads[thread];
+        let name = if thread.name.is_empty() { String::new() } else { format!(" ({})", shorten(&thread.name, 20)) };
+        format!("thread {}{name}", thread.tid)
+    }
+
+    pub(crate) fn thread_of(&self, call: CallId) -> String {
+        self.thread_name(self.calls[call].thread)
+    }
+}
