@@ -4,12 +4,9 @@ use std::fs;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 use unstall_analysis::Report;
-use unstall_analysis::report::SCHEMA_VERSION;
-use unstall_ingest::printable;
 
 use crate::render;
 
@@ -53,27 +50,4 @@ pub fn write_report(folder: &Path, report: &Report) -> Result<()> {
     write(&folder.join(REPORT_HTML), html?.as_bytes())?;
     write(&folder.join(REPORT_PNG), &png?)?;
     write(&folder.join(REPORT_JSON), render::json(report)?.as_bytes())
-}
-
-/// A saved report may come from anyone, so its texts are made as safe as a trace's names are.
-pub fn read_report(path: &Path) -> Result<Report> {
-    fn clean(value: &mut Value) {
-        match value {
-            Value::String(text) => *text = printable(text),
-            Value::Array(items) => items.iter_mut().for_each(clean),
-            Value::Object(fields) => fields.values_mut().for_each(clean),
-            _ => {}
-        }
-    }
-    let text = fs::read_to_string(path).with_context(|| path.display().to_string())?;
-    let not_a_report = || format!("{}: this is not a report of unstall", path.display());
-    let mut value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(not_a_report)?;
-    let version = value["schema_version"].as_u64().with_context(not_a_report)?;
-    ensure!(
-        version <= SCHEMA_VERSION.into(),
-        "{}: this report has format version {version}; update unstall to read it",
-        path.display()
-    );
-    clean(&mut value);
-    serde_json::from_value(value).with_context(not_a_report)
 }

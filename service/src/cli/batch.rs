@@ -1,144 +1,142 @@
 //! `unstall analyze` on many traces.
 
-mod inputs;
-
 use std::fs;
-use std::path::Path;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use unstall_analysis::Report;
 use unstall_analysis::units::counted;
 use unstall_analysis::views::job::{self, Member};
 
-use super::analyze::Args;
-use super::input::progress_bar;
-use super::{Outcome, complain, describe, merge, tell};
+use super::index;
+use super::input::{Input, progress_bar};
+use super::output::Output;
+use super::print::Outcome;
+use crate::batch::layout::{FAILURE, MANIFEST, STAMP};
+use crate::batch::{Entry, Manifest, Shard, list};
 use crate::files;
-pub use inputs::{Entry, Shard, list};
+use crate::messages::{complain, describe, tell};
+use crate::saved::read_report;
 
-pub const MANIFEST: &str = "inputs.json";
-pub const INDEX: &str = "index.html";
-pub const SUMMARY: &str = "summary.csv";
-pub const JOB: &str = "job.json";
-const OWN_FILES: [&str; 4] = [MANIFEST, INDEX, SUMMARY, JOB];
-/// In a trace's folder: what its report was made from, or why there is none.
-const STAMP: &str = ".stamp";
-pub const FAILURE: &str = "error.txt";
 const REPORT_FILES: [&str; 3] = [files::REPORT_JSON, files::REPORT_HTML, files::REPORT_PNG];
 
-/// Every input of the batch, of all shards, so that `merge` can name the missing.
-#[derive(Serialize, Deserialize)]
-pub struct Manifest {
-    pub format_version: u32,
-    pub inputs: Vec<Entry>,
+pub struct Batch<'a> {
+    pub input: &'a Input,
+    pub output: &'a Output,
+    pub jobs: Option<NonZeroUsize>,
+    pub shard: Option<Shard>,
 }
 
-/// Changes if the trace, the options or unstall do.
-fn stamp(args: &Args, entry: &Entry) -> Option<String> {
-    let metadata = entry.path.metadata().ok()?;
-    let facts = (
-        env!("CARGO_PKG_VERSION"),
-        &entry.name,
-        std::path::absolute(&entry.path).ok()?,
-        metadata.len(),
-        metadata.modified().ok()?,
-        args.input.selection(),
-        &args.output.ignore,
-    );
-    Some(blake3::hash(format!("{facts:?}").as_bytes()).to_hex().to_string())
-}
-
-fn analyze(args: &Args, entry: &Entry) -> Result<Report> {
-    let trace = unstall_ingest::open(&entry.path, &args.input.options())?;
-    unstall_analysis::analyze(trace, &args.input.analysis(entry.name.clone(), &args.output.ignore))
-        .with_context(|| entry.path.display().to_string())
-}
-
-/// A trace's report, and whether it was up to date already.
-fn refresh(args: &Args, entry: &Entry, folder: &Path) -> Result<(Report, bool)> {
-    let stamp = stamp(args, entry);
-    let is_current = stamp.is_some()
-        && fs::read_to_string(folder.join(STAMP)).ok() == stamp
-        && REPORT_FILES.iter().all(|name| folder.join(name).exists());
-    if let Some(report) = is_current.then(|| files::read_report(&folder.join(files::REPORT_JSON)).ok()).flatten() {
-        return Ok((report, true));
+impl Batch<'_> {
+    /// Changes if the trace, the options or unstall do.
+    fn stamp(&self, entry: &Entry) -> Option<String> {
+        let metadata = entry.path.metadata().ok()?;
+        let facts = (
+            env!("CARGO_PKG_VERSION"),
+            &entry.name,
+            std::path::absolute(&entry.path).ok()?,
+            metadata.len(),
+            metadata.modified().ok()?,
+            self.input.selection(),
+            &self.output.ignore,
+        );
+        Some(blake3::hash(format!("{facts:?}").as_bytes()).to_hex().to_string())
     }
-    files::create_folder(folder)?;
-    for old in fs::read_dir(folder)?.flatten() {
-        let name = old.file_name().to_string_lossy().into_owned();
-        if name.starts_with(files::PARTIAL)
-            || [STAMP, FAILURE].contains(&name.as_str())
-            || REPORT_FILES.contains(&name.as_str())
-        {
-            fs::remove_file(old.path()).with_context(|| format!("could not replace {}", old.path().display()))?;
+
+    fn analyze(&self, entry: &Entry) -> Result<Report> {
+        let request = self.input.request(entry.name.clone(), &self.output.ignore);
+        let trace = unstall_ingest::open(&entry.path, &request.reading())?;
+        unstall_analysis::analyze(trace, &request.analysis).with_context(|| entry.path.display().to_string())
+    }
+
+    /// A trace's report, and whether it was up to date already.
+    fn refresh(&self, entry: &Entry, folder: &Path) -> Result<(Report, bool)> {
+        let stamp = self.stamp(entry);
+        let is_current = stamp.is_some()
+            && fs::read_to_string(folder.join(STAMP)).ok() == stamp
+            && REPORT_FILES.iter().all(|name| folder.join(name).exists());
+        if let Some(report) = is_current.then(|| read_report(&folder.join(files::REPORT_JSON)).ok()).flatten() {
+            return Ok((report, true));
         }
-    }
-    let report = analyze(args, entry)
-        .inspect_err(|error| _ = files::write(&folder.join(FAILURE), describe(error).as_bytes()))?;
-    files::write_report(folder, &report)?;
-    files::write(&folder.join(STAMP), stamp.unwrap_or_default().as_bytes())?;
-    Ok((report, false))
-}
-
-pub fn run(args: &Args) -> Result<Outcome> {
-    let (inputs, errors) = list(&args.traces);
-    errors.iter().for_each(complain);
-    if inputs.is_empty() {
-        return Ok(Outcome::CouldNot);
-    }
-    let out = args.output.out.as_deref();
-    if let Some(out) = out {
-        files::create_folder(out)?;
-        files::write(
-            &out.join(MANIFEST),
-            crate::render::json(&Manifest { format_version: 1, inputs: inputs.clone() })?.as_bytes(),
-        )?;
-    }
-    let shard = args.shard.unwrap_or(Shard { index: 0, count: 1 });
-    let own: Vec<&Entry> = inputs.iter().skip(shard.index).step_by(shard.count).collect();
-    let bar = progress_bar(own.len() as u64, "[{bar:40}] {pos}/{len} traces, {eta} left");
-    let (next, skipped, results) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let work = || {
-        while let Some((place, &entry)) =
-            Some(next.fetch_add(1, Ordering::Relaxed)).and_then(|place| Some((place, own.get(place)?)))
-        {
-            let result = match out {
-                Some(out) => refresh(args, entry, &out.join(&entry.folder)),
-                None => analyze(args, entry).map(|report| (report, false)),
-            };
-            let result = result.inspect_err(|error| bar.suspend(|| complain(error))).map(|(report, was_current)| {
-                skipped.fetch_add(was_current.into(), Ordering::Relaxed);
-                Member::new(entry.folder.clone(), &report)
-            });
-            results.lock().expect("no worker panics while it holds the lock").push((place, result));
-            bar.inc(1);
+        files::create_folder(folder)?;
+        for old in fs::read_dir(folder)?.flatten() {
+            let name = old.file_name().to_string_lossy().into_owned();
+            if name.starts_with(files::PARTIAL)
+                || [STAMP, FAILURE].contains(&name.as_str())
+                || REPORT_FILES.contains(&name.as_str())
+            {
+                fs::remove_file(old.path()).with_context(|| format!("could not replace {}", old.path().display()))?;
+            }
         }
-    };
-    let jobs = args.jobs.map_or_else(|| rayon::current_num_threads().min(8), usize::from);
-    std::thread::scope(|scope| (0..jobs.min(own.len())).for_each(|_| _ = scope.spawn(work)));
-    bar.finish_and_clear();
+        let report = self
+            .analyze(entry)
+            .inspect_err(|error| _ = files::write(&folder.join(FAILURE), describe(error).as_bytes()))?;
+        files::write_report(folder, &report)?;
+        files::write(&folder.join(STAMP), stamp.unwrap_or_default().as_bytes())?;
+        Ok((report, false))
+    }
 
-    let mut results = results.into_inner().expect("no worker panics while it holds the lock");
-    results.sort_by_key(|(place, _)| *place);
-    let (mut members, mut problems) = (Vec::new(), Vec::new());
-    for (place, result) in results {
-        match result {
-            Ok(member) => members.push(member),
-            Err(error) => problems.push((own[place].name.clone(), describe(&error))),
+    pub fn run(&self, traces: &[PathBuf]) -> Result<Outcome> {
+        let (inputs, errors) = list(traces);
+        errors.iter().for_each(complain);
+        if inputs.is_empty() {
+            return Ok(Outcome::CouldNot);
         }
+        let out = self.output.out.as_deref();
+        if let Some(out) = out {
+            files::create_folder(out)?;
+            files::write(
+                &out.join(MANIFEST),
+                crate::render::json(&Manifest { format_version: 1, inputs: inputs.clone() })?.as_bytes(),
+            )?;
+        }
+        let shard = self.shard.unwrap_or(Shard { index: 0, count: 1 });
+        let own: Vec<&Entry> = inputs.iter().skip(shard.index).step_by(shard.count).collect();
+        let bar = progress_bar(own.len() as u64, "[{bar:40}] {pos}/{len} traces, {eta} left");
+        let (next, skipped, results) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(Vec::new()));
+        let work = || {
+            while let Some((place, &entry)) =
+                Some(next.fetch_add(1, Ordering::Relaxed)).and_then(|place| Some((place, own.get(place)?)))
+            {
+                let result = match out {
+                    Some(out) => self.refresh(entry, &out.join(&entry.folder)),
+                    None => self.analyze(entry).map(|report| (report, false)),
+                };
+                let result =
+                    result.inspect_err(|error| bar.suspend(|| complain(error))).map(|(report, was_current)| {
+                        skipped.fetch_add(was_current.into(), Ordering::Relaxed);
+                        Member::new(entry.folder.clone(), &report)
+                    });
+                results.lock().expect("no worker panics while it holds the lock").push((place, result));
+                bar.inc(1);
+            }
+        };
+        let jobs = self.jobs.map_or_else(|| rayon::current_num_threads().min(8), usize::from);
+        std::thread::scope(|scope| (0..jobs.min(own.len())).for_each(|_| _ = scope.spawn(work)));
+        bar.finish_and_clear();
+
+        let mut results = results.into_inner().expect("no worker panics while it holds the lock");
+        results.sort_by_key(|(place, _)| *place);
+        let (mut members, mut problems) = (Vec::new(), Vec::new());
+        for (place, result) in results {
+            match result {
+                Ok(member) => members.push(member),
+                Err(error) => problems.push((own[place].name.clone(), describe(&error))),
+            }
+        }
+        let gates = members.iter().map(|member| self.output.gates.check(member)).max().unwrap_or(Outcome::Done);
+        let skipped = skipped.into_inner();
+        tell(&format!(
+            "{} analysed, {skipped} up to date, {} failed",
+            counted(members.len() - skipped, "trace"),
+            problems.len()
+        ));
+        if self.shard.is_none() {
+            index::deliver(&job::merge(members), &problems, out, self.output.format)?;
+        }
+        Ok(if problems.is_empty() && errors.is_empty() { gates } else { Outcome::CouldNot })
     }
-    let gates = members.iter().map(|member| args.output.gates.check(member)).max().unwrap_or(Outcome::Done);
-    let skipped = skipped.into_inner();
-    tell(&format!(
-        "{} analysed, {skipped} up to date, {} failed",
-        counted(members.len() - skipped, "trace"),
-        problems.len()
-    ));
-    if args.shard.is_none() {
-        merge::deliver(&job::merge(members), &problems, out, args.output.format)?;
-    }
-    Ok(if problems.is_empty() && errors.is_empty() { gates } else { Outcome::CouldNot })
 }

@@ -7,9 +7,10 @@ use unstall_analysis::units::{counted, list};
 use unstall_analysis::views::calibrate::Measurements;
 use unstall_fixtures::generator::{Calibration, Gpu};
 
-use super::input::Input;
-use super::{Outcome, batch, print, tell};
-use crate::{files, render};
+use super::print::{Outcome, print};
+use crate::load::Request;
+use crate::messages::tell;
+use crate::{batch, files, render};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +27,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     errors.into_iter().next().map_or(Ok(()), Err)?;
     let mut measured = Measurements::default();
     for entry in &inputs {
-        measured.add(unstall_ingest::open(&entry.path, &Input::default().options())?);
+        measured.add(unstall_ingest::open(&entry.path, &Request::default().reading())?);
     }
     ensure!(
         measured.gpus.len() <= 1,

@@ -4,11 +4,12 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValue, PossibleValuesParser};
+use unstall_analysis::Analysis;
 use unstall_fixtures::samples;
 
-use super::Outcome;
-use super::analyze::Output;
-use super::input::Input;
+use super::input::{Input, with_analysis};
+use super::output::Output;
+use super::print::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +24,6 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let sample = samples().iter().find(|sample| sample.name == args.sample).context("there is no such sample")?;
     let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(sample.export)?;
-    let input = Input::default();
-    let options = input.analysis(sample.name.to_owned(), &args.output.ignore);
-    args.output.deliver(&input.with_trace(file.path(), |trace| unstall_analysis::analyze(trace, &options))?)
+    let request = Input::default().request(sample.name.to_owned(), &args.output.ignore);
+    args.output.deliver(&with_analysis(&request, file.path(), Analysis::report)?)
 }

@@ -10,7 +10,10 @@ use unstall_analysis::views::diff::compare;
 use unstall_analysis::{Report, Selection};
 
 use super::input::Input;
-use super::{Format, Outcome, print, tell, values};
+use super::print::{Format, Outcome, print};
+use super::values;
+use crate::messages::tell;
+use crate::saved::read_report;
 use crate::{files, render};
 
 #[derive(clap::Args)]
@@ -34,9 +37,9 @@ fn load(path: &Path, input: &Input) -> Result<Report> {
     if !String::from_utf8_lossy(&head).trim_start_matches('\u{feff}').trim_start().starts_with('{') {
         return input.analyze(&path, &[]);
     }
-    let report = files::read_report(&path)?;
+    let report = read_report(&path)?;
     let is_same_window = match input.selection() {
-        Selection::Nvtx(name) => report.window.label.contains(&format!("\"{name}\"")),
+        Selection::Nvtx(name) => report.window.range == Some(name),
         Selection::Between { from, .. } => from.is_none_or(|from| from == report.window.from_ns),
         _ => true,
     };

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use unstall_analysis::rules;
 
-use super::{Outcome, print, values};
+use super::print::{Outcome, print};
+use super::values;
 use crate::render::{markdown, text};
 
 #[derive(clap::Args)]

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use unstall_analysis::Analysis;
 
 use super::input::Input;
+use super::print::Outcome;
 use super::replay::ChangeArgs;
-use super::{Outcome, tell};
 use crate::files;
+use crate::messages::tell;
 use crate::render::perfetto::Writer;
 
 #[derive(clap::Args)]
@@ -29,8 +29,8 @@ pub fn run(args: Args) -> Result<Outcome> {
     ensure!(!is_the_trace, "{}: this is the trace itself; give --perfetto another file", args.perfetto.display());
     files::write_with(&args.perfetto, |out| {
         let mut writer = Writer::new(out)?;
-        args.input.with_trace(&args.trace, |trace| {
-            Analysis::new(trace, &args.input.analysis(String::new(), &[]))?.events(&args.changes.into(), &mut |event| writer.add(event))
+        args.input.with_analysis(&args.trace, |analysis| {
+            analysis.events(&args.changes.into(), &mut |event| writer.add(event))
         })?;
         Ok(writer.finish()?)
     })?;

@@ -8,7 +8,8 @@ use clap::{ValueEnum, value_parser};
 use unstall_analysis::units::{counted, time};
 use unstall_fixtures::generator::{self, Calibration, Options, scenarios};
 
-use super::{Outcome, print, tell};
+use super::print::{Outcome, print};
+use crate::messages::tell;
 use crate::{files, render};
 
 #[derive(clap::Args)]

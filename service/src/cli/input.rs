@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use unstall_analysis::{Report, Selection};
-use unstall_ingest::{Converter, Part, Trace, printable};
+use unstall_analysis::{Analysis, Error, Report, Selection};
+use unstall_ingest::Converter;
 
 use super::values;
+use crate::load::{Request, file_name};
 
 /// A trace with fewer rows is done before a progress bar could be read.
 const ROWS_WORTH_A_BAR: u64 = 2_000_000;
@@ -33,19 +34,6 @@ pub struct Input {
     pub max_memory: Option<u64>,
 }
 
-/// The machine's memory, or its share for this container or job.
-pub fn machine_memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    Some(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory))
-        .filter(|&bytes| bytes > 0)
-        .unwrap_or(u64::MAX)
-}
-
-pub fn file_name(path: &Path) -> String {
-    printable(&path.file_name().unwrap_or(path.as_os_str()).to_string_lossy())
-}
-
 pub fn progress_bar(length: u64, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::new(length).with_style(style.progress_chars("=> ")).with_finish(indicatif::ProgressFinish::AndClear)
@@ -64,51 +52,44 @@ impl Input {
         self.nsys.clone().map_or(Converter::OnPath, Converter::Given)
     }
 
-    pub fn options(&self) -> unstall_ingest::Options {
-        let mut options = unstall_ingest::Options::default();
-        options.converter = self.converter();
-        options.max_memory = Some(self.max_memory.unwrap_or_else(machine_memory));
-        options.part = match self.selection() {
-            Selection::Nvtx(name) => Part::Range(name),
-            Selection::Between { from, to } => Part::Between(from, to),
-            _ => Part::All,
-        };
-        options
+    /// `name` is what the report calls the trace.
+    pub fn request(&self, name: String, ignore: &[String]) -> Request {
+        let mut request = Request { converter: self.converter(), max_memory: self.max_memory, ..Request::default() };
+        request.analysis.name = name;
+        request.analysis.window = self.selection();
+        request.analysis.ignore = ignore.to_vec();
+        request
     }
 
-    /// Reads a trace and works on it, with a progress bar on a terminal if it is large.
-    pub fn with_trace<T>(
-        &self,
-        path: &Path,
-        work: impl FnOnce(Trace) -> Result<T, unstall_analysis::Error>,
-    ) -> Result<T> {
-        let (bar, mut options) = (progress_bar(0, "{spinner} {msg} [{bar:40}] {percent}% {elapsed}"), self.options());
-        if std::io::stderr().is_terminal() {
-            let bar = bar.clone();
-            options.progress = Some(Box::new(move |read, rows| {
-                if rows >= ROWS_WORTH_A_BAR {
-                    // Reading takes about half of the time.
-                    bar.set_length(2 * rows);
-                    bar.set_message("reading");
-                    bar.set_position(read);
-                }
-            }));
-        }
-        let trace = unstall_ingest::open(path, &options)?;
-        if bar.length() > Some(0) {
-            bar.set_message("replaying");
-            bar.enable_steady_tick(std::time::Duration::from_millis(120));
-        }
-        work(trace).with_context(|| path.display().to_string())
-    }
-
-    pub fn analysis(&self, name: String, ignore: &[String]) -> unstall_analysis::Options {
-        let mut options = unstall_analysis::Options::default();
-        (options.name, options.window, options.ignore) = (name, self.selection(), ignore.to_vec());
-        options
+    pub fn with_analysis<T>(&self, path: &Path, ask: impl FnOnce(&Analysis) -> Result<T, Error>) -> Result<T> {
+        with_analysis(&self.request(file_name(path), &[]), path, ask)
     }
 
     pub fn analyze(&self, path: &Path, ignore: &[String]) -> Result<Report> {
-        self.with_trace(path, |trace| unstall_analysis::analyze(trace, &self.analysis(file_name(path), ignore)))
+        with_analysis(&self.request(file_name(path), ignore), path, Analysis::report)
     }
+}
+
+/// Reads a trace and asks its analysis a question, with a progress bar on a terminal if it is large.
+pub fn with_analysis<T>(request: &Request, path: &Path, ask: impl FnOnce(&Analysis) -> Result<T, Error>) -> Result<T> {
+    let (bar, mut options) = (progress_bar(0, "{spinner} {msg} [{bar:40}] {percent}% {elapsed}"), request.reading());
+    if std::io::stderr().is_terminal() {
+        let bar = bar.clone();
+        options.progress = Some(Box::new(move |read, rows| {
+            if rows >= ROWS_WORTH_A_BAR {
+                // Reading takes about half of the time.
+                bar.set_length(2 * rows);
+                bar.set_message("reading");
+                bar.set_position(read);
+            }
+        }));
+    }
+    let trace = unstall_ingest::open(path, &options)?;
+    if bar.length() > Some(0) {
+        bar.set_message("replaying");
+        bar.enable_steady_tick(std::time::Duration::from_millis(120));
+    }
+    Analysis::new(trace, &request.analysis)
+        .and_then(|analysis| ask(&analysis))
+        .with_context(|| path.display().to_string())
 }

@@ -1,18 +1,20 @@
-//! `unstall merge`, and the index that it shares with a batch.
+//! `unstall merge`.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use serde::Serialize;
-use unstall_analysis::views::job::{self, Job, Member};
+use unstall_analysis::views::job::{self, Member};
 use unstall_ingest::printable;
 
-use super::analyze::Gates;
-use super::batch::{self, Entry, Manifest};
-use super::{Format, Outcome, describe, print, tell};
-use crate::{files, render};
+use super::index;
+use super::output::Gates;
+use super::print::{Format, Outcome};
+use crate::batch::{Entry, Manifest, layout};
+use crate::files;
+use crate::messages::{describe, tell};
+use crate::saved::read_report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,44 +26,9 @@ pub struct Args {
     gates: Gates,
 }
 
-#[derive(Serialize)]
-struct JobFile<'a> {
-    #[serde(flatten)]
-    job: &'a Job,
-    without_report: Vec<Problem<'a>>,
-}
-
-#[derive(Serialize)]
-struct Problem<'a> {
-    name: &'a str,
-    cause: &'a str,
-}
-
-/// Prints the job, and writes its index. `problems` are the inputs without a report, each with the cause.
-pub fn deliver(job: &Job, problems: &[(String, String)], out: Option<&Path>, format: Format) -> Result<()> {
-    let json = render::json(&JobFile {
-        job,
-        without_report: problems.iter().map(|(name, cause)| Problem { name, cause }).collect(),
-    })?;
-    if let Some(out) = out {
-        files::write(&out.join(batch::JOB), json.as_bytes())?;
-        files::write(&out.join(batch::SUMMARY), &render::tabular::summary(job, problems)?)?;
-        files::write(&out.join(batch::INDEX), render::html::job(job, problems)?.as_bytes())?;
-    }
-    print(&match format {
-        Format::Text => render::text::job(job),
-        Format::Json => json,
-        Format::Markdown => render::markdown::job(job),
-    })?;
-    if let Some(out) = out {
-        tell(&format!("Index: {}", out.join(batch::INDEX).display()));
-    }
-    Ok(())
-}
-
 /// What the shards were asked for; in a folder that was put together by hand, whatever reports it holds.
 fn expected(folder: &Path) -> Result<Vec<Entry>> {
-    let manifest = folder.join(batch::MANIFEST);
+    let manifest = folder.join(layout::MANIFEST);
     if manifest.exists() {
         let manifest: Manifest =
             serde_json::from_slice(&fs::read(&manifest)?).with_context(|| manifest.display().to_string())?;
@@ -72,7 +39,7 @@ fn expected(folder: &Path) -> Result<Vec<Entry>> {
             manifest.inputs.iter().all(is_inside),
             "{}: {} names a folder outside it",
             folder.display(),
-            batch::MANIFEST
+            layout::MANIFEST
         );
         return Ok(manifest.inputs);
     }
@@ -93,12 +60,12 @@ fn expected(folder: &Path) -> Result<Vec<Entry>> {
 pub fn run(args: &Args) -> Result<Outcome> {
     let load = |entry: Entry| {
         let folder = args.folder.join(&entry.folder);
-        let cause = match fs::read_to_string(folder.join(batch::FAILURE)) {
+        let cause = match fs::read_to_string(folder.join(layout::FAILURE)) {
             Ok(cause) => cause,
             Err(_) if !folder.join(files::REPORT_JSON).exists() => {
                 "its report is missing; run its shard again".to_owned()
             }
-            Err(_) => match files::read_report(&folder.join(files::REPORT_JSON)) {
+            Err(_) => match read_report(&folder.join(files::REPORT_JSON)) {
                 Ok(report) => return rayon::iter::Either::Left(Member::new(entry.folder, &report)),
                 Err(error) => describe(&error),
             },
@@ -109,6 +76,6 @@ pub fn run(args: &Args) -> Result<Outcome> {
         expected(&args.folder)?.into_par_iter().partition_map(load);
     problems.iter().for_each(|(name, cause)| tell(&format!("error: {name}: {cause}")));
     let gates = members.iter().map(|member| args.gates.check(member)).max().unwrap_or(Outcome::Done);
-    deliver(&job::merge(members), &problems, Some(&args.folder), args.format)?;
+    index::deliver(&job::merge(members), &problems, Some(&args.folder), args.format)?;
     Ok(if problems.is_empty() { gates } else { Outcome::CouldNot })
 }

@@ -8,25 +8,30 @@ mod diff;
 mod explain;
 mod export;
 mod generate;
-pub mod input;
+mod index;
+mod input;
 mod merge;
+mod output;
+mod print;
 mod query;
 mod record;
 mod replay;
 mod serve;
 mod upload;
-pub mod values;
+mod values;
 
-use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
-use unstall_ingest::printable;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::messages::complain;
+use print::{Outcome, print, print_with};
 
 /// Says why a CUDA program is slow or hangs, from an Nsight Systems trace, and what each fix is worth.
 #[derive(Parser)]
 #[command(version, after_help = "Exit status: 0 analysed, 1 a gate that you asked for failed, 2 could not analyse.")]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -71,24 +76,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// The exit status.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
-    Done = 0,
-    GateFailed = 1,
-    CouldNot = 2,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    Json,
-    Markdown,
-}
-
 impl Cli {
-    pub fn run(self) -> Result<Outcome> {
+    fn run(self) -> Result<Outcome> {
         match self.command {
             Command::Analyze(args) => analyze::run(&args),
             Command::Replay(args) => replay::run(args),
@@ -115,35 +104,11 @@ impl Cli {
     }
 }
 
-/// Writes to standard output, with colours only on a terminal. A reader that has gone, as `head` does, is no error.
-fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Outcome> {
-    let mut out = BufWriter::new(anstream::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("could not write the output"))
-        }
-        _ => Ok(Outcome::Done),
-    }
-}
-
-fn print(text: &str) -> Result<Outcome> {
-    print_with(|out| out.write_all(text.as_bytes()))
-}
-
-/// One line on standard error.
-pub fn tell(text: &str) {
-    _ = writeln!(io::stderr(), "{}", printable(text));
-}
-
-/// An error and its causes as one line. A cause that the line already holds is not repeated.
-pub fn describe(error: &anyhow::Error) -> String {
-    let line = error
-        .chain()
-        .map(ToString::to_string)
-        .reduce(|line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") });
-    printable(&line.unwrap_or_default())
-}
-
-pub fn complain(error: &anyhow::Error) {
-    tell(&format!("error: {}", describe(error)));
+/// Runs the process's command line.
+pub fn main() -> ExitCode {
+    let outcome = Cli::parse().run().unwrap_or_else(|error| {
+        complain(&error);
+        Outcome::CouldNot
+    });
+    ExitCode::from(outcome as u8)
 }

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use unstall_analysis::Analysis;
 
 use super::input::Input;
-use super::{Outcome, print_with};
+use super::print::{Outcome, print_with};
 use crate::render::tabular;
 
 #[derive(clap::Args)]
@@ -38,7 +37,7 @@ enum Format {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let answer = args.input.with_trace(&args.trace, |trace| Analysis::new(trace, &args.input.analysis(String::new(), &[]))?.query(&args.sql))?;
+    let answer = args.input.with_analysis(&args.trace, |analysis| analysis.query(&args.sql))?;
     print_with(|out| match args.format {
         Format::Table => tabular::table(&answer, out),
         Format::Csv => tabular::csv(&answer, out),

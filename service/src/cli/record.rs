@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::analyze::Output;
 use super::input::Input;
-use super::{Format, Outcome, tell, values};
+use super::output::Output;
+use super::print::{Format, Outcome};
+use super::values;
 use crate::files;
+use crate::messages::tell;
 use crate::recorder::Recording;
 
 #[derive(clap::Args)]

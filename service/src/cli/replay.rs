@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use unstall_analysis::Analysis;
 use unstall_analysis::views::what_if::{Changes, Speedup};
 
 use super::input::Input;
-use super::{Outcome, print, values};
+use super::print::{Outcome, print};
+use super::values;
 use crate::render;
 
 #[derive(clap::Args)]
@@ -55,9 +55,7 @@ fn speedup(text: &str) -> Result<Speedup, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<Outcome> {
-    let prediction = args
-        .input
-        .with_trace(&args.trace, |trace| Analysis::new(trace, &args.input.analysis(String::new(), &[]))?.predict(args.changes.into()))?;
+    let prediction = args.input.with_analysis(&args.trace, |analysis| analysis.predict(args.changes.into()))?;
     print(&match args.format {
         Format::Text => render::text::prediction(&prediction),
         Format::Json => render::json(&prediction)?,

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::input::machine_memory;
-use super::{Outcome, values};
+use super::print::Outcome;
+use super::values;
 use crate::http::worker::Limits;
 use crate::http::{self, Settings, TOKEN_VARIABLE};
+use crate::load::machine_memory;
 use crate::store::Store;
 
 #[derive(clap::Args)]

@@ -11,8 +11,11 @@ use serde_json::Value;
 use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder, SendBody};
 
-use super::input::{file_name, progress_bar};
-use super::{Outcome, complain, print, serve, tell};
+use super::input::progress_bar;
+use super::print::{Outcome, print};
+use super::serve;
+use crate::load::file_name;
+use crate::messages::{complain, tell};
 use crate::store::{Record, Status};
 
 const POLL: Duration = Duration::from_millis(250);

@@ -25,7 +25,7 @@ use utoipa::openapi::{InfoBuilder, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::cli::tell;
+use crate::messages::tell;
 use crate::store::Store;
 use error::ApiError;
 pub use guard::TOKEN_VARIABLE;

@@ -14,8 +14,9 @@ use super::error::ApiError;
 use super::jobs::blocking;
 use super::upload::Binary;
 use super::{Service, Shared};
-use crate::files::{self, REPORT_HTML, REPORT_JSON, REPORT_PNG};
+use crate::files::{REPORT_HTML, REPORT_JSON, REPORT_PNG};
 use crate::render;
+use crate::saved::read_report;
 use crate::store::Status;
 
 fn location(service: &Service, id: &str, file: &str) -> Result<PathBuf, ApiError> {
@@ -79,7 +80,7 @@ pub struct Pair {
 async fn diff(service: &Service, pair: &Pair) -> Result<Diff, ApiError> {
     let (before, after) = (location(service, &pair.before, REPORT_JSON)?, location(service, &pair.after, REPORT_JSON)?);
     let read = |path: PathBuf| {
-        files::read_report(&path)
+        read_report(&path)
             .map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "a stored report could not be read"))
     };
     blocking(move || Ok(compare(&read(before)?, &read(after)?))).await

@@ -12,13 +12,14 @@ use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_grou
 use serde::{Deserialize, Serialize};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use unstall_analysis::Selection;
 use unstall_analysis::units::{bytes, time};
 use unstall_ingest::{Cause, Converter, export_command};
 
 use super::TOKEN_VARIABLE;
 use super::error::is_out_of_space;
-use crate::cli::input::Input;
 use crate::files;
+use crate::load::Request;
 use crate::store::Failure;
 
 const MEMORY_CHECK: Duration = Duration::from_millis(25);
@@ -132,10 +133,15 @@ pub fn needs_export(name: &str) -> String {
 
 /// No cause holds a path of the server.
 fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
-    let input = Input { nvtx: task.nvtx.clone(), max_memory: Some(task.limits.memory), ..Input::default() };
-    let mut options = input.options();
-    options.converter = task.limits.nsys.clone().map_or(Converter::Never, Converter::Given);
-    options.max_unpacked = Some(task.limits.unpacked);
+    let mut request = Request {
+        converter: task.limits.nsys.clone().map_or(Converter::Never, Converter::Given),
+        max_memory: Some(task.limits.memory),
+        max_unpacked: Some(task.limits.unpacked),
+        ..Request::default()
+    };
+    request.analysis.name = task.name.clone();
+    request.analysis.window = task.nvtx.clone().map(Selection::Nvtx).unwrap_or_default();
+    let mut options = request.reading();
     options.progress =
         Some(Box::new(|read, rows| send(&Message::Progress(read.min(rows) as f64 / rows.max(1) as f64 / 2.0))));
     let trace = unstall_ingest::open(&task.trace, &options).map_err(|error| match error.cause {
@@ -155,7 +161,7 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         cause @ Cause::UnpacksTooLarge(_) => (Failure::TooLarge, cause.to_string()),
         cause => (Failure::Unreadable, cause.to_string()),
     })?;
-    let report = unstall_analysis::analyze(trace, &input.analysis(task.name.clone(), &[]))
+    let report = unstall_analysis::analyze(trace, &request.analysis)
         .map_err(|error| (Failure::Unreadable, error.to_string()))?;
     send(&Message::Progress(0.95));
     files::write_report(&task.out, &report).map_err(|error| match error.downcast_ref::<io::Error>() {

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::cli::tell;
+use crate::messages::tell;
 use family::Family;
 
 const TICK: Duration = Duration::from_millis(20);

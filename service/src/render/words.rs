@@ -1,10 +1,10 @@
 //! The phrases that every format shares.
 
 use unstall_analysis::Report;
-use unstall_analysis::report::{Confidence, Finding, Replay, Severity, Status};
+use unstall_analysis::report::{Confidence, Finding, Replay, Role, Severity, SiteKind, Status};
 use unstall_analysis::units::{counted, number, percent, share, time};
 use unstall_analysis::views::diff::{Brief, Diff, KernelChange};
-use unstall_analysis::views::job::Job;
+use unstall_analysis::views::job::{Job, Member};
 
 /// `H200`, or `4 × Tesla V100`.
 pub fn gpus(names: &[String]) -> Option<String> {
@@ -66,13 +66,9 @@ pub fn worth(finding: &Finding, window: i64) -> Option<String> {
 
 pub fn place(finding: &Finding) -> String {
     let site = &finding.site;
-    let is_nvtx = site.source.is_none()
-        && site.function.is_none()
-        && site.nvtx.is_some()
-        && site.neighbours.as_ref() != Some(&site.label);
     let mut parts = vec![match &site.function {
         Some(function) if site.source.is_some() => format!("{} in {function}", site.label),
-        _ if is_nvtx => format!("NVTX range {}", site.label),
+        _ if site.kind == SiteKind::Range => format!("NVTX range {}", site.label),
         _ => site.label.clone(),
     }];
     parts.extend(site.neighbours.clone().filter(|neighbours| *neighbours != site.label));
@@ -103,8 +99,8 @@ pub fn paragraphs(finding: &Finding) -> Vec<(&'static str, Vec<String>)> {
 /// Whether a finding is shown in full. A note about a wait only takes a line.
 pub fn is_detailed(finding: &Finding, report: &Report) -> bool {
     finding.severity != Severity::Note
-        || finding.rule == "incomplete-capture"
-        || finding.rule == "gpu-idle" && report.verdict.status == Status::HostBound
+        || finding.role == Role::Capture
+        || finding.role == Role::HostTime && report.verdict.status == Status::HostBound
 }
 
 pub fn brief_note(finding: &Finding, window: i64) -> String {
@@ -190,6 +186,18 @@ pub fn members(job: &Job, places: &[usize]) -> String {
     } else {
         unstall_analysis::units::list(&places.iter().map(|&place| job.members[place].name.clone()).collect::<Vec<_>>())
     }
+}
+
+/// The address of a member's report, from its batch's index.
+pub fn report_link(member: &Member) -> String {
+    let escaped = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
+    };
+    format!("./{}/report.html", member.folder.bytes().map(escaped).collect::<String>())
 }
 
 /// What stands out in a job, a sentence each.

@@ -21,8 +21,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::cli::tell;
 use crate::files::{REPORT_HTML, REPORT_JSON, REPORT_PNG};
+use crate::messages::tell;
 pub use record::{Failure, Record, Status};
 
 const FORMAT_VERSION: u32 = 1;

@@ -46,7 +46,7 @@ pub fn draw(canvas: &mut dyn Canvas, job: &Job) {
             from: (left, TOP),
             to: (left + step, TOP + PLOT),
             text,
-            link: Some(crate::render::html::report_link(member)),
+            link: Some(crate::render::words::report_link(member)),
         });
     }
     legend(

@@ -3,23 +3,12 @@
 use anyhow::Result;
 use maud::html;
 use unstall_analysis::units::{percent, share, time};
-use unstall_analysis::views::job::{Job, Member};
+use unstall_analysis::views::job::Job;
 
 use super::{page, tables};
 use crate::render::canvas::svg;
 use crate::render::charts::{WIDTH, ranks};
 use crate::render::words;
-
-pub fn report_link(member: &Member) -> String {
-    let escaped = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02X}")
-        }
-    };
-    format!("./{}/report.html", member.folder.bytes().map(escaped).collect::<String>())
-}
 
 /// `problems` are the inputs without a report, each with the cause.
 pub fn job(job: &Job, problems: &[(String, String)]) -> Result<String> {
@@ -27,7 +16,7 @@ pub fn job(job: &Job, problems: &[(String, String)]) -> Result<String> {
     let rows = html! {
         @for member in &job.members {
             tr {
-                td.name { a href=(report_link(member)) { (member.name) } }
+                td.name { a href=(words::report_link(member)) { (member.name) } }
                 td { (member.status.name()) }
                 td { (member.first_rule.as_deref().unwrap_or_default()) }
                 (tables::time_cell(member.window_ns))
@@ -60,7 +49,7 @@ pub fn job(job: &Job, problems: &[(String, String)]) -> Result<String> {
                     @if let Some(saving) = shared.largest_saving_ns { span.worth { "saves up to " (time(saving)) } }
                 }
                 dl {
-                    dt { "in" } dd { a href=(report_link(&job.members[shared.members[0]])) { (words::members(job, &shared.members)) } }
+                    dt { "in" } dd { a href=(words::report_link(&job.members[shared.members[0]])) { (words::members(job, &shared.members)) } }
                     dt { "rule" } dd { code { (shared.rule) } }
                     @if !shared.site.is_empty() { dt { "where" } dd { (shared.site) } }
                     dt { "fix" } dd { (shared.fix) }

@@ -8,7 +8,7 @@ mod tables;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub use comparison::comparison;
-pub use job::{job, report_link};
+pub use job::job;
 pub use report::report;
 
 pub const STYLE: &str = include_str!("../../assets/style.css");

@@ -1,0 +1,17 @@
+//! Batches: their inputs, their shards and their output folder.
+
+mod inputs;
+pub mod layout;
+mod shard;
+
+use serde::{Deserialize, Serialize};
+
+pub use inputs::{Entry, list};
+pub use shard::Shard;
+
+/// Every input of the batch, of all shards, so that `merge` can name the missing.
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub inputs: Vec<Entry>,
+}

@@ -1,0 +1,79 @@
+//! The flags that say where a report goes, and the gates that it must pass.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use unstall_analysis::Report;
+use unstall_analysis::units::{percent, share};
+use unstall_analysis::views::job::Member;
+
+use super::print::{Format, Outcome, print};
+use super::values;
+use crate::messages::tell;
+use crate::{files, render};
+
+#[derive(clap::Args, Default)]
+pub struct Output {
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+    /// Also write report.json, report.html and report.png into this folder; for several traces, a folder each and an index
+    #[arg(long, short, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Leave a rule's findings out (repeatable)
+    #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = values::rule(), hide_possible_values = true)]
+    pub ignore: Vec<String>,
+    #[command(flatten)]
+    pub gates: Gates,
+}
+
+#[derive(clap::Args, Default)]
+pub struct Gates {
+    /// Exit with 1 if there is a finding this severe
+    #[arg(long, value_enum, value_name = "SEVERITY")]
+    fail_on: Option<Level>,
+    /// Exit with 1 if the fixes together save more than this share of the window, such as 10%
+    #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
+    fail_over: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Level {
+    Warning,
+    Error,
+}
+
+impl Gates {
+    /// Says on standard error why a gate fails.
+    pub fn check(&self, trace: &Member) -> Outcome {
+        let saving = share(trace.combined_saving_ns, trace.window_ns);
+        let failure = match (self.fail_on, self.fail_over) {
+            (Some(_), _) if trace.errors > 0 => "it has an error".to_owned(),
+            (Some(Level::Warning), _) if trace.warnings > 0 => "it has a warning".to_owned(),
+            (_, Some(limit)) if saving > limit => {
+                format!("its fixes save {}, more than {}", percent(saving), percent(limit))
+            }
+            _ => return Outcome::Done,
+        };
+        tell(&format!("gate failed: {}: {failure}", trace.name));
+        Outcome::GateFailed
+    }
+}
+
+impl Output {
+    /// Writes, prints and gates one report.
+    pub fn deliver(&self, report: &Report) -> Result<Outcome> {
+        if let Some(folder) = &self.out {
+            files::write_report(folder, report)?;
+        }
+        print(&match self.format {
+            Format::Text => render::text::report(report),
+            Format::Json => render::json(report)?,
+            Format::Markdown => render::markdown::report(report),
+        })?;
+        if let Some(folder) = self.out.as_deref().filter(|_| matches!(self.format, Format::Text)) {
+            tell(&format!("Report: {}", Path::join(folder, files::REPORT_HTML).display()));
+        }
+        Ok(self.gates.check(&Member::new(String::new(), report)))
+    }
+}

@@ -1,0 +1,37 @@
+//! What a subcommand leaves behind: its standard output and its exit status.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+/// The exit status.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Done = 0,
+    GateFailed = 1,
+    CouldNot = 2,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+/// Writes to standard output, with colours only on a terminal. A reader that has gone, as `head` does, is no error.
+pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Outcome> {
+    let mut out = BufWriter::new(anstream::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("could not write the output"))
+        }
+        _ => Ok(Outcome::Done),
+    }
+}
+
+pub fn print(text: &str) -> Result<Outcome> {
+    print_with(|out| out.write_all(text.as_bytes()))
+}

@@ -1,0 +1,18 @@
+//! Loads traces, renders reports, and offers both as a command line and an HTTP service. It never analyses; a
+//! renderer reads the report alone.
+//!
+//! Nothing here is a stable interface. The command line, the routes and the files that they write are.
+
+mod batch;
+#[doc(hidden)]
+pub mod cli;
+mod files;
+mod http;
+#[doc(hidden)]
+pub mod load;
+mod messages;
+mod recorder;
+#[doc(hidden)]
+pub mod render;
+mod saved;
+mod store;

@@ -1,0 +1,44 @@
+//! How a trace is read and analysed, whoever asks for it.
+
+use std::path::Path;
+
+use unstall_analysis::Selection;
+use unstall_ingest::{Converter, Part, printable};
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub analysis: unstall_analysis::Options,
+    pub converter: Converter,
+    /// By default, what the machine has.
+    pub max_memory: Option<u64>,
+    pub max_unpacked: Option<u64>,
+}
+
+impl Request {
+    /// Options that read no more of a large trace than the analysis needs.
+    pub fn reading(&self) -> unstall_ingest::Options {
+        let mut options = unstall_ingest::Options::default();
+        options.converter = self.converter.clone();
+        options.max_memory = Some(self.max_memory.unwrap_or_else(machine_memory));
+        options.max_unpacked = self.max_unpacked;
+        options.part = match &self.analysis.window {
+            Selection::Nvtx(name) => Part::Range(name.clone()),
+            &Selection::Between { from, to } => Part::Between(from, to),
+            _ => Part::All,
+        };
+        options
+    }
+}
+
+/// The machine's memory, or its share for this container or job.
+pub fn machine_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    Some(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory))
+        .filter(|&bytes| bytes > 0)
+        .unwrap_or(u64::MAX)
+}
+
+pub fn file_name(path: &Path) -> String {
+    printable(&path.file_name().unwrap_or(path.as_os_str()).to_string_lossy())
+}
