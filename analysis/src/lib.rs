@@ -19,6 +19,8 @@ pub mod report;
 mod rules;
 mod scope;
 mod summary;
+#[cfg(test)]
+mod testing;
 mod timeline;
 #[doc(hidden)]
 pub mod units;

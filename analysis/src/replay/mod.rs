@@ -24,3 +24,52 @@ impl Model {
         sim::run(self, window.span.start, &edit::Plan::new(self, calls, window.calls, edits))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use unstall_ingest::Direction::Upload;
+
+    use super::*;
+    use crate::Selection;
+    use crate::ids::{CallId, Id};
+    use crate::testing::{Tiny, rounds};
+
+    /// The replayed length in tenths of a millisecond: unchanged, and with an edit of all the calls.
+    fn lengths(tiny: Tiny, edit: impl Fn(Vec<CallId>) -> Edit) -> [i64; 2] {
+        let timeline = Arc::new(tiny.timeline());
+        let (model, window) = (Model::new(&timeline), Window::select(&timeline, &Selection::Work).unwrap());
+        [vec![], vec![edit(timeline.calls.ids().iter().collect())]]
+            .map(|edits| (model.replay(&window, &edits).length(&window) + 50_000) / 100_000)
+    }
+
+    #[test]
+    fn without_syncs_the_pauses_run_beside_the_kernels() {
+        assert_eq!(lengths(rounds(6, |t, _| t.host(490).launch("step", 1000).sync()), Edit::Unblock), [85, 60]);
+    }
+
+    #[test]
+    fn a_faster_kernel_shortens_the_waits_for_it() {
+        let faster = |_| Edit::Speedup(vec![Id::new(0)], 2.0);
+        assert_eq!(lengths(rounds(6, |t, _| t.host(490).launch("step", 1000).sync()), faster), [85, 55]);
+    }
+
+    #[test]
+    fn in_a_graph_the_kernels_run_back_to_back() {
+        let graph = |calls| Edit::Graph { calls, back_to_back: true };
+        assert_eq!(lengths(rounds(1000, |t, _| t.launch("step", 2)), graph), [100, 20]);
+    }
+
+    #[test]
+    fn copies_on_a_stream_of_their_own_run_beside_the_kernels() {
+        let split = |_| Edit::Split(Id::new(0), Split::Copies);
+        assert_eq!(lengths(rounds(6, |t, _| t.copy_async(Upload, 1 << 24, 500).launch("step", 1000)), split), [90, 65]);
+    }
+
+    #[test]
+    fn kernels_share_the_gpu_only_while_it_has_room() {
+        let in_turn = |blocks: u64| rounds(6, move |t, n| t.on(1 + n % 2).launch_grid("step", blocks, 1000).sync());
+        assert_eq!([8, 800].map(|blocks| lengths(in_turn(blocks), Edit::Unblock)[1]), [30, 60]);
+    }
+}

@@ -96,3 +96,22 @@ fn describe(group: &Group) -> Candidate {
         ..group.candidate()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// Nine allocations of 500 come after a free, with nothing queued.
+    #[test]
+    fn each_free_drains_the_gpu() {
+        check!(rounds(10, |t, _| t.call("cudaMalloc", 500).launch("step", 1000).drain("cudaFree")), @"
+        slow, 15 ms
+        warning[allocator-sync] ×10, saves 4.6 ms
+        ");
+    }
+
+    #[test]
+    fn a_free_at_the_end_is_needed() {
+        check!(rounds(10, |t, n| t.launch("step", 1000).when(n == 9, |t| t.drain("cudaFree"))), @"healthy, 10 ms");
+    }
+}

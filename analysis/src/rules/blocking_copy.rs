@@ -83,3 +83,24 @@ fn describe(group: &Group) -> Candidate {
         ..group.candidate()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use unstall_ingest::Direction::Upload;
+
+    use crate::testing::{check, rounds};
+
+    /// Nine of the ten pauses of 500 could run beside a kernel.
+    #[test]
+    fn an_upload_waits_for_the_kernel_before_it() {
+        check!(rounds(10, |t, _| t.copy(Upload, 4096, 5).host(500).launch("step", 1000)), @"
+        slow, 15 ms
+        warning[blocking-copy] ×10, saves 4.6 ms
+        ");
+    }
+
+    #[test]
+    fn one_upload_before_the_loop_is_set_up() {
+        check!(rounds(10, |t, n| t.when(n == 0, |t| t.copy(Upload, 4096, 5)).host(500).launch("step", 1000)), @"healthy, 11 ms");
+    }
+}

@@ -76,3 +76,25 @@ fn describe(group: &Group) -> Candidate {
         ..group.candidate()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// The two threads' kernels could run side by side, in half the time.
+    #[test]
+    fn two_threads_take_turns_through_their_syncs() {
+        check!(rounds(10, |t, _| t.wake(0).on(1).launch("left", 1000).drain("cudaDeviceSynchronize").wake(1).on(2).launch("right", 1000).sync()), @"
+        slow, 20 ms
+        warning[cross-thread-sync] ×10, saves 10 ms
+        ");
+    }
+
+    #[test]
+    fn threads_that_run_side_by_side_wake_nobody() {
+        check!(rounds(10, |t, _| t.thread(0).on(1).launch("left", 1000).sync().thread(1).on(2).launch("right", 1000).sync()), @"
+        healthy, 10 ms
+        note[excess-sync] ×18, saves 80 µs
+        ");
+    }
+}

@@ -95,3 +95,25 @@ fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
         ..Candidate::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// Two streams with five kernels each could take half the time.
+    #[test]
+    fn the_default_stream_fences_blocking_streams() {
+        check!(rounds(10, |t, n| t.with(|trace| trace.streams[1..].iter_mut().for_each(|stream| stream.kind = unstall_ingest::StreamKind::Blocking)).on(1 + n % 2).launch_after_all("step", 1000).on(0).launch_after_all("tally", 10)), @"
+        slow, 10 ms
+        warning[default-stream-barrier] ×10, saves 5.1 ms
+        ");
+    }
+
+    #[test]
+    fn non_blocking_streams_are_not_fenced() {
+        check!(rounds(10, |t, n| t.on(1 + n % 2).launch("step", 1000).on(0).launch("tally", 10)), @"
+        healthy, 5.0 ms
+        note[launch-bound] ×20, saves 20 µs
+        ");
+    }
+}

@@ -62,3 +62,24 @@ fn describe(group: &Group) -> Candidate {
         ..group.candidate()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use unstall_ingest::Direction::Download;
+
+    use crate::testing::{check, rounds};
+
+    /// Nine of the ten pauses of 500 could run beside a kernel.
+    #[test]
+    fn the_stream_orders_the_kernels_anyway() {
+        check!(rounds(10, |t, _| t.host(500).launch("step", 1000).sync()), @"
+        slow, 15 ms
+        warning[excess-sync] ×9, saves 4.6 ms
+        ");
+    }
+
+    #[test]
+    fn a_sync_that_covers_a_download_is_needed() {
+        check!(rounds(10, |t, _| t.host(150).copy_async(Download, 4096, 5).launch("step", 1000).sync()), @"healthy, 12 ms");
+    }
+}

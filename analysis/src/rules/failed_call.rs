@@ -99,3 +99,21 @@ fn describe(timeline: &Timeline, calls: Vec<CallId>) -> Candidate {
         ..Candidate::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    #[test]
+    fn a_launch_is_refused() {
+        check!(rounds(3, |t, _| t.launch("step", 1000).call("cudaLaunchKernel", 10).returning(9)), @"
+        failed, 3.0 ms
+        error[failed-call] ×3
+        ");
+    }
+
+    #[test]
+    fn not_ready_is_no_error() {
+        check!(rounds(3, |t, _| t.launch("step", 1000).call("cudaEventQuery", 10).returning(600)), @"healthy, 3.0 ms");
+    }
+}

@@ -76,3 +76,22 @@ fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
         ..Candidate::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, once};
+
+    /// With one queue, `right` starts only with the last `left`, at 3,000. It could start at once.
+    #[test]
+    fn a_kernel_waits_behind_another_streams() {
+        check!(once(|t| t.with(|trace| trace.capture.connections = Some(1)).on(1).times(4, |t| t.launch("left", 1000)).on(2).launch_at("right", 4000, 3010)), @"
+        slow, 7.0 ms
+        warning[false-dependency] ×1, saves 3.0 ms
+        ");
+    }
+
+    #[test]
+    fn a_kernel_that_starts_at_once_shows_that_no_queue_is_shared() {
+        check!(once(|t| t.with(|trace| trace.capture.connections = Some(1)).on(1).times(4, |t| t.launch("left", 1000)).on(2).launch("right", 4000)), @"healthy, 4.0 ms");
+    }
+}

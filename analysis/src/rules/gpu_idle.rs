@@ -74,3 +74,21 @@ fn find(scope: &Scope, _: &Frames) -> PolarsResult<Vec<Candidate>> {
         ..Candidate::default()
     }])
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    #[test]
+    fn the_host_computes_while_nothing_is_queued() {
+        check!(rounds(10, |t, _| t.host(3000).launch("step", 1000)), @"
+        host-bound, 28 ms
+        note[gpu-idle] ×9
+        ");
+    }
+
+    #[test]
+    fn host_work_beside_a_kernel_costs_nothing() {
+        check!(rounds(10, |t, _| t.host(900).launch("step", 1000)), @"healthy, 10 ms");
+    }
+}

@@ -47,3 +47,25 @@ fn describe(group: &Group) -> Candidate {
         ..group.candidate()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// Two streams with five kernels each could take half the time.
+    #[test]
+    fn a_sync_after_each_stream_makes_them_take_turns() {
+        check!(rounds(10, |t, n| t.on(1 + n % 2).launch("step", 1000).sync()), @"
+        slow, 10 ms
+        warning[host-serialized-streams] ×9, saves 5.1 ms
+        ");
+    }
+
+    #[test]
+    fn kernels_that_fill_the_gpu_would_not_overlap() {
+        check!(rounds(10, |t, n| t.on(1 + n % 2).launch_grid("step", 800, 1000).sync()), @"
+        healthy, 10 ms
+        note[host-serialized-streams] ×9, saves 90 µs
+        ");
+    }
+}

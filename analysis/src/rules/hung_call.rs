@@ -73,3 +73,21 @@ fn describe(timeline: &Timeline, stuck: &Stuck) -> Candidate {
         ..Candidate::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, once};
+
+    #[test]
+    fn a_thread_sits_in_a_copy() {
+        check!(once(|t| t.launch("step", 1000).sampled_in(&["cudaMemcpy", "main"], 2_000_000).stop(0)), @"
+        hung, 1.0 ms
+        error[hung-call] ×1, held 2.00 s
+        ");
+    }
+
+    #[test]
+    fn a_thread_in_its_own_code_is_not_stuck_in_cuda() {
+        check!(once(|t| t.launch("step", 1000).sampled_in(&["solve", "main"], 2_000_000).stop(0)), @"healthy, 1.0 ms");
+    }
+}

@@ -184,3 +184,25 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
         ..Candidate::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, once};
+
+    #[test]
+    fn a_launch_never_finishes() {
+        check!(once(|t| t.times(5, |t| t.launch("step", 1000).sync()).call("cudaLaunchKernel", 10).host(2_000_000).stop(1)), @"
+        hung, 5.0 ms
+        error[hung-kernel] ×1, held 2.00 s
+        note[excess-sync] ×4, saves 36 µs
+        ");
+    }
+
+    #[test]
+    fn a_capture_that_stops_mid_kernel_is_no_hang() {
+        check!(once(|t| t.times(5, |t| t.launch("step", 1000).sync()).call("cudaLaunchKernel", 10).host(500).stop(1)), @"
+        healthy, 5.0 ms
+        note[excess-sync] ×4, saves 36 µs
+        ");
+    }
+}

@@ -135,3 +135,24 @@ fn find(scope: &Scope) -> Vec<Candidate> {
     });
     candidate.into_iter().collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    #[test]
+    fn launches_have_no_gpu_rows() {
+        check!(rounds(10, |t, _| t.call("cudaLaunchKernel", 10)), @"
+        cannot-tell, 100 µs
+        warning[incomplete-capture] ×10
+        ");
+    }
+
+    #[test]
+    fn one_missing_row_is_a_note() {
+        check!(rounds(10, |t, n| t.launch("step", 1000).when(n == 3, |t| t.call("cudaLaunchKernel", 10))), @"
+        healthy, 10 ms
+        note[incomplete-capture] ×1
+        ");
+    }
+}

@@ -44,3 +44,22 @@ fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
         ..group.candidate()
     }])
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// Nine of the ten pauses of 500 could run beside a kernel.
+    #[test]
+    fn every_launch_contains_its_kernel() {
+        check!(rounds(10, |t, _| t.host(500).launch_blocking("step", 1000)), @"
+        slow, 15 ms
+        warning[launch-blocking] ×10, saves 4.6 ms
+        ");
+    }
+
+    #[test]
+    fn one_slow_launch_is_not_the_setting() {
+        check!(rounds(10, |t, n| t.host(500).when(n == 0, |t| t.launch_blocking("step", 1000)).launch("step", 1000)), @"healthy, 11 ms");
+    }
+}

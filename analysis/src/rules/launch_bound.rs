@@ -93,3 +93,22 @@ fn describe(scope: &Scope, bursts: &[Vec<CallId>]) -> Option<Candidate> {
         ..Candidate::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// 500 launches take 10 each, and their kernels 2.
+    #[test]
+    fn kernels_are_shorter_than_their_launches() {
+        check!(rounds(500, |t, _| t.launch("step", 2)), @"
+        slow, 5.0 ms
+        warning[launch-bound] ×500, saves 4.0 ms
+        ");
+    }
+
+    #[test]
+    fn kernels_that_outlast_their_launches_keep_the_gpu_busy() {
+        check!(rounds(500, |t, _| t.launch("step", 12)), @"healthy, 6.0 ms");
+    }
+}

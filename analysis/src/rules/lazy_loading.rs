@@ -77,3 +77,21 @@ fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
         ..Candidate::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, once};
+
+    #[test]
+    fn a_first_launch_waits_for_a_running_kernel() {
+        check!(once(|t| t.on(1).launch("receive", 5000).on(2).call("cuLibraryGetKernel", 1).launch_after_all("post", 10)), @"
+        slow, 5.0 ms
+        warning[lazy-loading] ×1, held 5.0 ms
+        ");
+    }
+
+    #[test]
+    fn a_first_launch_that_starts_at_once_is_fine() {
+        check!(once(|t| t.on(1).launch("receive", 5000).on(2).call("cuLibraryGetKernel", 1).launch("post", 10)), @"healthy, 5.0 ms");
+    }
+}

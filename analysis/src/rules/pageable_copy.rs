@@ -75,3 +75,24 @@ fn describe(group: &Group) -> Candidate {
         ..group.candidate()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use unstall_ingest::Direction::Download;
+
+    use crate::testing::{check, rounds};
+
+    /// Nine pauses of 150 are hidden, and ten copies of 1 MiB take 19 each and not 200.
+    #[test]
+    fn an_async_copy_blocks_on_pageable_memory() {
+        check!(rounds(10, |t, _| t.host(150).launch("step", 1000).copy_pageable(Download, 1 << 20, 200)), @"
+        slow, 13 ms
+        warning[pageable-copy] ×10, saves 3.2 ms
+        ");
+    }
+
+    #[test]
+    fn pinned_memory_does_not_block() {
+        check!(rounds(10, |t, _| t.host(150).launch("step", 1000).copy_async(Download, 1 << 20, 20)), @"healthy, 10 ms");
+    }
+}

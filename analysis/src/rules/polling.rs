@@ -44,3 +44,22 @@ fn describe(group: &Group) -> Candidate {
         ..group.candidate()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// Nine of the ten pauses of 500 could run beside a kernel.
+    #[test]
+    fn a_loop_of_queries_is_a_sync() {
+        check!(rounds(10, |t, _| t.host(500).launch("step", 1000).poll()), @"
+        slow, 15 ms
+        warning[polling] ×10, saves 4.7 ms
+        ");
+    }
+
+    #[test]
+    fn one_query_a_round_is_no_loop() {
+        check!(rounds(10, |t, _| t.host(500).launch("step", 1000).call("cudaStreamQuery", 10).returning(600)), @"healthy, 10 ms");
+    }
+}

@@ -101,3 +101,21 @@ pub(super) fn describe(scope: &Scope, Outliers { ops, launches, median }: Outlie
         ..Candidate::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    #[test]
+    fn one_launch_takes_fifty_times_as_long() {
+        check!(rounds(20, |t, n| t.launch("step", if n == 12 { 5000 } else { 100 })), @"
+        slow, 6.9 ms
+        warning[runaway-kernel] ×1, held 5.0 ms
+        ");
+    }
+
+    #[test]
+    fn a_larger_grid_may_take_longer() {
+        check!(rounds(20, |t, n| if n == 12 { t.launch_grid("step", 400, 5000) } else { t.launch("step", 100) }), @"healthy, 6.9 ms");
+    }
+}

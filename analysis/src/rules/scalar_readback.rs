@@ -68,3 +68,24 @@ fn describe(group: &Group) -> Candidate {
         ..base
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use unstall_ingest::Direction::Download;
+
+    use crate::testing::{check, rounds};
+
+    /// Nine of the ten pauses of 500 could run beside a kernel.
+    #[test]
+    fn host_work_cannot_overlap_the_kernel() {
+        check!(rounds(10, |t, _| t.host(500).launch("step", 1000).copy(Download, 4, 2)), @"
+        slow, 15 ms
+        warning[scalar-readback] ×10, saves 4.6 ms
+        ");
+    }
+
+    #[test]
+    fn a_value_that_is_fetched_asynchronously_is_no_wait() {
+        check!(rounds(10, |t, _| t.host(500).launch("step", 1000).copy_async(Download, 4, 2)), @"healthy, 10 ms");
+    }
+}

@@ -176,3 +176,24 @@ fn describe_threads(scope: &Scope, stream: StreamId, rivals: usize) -> Option<Ca
         ..Candidate::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use unstall_ingest::Direction::Upload;
+
+    use crate::testing::{check, rounds};
+
+    /// Nine of the ten uploads of 500 could.
+    #[test]
+    fn uploads_could_run_beside_the_kernels() {
+        check!(rounds(10, |t, _| t.copy_async(Upload, 1 << 24, 500).launch("step", 1000)), @"
+        slow, 15 ms
+        warning[single-stream] ×10, saves 4.5 ms
+        ");
+    }
+
+    #[test]
+    fn short_uploads_are_not_worth_a_stream() {
+        check!(rounds(10, |t, _| t.copy_async(Upload, 1 << 20, 50).launch("step", 1000)), @"healthy, 10 ms");
+    }
+}

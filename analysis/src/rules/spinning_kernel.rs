@@ -126,3 +126,25 @@ fn slow_collective(scope: &Scope, outliers: runaway_kernel::Outliers) -> Candida
         ..base
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// `receive` runs from 10 to 3,010, and so does `post` end.
+    #[test]
+    fn a_kernel_ends_with_each_post() {
+        check!(rounds(5, |t, _| t.on(1).launch("receive", 3000).host(2980).on(2).launch("post", 10).drain("cudaDeviceSynchronize")), @"
+        slow, 15 ms
+        warning[spinning-kernel] ×5, held 15 ms
+        ");
+    }
+
+    #[test]
+    fn a_kernel_that_runs_on_after_the_post_was_not_waiting() {
+        check!(rounds(5, |t, _| t.on(1).launch("receive", 3000).host(2000).on(2).launch("post", 10).drain("cudaDeviceSynchronize")), @"
+        healthy, 15 ms
+        note[wide-sync] ×4, saves 36 µs
+        ");
+    }
+}

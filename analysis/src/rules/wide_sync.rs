@@ -56,3 +56,23 @@ fn describe(group: &Group) -> Candidate {
         ..group.candidate()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::{check, rounds};
+
+    /// Each round lasts 3,000 and then 1,000, which could run side by side.
+    #[test]
+    fn a_device_sync_waits_for_a_background_kernel() {
+        check!(rounds(5, |t, _| t.on(2).launch("background", 3000).on(1).launch("step", 100).drain("cudaDeviceSynchronize").launch("rest", 1000).sync()), @"
+        slow, 20 ms
+        warning[wide-sync] ×5, saves 5.1 ms
+        warning[host-serialized-streams] ×4, saves 4.0 ms
+        ");
+    }
+
+    #[test]
+    fn a_sync_that_joins_equal_streams_is_meant_for_both() {
+        check!(rounds(5, |t, _| t.on(2).launch("left", 1000).on(1).launch("right", 1000).drain("cudaDeviceSynchronize")), @"healthy, 5.1 ms");
+    }
+}

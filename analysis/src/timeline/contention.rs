@@ -179,3 +179,14 @@ pub(super) fn undo(draft: &mut Draft) {
     }
     gpus.iter_mut().for_each(|gpu| gpu.finish_until(i64::MAX, draft));
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::once;
+
+    #[test]
+    fn two_full_kernels_side_by_side_would_each_take_half_alone() {
+        let timeline = once(|t| t.on(1).launch_grid("a", 800, 1010).on(2).launch_grid("b", 800, 1000)).timeline();
+        assert_eq!(timeline.ops.iter().map(|op| op.alone).collect::<Vec<_>>(), [510_000, 500_000]);
+    }
+}

@@ -190,3 +190,16 @@ pub(super) fn prepare(mut trace: Trace) -> Draft {
     draft.ops = issuers.iter().enumerate().map(op).collect();
     draft
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Class;
+    use crate::testing::once;
+
+    #[test]
+    fn short_bookkeeping_is_set_aside_and_polls_are_one_call() {
+        let timeline = once(|t| t.call("cudaGetDevice", 1).launch("step", 1000).poll()).timeline();
+        assert_eq!(timeline.calls.iter().map(|call| call.class).collect::<Vec<_>>(), [Class::Launch, Class::Poll]);
+        assert_eq!((timeline.bookkeeping.len(), timeline.rare.polls.values().sum::<u32>()), (1, 11));
+    }
+}

@@ -183,3 +183,17 @@ fn reorder(draft: &mut Draft) {
     rare.polls = rare.polls.drain().map(|(call, polls)| (moved[call], polls)).collect();
     rare.last_op = rare.last_op.drain().map(|(call, op)| (moved[call], op)).collect();
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Class;
+    use crate::testing::once;
+
+    #[test]
+    fn work_without_a_launch_gets_a_stand_in() {
+        let timeline = once(|t| t.launch("step", 100).with(|trace| trace.work.correlation[0] = 99)).timeline();
+        let stand_in = &timeline.calls[timeline.ops.first().unwrap().call.unwrap()];
+        assert_eq!((stand_in.class, stand_in.span.start), (Class::Unrecorded, 10_000));
+        assert_eq!(timeline.rare.unfinished.len(), 1);
+    }
+}

@@ -48,3 +48,17 @@ impl Queues {
         self.turns[stream].map(|turn| turn % connections)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rounds;
+
+    #[test]
+    fn streams_get_their_queues_in_the_order_of_first_use() {
+        let timeline =
+            rounds(3, |t, n| t.with(|trace| trace.capture.connections = Some(2)).on(3 - n).launch("step", 5))
+                .timeline();
+        let queues: Vec<_> = timeline.streams.ids().iter().map(|stream| timeline.queues.of(stream, 2)).collect();
+        assert_eq!(queues, [None, Some(0), Some(1), Some(0)]);
+    }
+}

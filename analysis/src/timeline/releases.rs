@@ -64,3 +64,14 @@ pub(super) fn find(draft: &Draft) -> Vec<LongKernel> {
     let is_long = |&op: &OpId| draft.duration(op) >= LONG && draft.shape(op).kind == Kind::Kernel;
     draft.ops.ids().iter().filter(is_long).map(describe).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::once;
+
+    #[test]
+    fn a_long_kernel_is_tied_to_the_work_that_it_ends_with() {
+        let timeline = once(|t| t.on(1).launch("receive", 3000).host(2980).on(2).launch("post", 10)).timeline();
+        assert_eq!(timeline.op_name(timeline.long_kernels[0].releaser.unwrap()), "post");
+    }
+}

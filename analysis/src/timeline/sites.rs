@@ -184,3 +184,16 @@ pub(super) fn assign(timeline: &mut Timeline) {
     (timeline.places, timeline.bookkeeping) = (places, bookkeeping);
     timeline.calls.iter_mut().zip(sites).for_each(|(call, site)| call.site = site);
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rounds;
+
+    #[test]
+    fn a_numbered_range_is_one_site() {
+        let timeline =
+            rounds(2, |t, n| t.range(&format!("step {n}"), |t| t.range("aten::mm", |t| t.launch("mm", 5)))).timeline();
+        let sites: Vec<String> = timeline.calls.iter().map(|call| timeline.places[call.site].label()).collect();
+        assert_eq!(sites, ["step #", "step #"]);
+    }
+}

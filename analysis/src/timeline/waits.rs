@@ -152,3 +152,19 @@ fn look_ahead(timeline: &mut Timeline) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use unstall_ingest::Direction::Download;
+
+    use crate::testing::once;
+
+    #[test]
+    fn a_sync_straight_after_a_small_download_is_a_readback() {
+        let timeline =
+            once(|t| t.launch("step", 500).copy_async(Download, 4, 10).sync().launch("next", 5).sync()).timeline();
+        let waits: Vec<_> =
+            timeline.waits.iter().map(|wait| (wait.blocked, wait.signs.scalar, wait.signs.followed)).collect();
+        assert_eq!(waits, [(500_000, true, true), (5_000, false, false)]);
+    }
+}

@@ -109,3 +109,16 @@ pub(super) fn find(timeline: &Timeline) -> FxHashMap<CallId, Wakeup> {
     let is_consistent = |kind: &Option<_>| kind.is_none() || pauses[kind].woken * 10 >= pauses[kind].all * CONSISTENT;
     found.into_iter().filter(|(_, kind, _)| is_consistent(kind)).map(|(call, _, wakeup)| (call, wakeup)).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rounds;
+
+    #[test]
+    fn a_thread_that_resumes_after_each_of_anothers_syncs_is_woken_by_it() {
+        let timeline =
+            rounds(4, |t, _| t.thread(0).launch("step", 1000).sync().wake(1).on(1).launch("next", 5).on(0)).timeline();
+        let by_syncs = timeline.wakeups.values().filter(|wakeup| timeline.calls[wakeup.by].class.is_sync());
+        assert_eq!(by_syncs.count(), 3, "four rounds have three pauses");
+    }
+}

@@ -134,3 +134,16 @@ impl Follower<'_> {
         draft.ended_in(draft.calls[call].span).find_map(earlier).unwrap_or((Block::No, None))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::once;
+
+    #[test]
+    fn a_stream_sync_waits_for_its_stream_and_a_free_for_all() {
+        let timeline =
+            once(|t| t.on(1).launch("long", 900).on(2).launch("short", 100).sync().drain("cudaFree")).timeline();
+        let awaited: Vec<String> = timeline.waits.iter().map(|wait| timeline.op_name(wait.awaited.unwrap())).collect();
+        assert_eq!(awaited, ["short", "long"]);
+    }
+}

@@ -97,3 +97,17 @@ impl Follower<'_> {
             && self.launched.insert((self.draft.stream(op).context, shape.full_name.clone()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Cause;
+    use crate::testing::once;
+
+    #[test]
+    fn each_start_has_its_cause() {
+        let timeline =
+            once(|t| t.launch("first", 100).launch("queued", 100).sync().launch_at("late", 100, 900)).timeline();
+        let causes: Vec<Cause> = timeline.ops.iter().map(|op| op.cause).collect();
+        assert_eq!(causes, [Cause::Launch, Cause::Stream, Cause::Unexplained]);
+    }
+}
