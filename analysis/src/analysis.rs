@@ -7,6 +7,7 @@ use unstall_ingest::Trace;
 use crate::ranking::{Ranking, rank};
 use crate::report::{Report, Tables};
 use crate::scope::Scope;
+use crate::steps::Loop;
 use crate::timeline::Timeline;
 use crate::views::events::{self, Event};
 use crate::views::query::{self, Answer};
@@ -18,6 +19,7 @@ pub struct Analysis {
     options: Options,
     tables: Tables,
     timeline: Arc<Timeline>,
+    steps: Option<Arc<Loop>>,
     window: Window,
     /// These two wait for the first question that needs them, which a query does not.
     scope: OnceLock<Scope>,
@@ -28,11 +30,13 @@ impl Analysis {
     pub fn new(trace: Trace, options: &Options) -> Result<Self, Error> {
         let tables = summary::tables(&trace);
         let timeline = Arc::new(Timeline::new(trace));
-        let window = Window::select(&timeline, &options.window)?;
+        let steps = Loop::find(&timeline).map(Arc::new);
+        let window = Window::select(&timeline, steps.as_deref(), &options.window)?;
         Ok(Self {
             options: options.clone(),
             tables,
             timeline,
+            steps,
             window,
             scope: OnceLock::new(),
             ranking: OnceLock::new(),
@@ -40,7 +44,7 @@ impl Analysis {
     }
 
     fn ranked(&self) -> Result<(&Scope, &Ranking), Error> {
-        let scope = self.scope.get_or_init(|| Scope::new(&self.timeline, self.window.clone()));
+        let scope = self.scope.get_or_init(|| Scope::new(&self.timeline, self.steps.clone(), self.window.clone()));
         if let Some(ranking) = self.ranking.get() {
             return Ok((scope, ranking));
         }

@@ -1,9 +1,10 @@
-//! Splits the window into GPU busy by kind of work, and GPU idle by cause.
+//! Splits the window into GPU busy by kind of work, and GPU idle by cause. With several GPUs, each figure is
+//! the mean of theirs.
 
 use unstall_ingest::{Kind, OverheadKind};
 
 use crate::api::Class;
-use crate::ids::{CallId, OpId};
+use crate::ids::{CallId, Ids, OpId, ProcessId};
 use crate::intervals::{Intervals, Span};
 use crate::report::{Share, ShareGroup};
 use crate::timeline::{Cause, Timeline};
@@ -14,6 +15,8 @@ use crate::window::Window;
 pub(crate) struct Pause {
     /// The call that ended it.
     pub call: CallId,
+    pub span: Span,
+    /// For how much of it.
     pub idle: i64,
 }
 
@@ -44,17 +47,69 @@ pub(crate) struct Breakdown {
     /// Time with a kernel running; with a kernel or a graph; with anything.
     covered: [i64; 3],
     idle: [i64; IDLE_LABELS.len()],
+    /// In the order of their calls.
     pub pauses: Vec<Pause>,
 }
 
+/// One GPU's time.
+#[derive(Clone)]
 struct Blame<'a> {
     timeline: &'a Timeline,
-    profiler: Intervals,
+    profiler: &'a Intervals,
+    /// As in [`Breakdown`], and until when each was so.
+    covered: [i64; 3],
+    reached: [i64; 3],
     idle: [i64; IDLE_LABELS.len()],
     pauses: Vec<Pause>,
+    /// The process whose work came last.
+    process: Option<ProcessId>,
 }
 
-impl Blame<'_> {
+impl<'a> Blame<'a> {
+    fn new(timeline: &'a Timeline, profiler: &'a Intervals, window: &Window) -> Self {
+        let reached = [window.span.start; 3];
+        Self {
+            timeline,
+            profiler,
+            covered: [0; 3],
+            reached,
+            idle: Default::default(),
+            pauses: Vec::new(),
+            process: None,
+        }
+    }
+
+    /// Work comes in the order of its starts.
+    fn add_work(&mut self, op: OpId, window: &Window) {
+        let Span { start, end } = self.timeline.ops[op].span.clip(window.span);
+        if start > self.reached[2] {
+            self.before(op, Span::new(self.reached[2], start));
+        }
+        let level = match self.timeline.shape(op).kind {
+            Kind::Kernel => 0,
+            Kind::Graph => 1,
+            _ => 2,
+        };
+        for level in level..3 {
+            self.covered[level] += (end - start.max(self.reached[level])).max(0);
+            self.reached[level] = self.reached[level].max(end);
+        }
+        self.process = Some(self.timeline.stream(op).process);
+    }
+
+    fn finish(&mut self, window: &Window) {
+        if self.reached[2] < window.span.end {
+            self.after(window, Span::new(self.reached[2], window.span.end));
+        }
+        // One pause can span several idle gaps.
+        self.pauses.sort_by_key(|pause| (pause.call, pause.span));
+        self.pauses.dedup_by(|next, pause| {
+            let is_same = (pause.call, pause.span) == (next.call, next.span);
+            pause.idle += if is_same { next.idle } else { 0 };
+            is_same
+        });
+    }
+
     fn add(&mut self, cause: Idle, time: i64) {
         self.idle[cause as usize] += time;
     }
@@ -68,7 +123,7 @@ impl Blame<'_> {
         self.add(Idle::Profiler, profiler);
         self.add(Idle::HostCode, time - profiler);
         if time > profiler {
-            self.pauses.push(Pause { call, idle: time - profiler });
+            self.pauses.push(Pause { call, span: pause, idle: time - profiler });
         }
     }
 
@@ -120,7 +175,8 @@ impl Blame<'_> {
 
     /// The idle gap at the end of the window.
     fn after(&mut self, window: &Window, gap: Span) {
-        let Some(call) = crate::ids::Ids::<CallId>::new(0..window.calls.indexes().end).iter().next_back() else {
+        let is_own = |&call: &CallId| self.process.is_none_or(|process| process == self.timeline.process(call));
+        let Some(call) = Ids::<CallId>::new(0..window.calls.indexes().end).iter().rfind(is_own) else {
             return self.add(Idle::Unknown, gap.length());
         };
         let span = self.timeline.calls[call].span;
@@ -134,27 +190,31 @@ impl Breakdown {
     pub(crate) fn new(timeline: &Timeline, window: &Window) -> Self {
         let flushes = timeline.overheads.iter().filter(|overhead| overhead.kind == OverheadKind::Profiler);
         let profiler = Intervals::union(flushes.map(|overhead| Span::new(overhead.start, overhead.end)), window.span);
-        let mut blame = Blame { timeline, profiler, idle: Default::default(), pauses: Vec::new() };
-        let (mut covered, mut reached) = ([0; 3], [window.span.start; 3]);
+        let mut gpus = timeline.devices.each_with(None);
         for op in timeline.ops_in(window.span) {
-            let Span { start, end } = timeline.ops[op].span.clip(window.span);
-            if start > reached[2] {
-                blame.before(op, Span::new(reached[2], start));
-            }
-            let level = match timeline.shape(op).kind {
-                Kind::Kernel => 0,
-                Kind::Graph => 1,
-                _ => 2,
-            };
-            for level in level..3 {
-                covered[level] += (end - start.max(reached[level])).max(0);
-                reached[level] = reached[level].max(end);
-            }
+            let unused = || Blame::new(timeline, &profiler, window);
+            gpus[timeline.stream(op).device].get_or_insert_with(unused).add_work(op, window);
         }
-        if reached[2] < window.span.end {
-            blame.after(window, Span::new(reached[2], window.span.end));
-        }
-        Self { covered, idle: blame.idle, pauses: blame.pauses }
+        let mut gpus: Vec<Blame> = gpus.iter_mut().filter_map(Option::take).collect();
+        gpus.extend(gpus.is_empty().then(|| Blame::new(timeline, &profiler, window)));
+        gpus.iter_mut().for_each(|gpu| gpu.finish(window));
+
+        let mean = |of: &dyn Fn(&Blame) -> i64| gpus.iter().map(of).sum::<i64>() / gpus.len() as i64;
+        let covered = std::array::from_fn(|level| mean(&|gpu| gpu.covered[level]));
+        let mut idle: [i64; IDLE_LABELS.len()] = std::array::from_fn(|cause| mean(&|gpu| gpu.idle[cause]));
+        // The means are rounded down, and the shares must still sum to the window.
+        let rest = window.length() - covered[2] - idle.iter().sum::<i64>();
+        idle.iter_mut().max().into_iter().for_each(|largest| *largest += rest);
+        // A pause that idles several GPUs counts once.
+        let mut pauses: Vec<Pause> = gpus.into_iter().flat_map(|gpu| gpu.pauses).collect();
+        pauses.sort_by_key(|pause| (pause.call, pause.span, -pause.idle));
+        pauses.dedup_by_key(|pause| (pause.call, pause.span));
+        Self { covered, idle, pauses }
+    }
+
+    /// The largest cause of idle time.
+    pub(crate) fn main_idle_cause(&self) -> (&'static str, i64) {
+        IDLE_LABELS.into_iter().zip(self.idle).max_by_key(|&(_, time)| time).unwrap_or_default()
     }
 
     pub(crate) fn busy(&self) -> i64 {

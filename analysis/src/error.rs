@@ -9,6 +9,8 @@ pub enum Error {
     NoSuchRange { name: String, known: String },
     #[error("the window is empty: {0}")]
     EmptyWindow(String),
+    #[error("the trace has no regular loop, so it has no steps to select; use --nvtx, or --from and --to")]
+    NoSteps,
     #[error("the window holds no GPU work to replay")]
     NothingToReplay,
     #[error("there is no `{rule}` finding with a fix to replay; {known}")]

@@ -1,7 +1,6 @@
 //! Typed indexes, so that a call's row cannot be taken for a kernel's, and "none" is an `Option`.
 
 use std::marker::PhantomData;
-use std::num::NonZeroU32;
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 
 pub(crate) trait Id: Copy + Ord + std::hash::Hash + Send + Sync + 'static {
@@ -25,12 +24,12 @@ macro_rules! ids {
         $(#[$doc])*
         // It holds the index plus one, so that an `Option` of it takes no more room.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub(crate) struct $name(NonZeroU32);
+        pub(crate) struct $name(std::num::NonZeroU32);
 
-        impl Id for $name {
+        impl $crate::ids::Id for $name {
             #[inline]
             fn from_column(index: u32) -> Option<Self> {
-                NonZeroU32::new(index.wrapping_add(1)).map(Self)
+                std::num::NonZeroU32::new(index.wrapping_add(1)).map(Self)
             }
 
             #[inline]
@@ -40,6 +39,8 @@ macro_rules! ids {
         }
     )+};
 }
+
+pub(crate) use ids;
 
 ids! {
     /// Calls are numbered by their start.

@@ -18,6 +18,7 @@ mod replay;
 pub mod report;
 mod rules;
 mod scope;
+mod steps;
 mod summary;
 #[cfg(test)]
 mod testing;

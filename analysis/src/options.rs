@@ -11,6 +11,10 @@ pub enum Selection {
     Nvtx(String),
     /// Nanoseconds from the capture's start.
     Between { from: Option<i64>, to: Option<i64> },
+    /// The steady steps of the program's loop; if it has none, as [`Self::Work`].
+    Steady,
+    /// The steps from one number up to, but not including, another. They count from 0, with the warm-up.
+    Steps { from: Option<usize>, to: Option<usize> },
 }
 
 #[derive(Clone, Debug, Default)]

@@ -23,6 +23,9 @@ data! {
         pub trace: TraceFacts,
         pub verdict: Verdict,
         pub window: WindowFacts,
+        /// The program's outermost regular loop, so far as it lies in the window. Null if there is none.
+        #[serde(default)]
+        pub steps: Option<Steps>,
         pub totals: Totals,
         /// Null if the window holds no GPU work.
         pub replay: Option<Replay>,
@@ -101,6 +104,42 @@ data! {
         Whole,
         Range,
         Times,
+        Steps,
+    }
+
+    /// A step lasts from the end of the previous step's GPU work to the end of its own. Steps are numbered from 0,
+    /// with those of the warm-up.
+    pub struct Steps {
+        pub count: u64,
+        pub median_ns: i64,
+        pub p95_ns: i64,
+        pub mean_ns: i64,
+        /// The number of the first of them.
+        pub first: u64,
+        /// How many steps the whole loop has, and how many of those are its warm-up.
+        pub total: u64,
+        pub warm_up: u64,
+        /// The range that marks the steps, where one agrees with the work.
+        pub range: Option<String>,
+        /// From the trace's first GPU work to these steps, and from them to its last.
+        pub before_ns: i64,
+        pub after_ns: i64,
+        /// The time in kernels of the median step.
+        pub kernel_ns: i64,
+        /// In order. Each is the longest of `steps_per_time` steps.
+        pub times_ns: Vec<i64>,
+        pub steps_per_time: u64,
+        /// How many steps take half as long again as the median, and the worst of them.
+        pub slow: u64,
+        pub slowest: Vec<SlowStep>,
+    }
+
+    pub struct SlowStep {
+        pub number: u64,
+        pub from_ns: i64,
+        pub time_ns: i64,
+        /// What it has that the median step lacks, largest first.
+        pub extra: Vec<Share>,
     }
 
     /// Of the whole export, whatever the window.
@@ -277,7 +316,7 @@ data! {
     }
 
     pub struct GpuUse {
-        /// Time in the window during which any GPU ran anything.
+        /// Time in the window during which a GPU ran anything; with several GPUs, their mean.
         pub busy_ns: i64,
         /// The share of the SMs' block slots in use while kernels ran, if the export tells.
         pub sm_fill: Option<f64>,
@@ -350,6 +389,18 @@ impl Report {
     /// The window's length with all warnings fixed, if that is shorter.
     pub fn predicted_ns(&self) -> Option<i64> {
         (self.combined_saving_ns > 0).then(|| self.window_ns() - self.combined_saving_ns)
+    }
+
+    /// The steps, if the window consists of them.
+    pub fn window_steps(&self) -> Option<&Steps> {
+        self.steps.as_ref().filter(|steps| self.window.kind == WindowKind::Steps && steps.count > 0)
+    }
+
+    /// A time of the whole window as users are told it: `7.7 ms a step`, if the window consists of steps.
+    #[doc(hidden)]
+    pub fn per_step(&self, ns: i64) -> String {
+        let time = crate::units::time;
+        self.window_steps().map_or(time(ns), |steps| format!("{} a step", time(ns / steps.count as i64)))
     }
 
     /// The errors and warnings.

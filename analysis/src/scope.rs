@@ -4,20 +4,22 @@ use std::sync::Arc;
 
 use crate::breakdown::Breakdown;
 use crate::replay::Model;
+use crate::steps::Loop;
 use crate::timeline::{Framework, Timeline};
 use crate::window::Window;
 
 pub(crate) struct Scope {
     pub timeline: Arc<Timeline>,
+    pub steps: Option<Arc<Loop>>,
     pub window: Window,
     pub model: Model,
     pub breakdown: Breakdown,
 }
 
 impl Scope {
-    pub(crate) fn new(timeline: &Arc<Timeline>, window: Window) -> Self {
+    pub(crate) fn new(timeline: &Arc<Timeline>, steps: Option<Arc<Loop>>, window: Window) -> Self {
         let (model, breakdown) = rayon::join(|| Model::new(timeline), || Breakdown::new(timeline, &window));
-        Self { timeline: timeline.clone(), window, model, breakdown }
+        Self { timeline: timeline.clone(), steps, window, model, breakdown }
     }
 
     /// Advice in the terms of the program's framework.

@@ -1,8 +1,11 @@
 //! The stretch of a trace that is judged.
 
+use std::ops::Range;
+
 use crate::ids::{CallId, Ids, ProcessId};
 use crate::intervals::Span;
 use crate::report::{WindowFacts, WindowKind};
+use crate::steps::Loop;
 use crate::timeline::Timeline;
 use crate::units::{list, time};
 use crate::{Error, Selection};
@@ -14,6 +17,8 @@ pub(crate) struct Window {
     pub calls: Ids<CallId>,
     pub closing: Option<Closing>,
     pub kind: WindowKind,
+    /// The numbers of the steps that it holds.
+    pub steps: Range<usize>,
     label: String,
     /// The name of its NVTX ranges.
     range: Option<String>,
@@ -27,7 +32,7 @@ pub(crate) struct Closing {
 }
 
 /// From the first GPU work to the last.
-fn all_work(timeline: &Timeline) -> Option<Span> {
+pub(crate) fn all_work(timeline: &Timeline) -> Option<Span> {
     Some(Span::new(timeline.ops.first()?.span.start, timeline.ops.iter().map(|op| op.span.end).max()?))
 }
 
@@ -44,15 +49,44 @@ fn known_ranges(timeline: &Timeline) -> String {
 impl Window {
     pub(crate) fn between(timeline: &Timeline, span: Span) -> Self {
         let label = format!("{} to {}", time(span.start), time(span.end));
-        Self { span, calls: timeline.calls_in(span), closing: None, kind: WindowKind::Times, label, range: None }
+        Self {
+            span,
+            calls: timeline.calls_in(span),
+            closing: None,
+            kind: WindowKind::Times,
+            steps: 0..0,
+            label,
+            range: None,
+        }
     }
 
-    pub(crate) fn select(timeline: &Timeline, selection: &Selection) -> Result<Self, Error> {
-        match selection {
-            Selection::Work => Ok(Self::whole(timeline)),
-            &Selection::Between { from, to } => Self::of_times(timeline, from, to),
-            Selection::Nvtx(name) => Self::of_range(timeline, name),
-        }
+    pub(crate) fn select(timeline: &Timeline, found: Option<&Loop>, selection: &Selection) -> Result<Self, Error> {
+        let window = match (selection, found) {
+            (Selection::Steady, Some(found)) => return Ok(Self::of_steps(timeline, found, found.steady())),
+            (&Selection::Steps { from, to }, Some(found)) => {
+                let steps = from.unwrap_or(found.warm_up)..to.unwrap_or(usize::MAX).min(found.len());
+                if steps.is_empty() {
+                    let (last, warm_up) = (found.len() - 1, found.warm_up);
+                    return Err(Error::EmptyWindow(format!(
+                        "the loop has steps 0 to {last}, and is steady from step {warm_up}"
+                    )));
+                }
+                return Ok(Self::of_steps(timeline, found, steps));
+            }
+            (Selection::Steps { .. }, None) => return Err(Error::NoSteps),
+            (Selection::Work | Selection::Steady, _) => Self::whole(timeline),
+            (&Selection::Between { from, to }, _) => Self::of_times(timeline, from, to)?,
+            (Selection::Nvtx(name), _) => Self::of_range(timeline, name)?,
+        };
+        Ok(Self { steps: found.map_or(0..0, |found| found.steady_in(window.span)), ..window })
+    }
+
+    fn of_steps(timeline: &Timeline, found: &Loop, steps: Range<usize>) -> Self {
+        let window = Self::between(timeline, found.span_of(steps.clone()));
+        // The first step of all begins with its work, whose call came earlier and belongs to it all the same.
+        let first = timeline.ops.first().filter(|op| op.span.start == window.span.start).and_then(|op| op.call);
+        let label = format!("steps {} to {}", steps.start, steps.end - 1);
+        Self { calls: window.calls.reaching_back_to(first), kind: WindowKind::Steps, label, steps, ..window }
     }
 
     fn whole(timeline: &Timeline) -> Self {
@@ -93,6 +127,7 @@ impl Window {
             calls,
             closing: Some(Closing { process: timeline.threads[last.thread].process, time: last.span.end }),
             kind: WindowKind::Range,
+            steps: 0..0,
             label: format!("NVTX range \"{name}\""),
             range: Some(name.to_owned()),
         })

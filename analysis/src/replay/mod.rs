@@ -39,7 +39,7 @@ mod tests {
     /// The replayed length in tenths of a millisecond: unchanged, and with an edit of all the calls.
     fn lengths(tiny: Tiny, edit: impl Fn(Vec<CallId>) -> Edit) -> [i64; 2] {
         let timeline = Arc::new(tiny.timeline());
-        let (model, window) = (Model::new(&timeline), Window::select(&timeline, &Selection::Work).unwrap());
+        let (model, window) = (Model::new(&timeline), Window::select(&timeline, None, &Selection::Work).unwrap());
         [vec![], vec![edit(timeline.calls.ids().iter().collect())]]
             .map(|edits| (model.replay(&window, &edits).length(&window) + 50_000) / 100_000)
     }

@@ -63,8 +63,7 @@ fn copies_between_kernels(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Ca
     let busy = || col("copying") + col("computing");
     let part = || col("copying").cast(DataType::Float64) / busy();
     // A stream among several that already overlap is part of a pipeline.
-    let is_alone =
-        (lit(3) * busy() / lit(2) * lit(scope.timeline.devices.len() as i64)).gt(lit(scope.breakdown.busy()));
+    let is_alone = (lit(3) * busy() / lit(2)).gt(lit(scope.breakdown.busy()));
     let streams = (movable.lazy())
         .inner_join(computing, col("stream"), col("stream"))
         .filter(part().gt_eq(lit(REAL_SHARE)).and(part().lt_eq(lit(1.0 - REAL_SHARE))))

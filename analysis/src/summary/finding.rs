@@ -65,21 +65,6 @@ fn ranges_around(timeline: &Timeline, call: CallId) -> Option<String> {
     (!names.is_empty()).then(|| names.join(" > "))
 }
 
-fn neighbours(timeline: &Timeline, call: CallId) -> Option<String> {
-    let name = |calls: &mut dyn Iterator<Item = CallId>| {
-        calls.take(1000).find_map(|call| timeline.launched(call)).map(|op| timeline.op_name(op))
-    };
-    match (name(&mut timeline.calls_before(call)), name(&mut timeline.calls_after(call))) {
-        _ if timeline.launched(call).is_some() => {
-            name(&mut [call].into_iter()).map(|own| format!("the launch of {own}"))
-        }
-        (Some(before), Some(after)) => Some(format!("after {before}, before {after}")),
-        (before, after) => {
-            before.map(|before| format!("after {before}")).or(after.map(|after| format!("before {after}")))
-        }
-    }
-}
-
 fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
     let Some(call) = candidate.example.as_ref().and_then(|example| example.call) else {
         let function = candidate.function.as_deref().map(|name| shorten(name, 80));
@@ -102,7 +87,7 @@ fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
         }
         Place::Function(_) => (site.kind, site.function) = (SiteKind::Function, Some(place.label())),
         Place::Nvtx(_) | Place::Unknown => {
-            site.neighbours = neighbours(timeline, call);
+            site.neighbours = timeline.neighbours(call);
             site.hint = Some(format!("for the exact place, record with {}", stack_flags(timeline)));
             (site.kind, site.label) = match &site.neighbours {
                 _ if !site.label.is_empty() => (SiteKind::Range, place.label()),

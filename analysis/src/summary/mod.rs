@@ -5,6 +5,7 @@ mod excerpt;
 mod finding;
 mod lacks;
 mod overview;
+mod steps;
 mod tables;
 mod verdict;
 
@@ -41,6 +42,7 @@ pub(crate) fn report(scope: &Scope, ranking: &Ranking, tables: Tables, name: &st
         trace: facts(scope, name),
         verdict: Default::default(),
         window: window.facts(),
+        steps: steps::describe(scope),
         totals: Totals { kernels: totals.kernels, kernel_ns: totals.kernel_ns, copies: totals.copies },
         replay: ranking.replay,
         combined_saving_ns: ranking.combined.as_ref().map_or(0, |(saving, _)| *saving),

@@ -71,6 +71,8 @@ pub(crate) struct Timeline {
     pub long_kernels: Vec<LongKernel>,
     /// The first is [`Place::Unknown`].
     pub places: ById<SiteId, Place>,
+    /// Each range's name with its counters taken out; none for a library's own ranges.
+    pub range_labels: ById<RangeNameId, Option<String>>,
     pub queues: queues::Queues,
     pub framework: Framework,
     pub rare: Rare,

@@ -6,7 +6,7 @@ use unstall_ingest::StreamKind;
 
 use super::{Stream, Timeline};
 use crate::ids::{CallId, OpId, StreamId, ThreadId, grouped};
-use crate::units::{counted, list, shorten};
+use crate::units::{bytes, counted, list, shorten};
 
 impl Stream {
     fn shown_number(&self) -> u32 {
@@ -82,6 +82,32 @@ impl Timeline {
         let thread = &self.threads[thread];
         let name = if thread.name.is_empty() { String::new() } else { format!(" ({})", shorten(&thread.name, 20)) };
         format!("thread {}{name}", thread.tid)
+    }
+
+    /// The kernels that its thread launched before and after a call.
+    pub(crate) fn neighbours(&self, call: CallId) -> Option<String> {
+        let name = |calls: &mut dyn Iterator<Item = CallId>| {
+            calls.take(1000).find_map(|call| self.launched(call)).map(|op| self.op_name(op))
+        };
+        match (name(&mut self.calls_before(call)), name(&mut self.calls_after(call))) {
+            _ if self.launched(call).is_some() => {
+                name(&mut [call].into_iter()).map(|own| format!("the launch of {own}"))
+            }
+            (Some(before), Some(after)) => Some(format!("after {before}, before {after}")),
+            (before, after) => {
+                before.map(|before| format!("after {before}")).or(after.map(|after| format!("before {after}")))
+            }
+        }
+    }
+
+    /// Where the pause before a call lies: `at train.py:39`, or `before the launch of embed`.
+    pub(crate) fn whereabouts(&self, call: CallId) -> String {
+        match (self.places[self.calls[call].site].label(), self.calls[call].op) {
+            (site, _) if !site.is_empty() => format!("at {site}"),
+            (_, Some(op)) if self.computes(op) => format!("before the launch of {}", self.op_name(op)),
+            (_, Some(op)) => format!("before a {} of {}", self.op_name(op), bytes(self.shape(op).bytes)),
+            _ => format!("before {}", shorten(self.call_name(call), 60)),
+        }
     }
 
     pub(crate) fn thread_of(&self, call: CallId) -> String {

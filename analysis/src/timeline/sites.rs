@@ -180,8 +180,8 @@ pub(super) fn assign(timeline: &mut Timeline) {
         sites.push(locator.of_call(id));
     }
     aside.for_each(|later| later.site = locator.by_ranges(later.thread, later.start));
-    let places = { locator }.places.all;
-    (timeline.places, timeline.bookkeeping) = (places, bookkeeping);
+    let Places { all, parts, .. } = { locator }.places;
+    (timeline.places, timeline.range_labels, timeline.bookkeeping) = (all, parts, bookkeeping);
     timeline.calls.iter_mut().zip(sites).for_each(|(call, site)| call.site = site);
 }
 

@@ -33,6 +33,8 @@ pub struct Side {
     pub status: Status,
     pub window_ns: i64,
     pub gpus: Vec<String>,
+    /// The mean time of a step, if the runs are compared by their steps.
+    pub step_ns: Option<i64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -113,19 +115,37 @@ fn kernel_changes(before: &Report, after: &Report) -> Vec<KernelChange> {
     changes
 }
 
+/// Whether a step is the same thing in both runs. A fix can join many steps into one, as a CUDA graph does.
+fn have_like_steps(before: &Report, after: &Report) -> bool {
+    before.window_steps().zip(after.window_steps()).is_some_and(|(a, b)| {
+        a.total.abs_diff(b.total) <= 1 || a.kernel_ns.max(b.kernel_ns) / 3 <= a.kernel_ns.min(b.kernel_ns)
+    })
+}
+
+/// Whether two reports judge the same part of their runs.
+pub fn have_like_windows(before: &Report, after: &Report) -> bool {
+    have_like_steps(before, after) || before.window_steps().is_none() && after.window_steps().is_none()
+}
+
+/// Where steps are compared, the gains are those over the first run's steps.
 pub fn compare(before: &Report, after: &Report) -> Diff {
+    let by_steps = have_like_steps(before, after);
+    let counts = before.window_steps().zip(after.window_steps()).filter(|_| by_steps);
+    let scale = counts.map_or(1.0, |(before, after)| before.count as f64 / after.count as f64);
+    let scaled = |time: i64| (time as f64 * scale).round() as i64;
     let side = |report: &Report| Side {
         name: report.trace.name.clone(),
         status: report.verdict.status,
         window_ns: report.window_ns(),
         gpus: report.trace.gpus.clone(),
+        step_ns: report.window_steps().filter(|_| by_steps).map(|steps| steps.mean_ns),
     };
     let is_timed = |report: &Report| !matches!(report.verdict.status, Status::Hung | Status::CannotTell);
     let mut diff = Diff {
         schema_version: SCHEMA_VERSION,
         before: side(before),
         after: side(after),
-        measured_gain_ns: (is_timed(before) && is_timed(after)).then(|| before.window_ns() - after.window_ns()),
+        measured_gain_ns: (is_timed(before) && is_timed(after)).then(|| before.window_ns() - scaled(after.window_ns())),
         predicted_gain_ns: None,
         gone: Vec::new(),
         new: Vec::new(),
@@ -136,9 +156,14 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
     for pair in pair_up(before, after) {
         match pair {
             (Some(old), Some(new)) => {
-                let moved = share(new.saving_ns.unwrap_or(0) - old.saving_ns.unwrap_or(0), before.window_ns()).abs()
+                let moved = share(scaled(new.saving_ns.unwrap_or(0)) - old.saving_ns.unwrap_or(0), before.window_ns())
+                    .abs()
                     > NOTICEABLE / 2.0;
-                if moved || old.count != new.count || old.severity != new.severity {
+                if moved
+                    || (old.count as f64 - new.count as f64 * scale).abs()
+                        > if by_steps { NOTICEABLE * old.count as f64 } else { 0.0 }
+                    || old.severity != new.severity
+                {
                     diff.changed.push(Changed { before: brief(old), after: brief(new) });
                 } else {
                     diff.unchanged.push(brief(new));

@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-use unstall_analysis::report::Status;
+use anyhow::{Context, Result, bail, ensure};
+use unstall_analysis::report::{Status, WindowKind};
 use unstall_analysis::units::percent;
-use unstall_analysis::views::diff::compare;
+use unstall_analysis::views::diff::{compare, have_like_windows};
 use unstall_analysis::{Report, Selection};
 
 use super::input::Input;
@@ -41,6 +41,11 @@ fn load(path: &Path, input: &Input) -> Result<Report> {
     let is_same_window = match input.selection() {
         Selection::Nvtx(name) => report.window.range == Some(name),
         Selection::Between { from, .. } => from.is_none_or(|from| from == report.window.from_ns),
+        Selection::Steps { from, to } => report.window_steps().is_some_and(|steps| {
+            from.is_none_or(|from| from as u64 == steps.first)
+                && to.is_none_or(|to| (to as u64).min(steps.total) == steps.first + steps.count)
+        }),
+        Selection::Work => report.window.kind == WindowKind::Whole,
         _ => true,
     };
     ensure!(
@@ -52,8 +57,25 @@ fn load(path: &Path, input: &Input) -> Result<Report> {
     Ok(report)
 }
 
+/// The runs' steps if they have the same loop. Otherwise the whole runs, which is also what a report of the first
+/// release covers.
+fn load_both(args: &Args) -> Result<[Report; 2]> {
+    let reports = [load(&args.before, &args.input)?, load(&args.after, &args.input)?];
+    if have_like_windows(&reports[0], &reports[1]) {
+        return Ok(reports);
+    }
+    let whole = |path: &Path, report: Report| match report.window.kind {
+        WindowKind::Steps => load(path, &args.input.or_whole())
+            .context("the two runs do not have the same steps, so they can only be compared whole"),
+        _ => Ok(report),
+    };
+    let [before, after] = reports;
+    Ok([whole(&args.before, before)?, whole(&args.after, after)?])
+}
+
 pub fn run(args: &Args) -> Result<Outcome> {
-    let diff = compare(&load(&args.before, &args.input)?, &load(&args.after, &args.input)?);
+    let [before, after] = load_both(args)?;
+    let diff = compare(&before, &after);
     print(&match args.format {
         Format::Text => render::text::diff(&diff),
         Format::Json => render::json(&diff)?,

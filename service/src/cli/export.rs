@@ -29,7 +29,7 @@ pub fn run(args: Args) -> Result<Outcome> {
     ensure!(!is_the_trace, "{}: this is the trace itself; give --perfetto another file", args.perfetto.display());
     files::write_with(&args.perfetto, |out| {
         let mut writer = Writer::new(out)?;
-        args.input.with_analysis(&args.trace, |analysis| {
+        args.input.or_whole().with_analysis(&args.trace, |analysis| {
             analysis.events(&args.changes.into(), &mut |event| writer.add(event))
         })?;
         Ok(writer.finish()?)

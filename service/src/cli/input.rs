@@ -17,6 +17,12 @@ const ROWS_WORTH_A_BAR: u64 = 2_000_000;
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Reading")]
 pub struct Input {
+    /// Judge from the first GPU work to the last [default: the steady steps of the program's loop, if it has one]
+    #[arg(long, conflicts_with_all = ["steps", "nvtx", "from", "to"])]
+    pub whole: bool,
+    /// Judge only these steps, such as 10..20 for the ten from step 10. The first step of the warm-up is step 0
+    #[arg(long, value_name = "FROM..TO", value_parser = values::steps, conflicts_with_all = ["nvtx", "from", "to"])]
+    pub steps: Option<Selection>,
     /// Judge only the NVTX ranges of this name, from the first to the last
     #[arg(long, value_name = "NAME", conflicts_with_all = ["from", "to"])]
     pub nvtx: Option<String>,
@@ -43,9 +49,15 @@ impl Input {
     pub fn selection(&self) -> Selection {
         match (&self.nvtx, self.from, self.to) {
             (Some(name), ..) => Selection::Nvtx(name.clone()),
-            (None, None, None) => Selection::Work,
+            (None, None, None) if self.whole => Selection::Work,
+            (None, None, None) => self.steps.clone().unwrap_or(Selection::Steady),
             (None, from, to) => Selection::Between { from, to },
         }
+    }
+
+    /// The same flags, but the whole trace where they select nothing.
+    pub fn or_whole(&self) -> Self {
+        Self { whole: self.whole || self.steps.is_none(), ..self.clone() }
     }
 
     pub fn converter(&self) -> Converter {

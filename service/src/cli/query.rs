@@ -37,7 +37,7 @@ enum Format {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let answer = args.input.with_analysis(&args.trace, |analysis| analysis.query(&args.sql))?;
+    let answer = args.input.or_whole().with_analysis(&args.trace, |analysis| analysis.query(&args.sql))?;
     print_with(|out| match args.format {
         Format::Table => tabular::table(&answer, out),
         Format::Csv => tabular::csv(&answer, out),

@@ -1,6 +1,7 @@
 //! Quantities as users type them.
 
 use clap::builder::PossibleValuesParser;
+use unstall_analysis::Selection;
 
 /// A number and a unit. `units` go with their factors.
 fn quantity(text: &str, units: &[(&str, f64)], example: &str) -> Result<f64, String> {
@@ -50,6 +51,23 @@ pub fn size(text: &str) -> Result<u64, String> {
 /// As a share of 1.
 pub fn percentage(text: &str) -> Result<f64, String> {
     quantity(text, &[("%", 0.01)], "10%")
+}
+
+/// `10..20`, `10..`, `..20`, or one step alone.
+pub fn steps(text: &str) -> Result<Selection, &'static str> {
+    const EXPECTED: &str = "expected step numbers, such as 10..20, 10.. or 12";
+    let number = |text: &str| Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse::<usize>).transpose();
+    let (from, to) = match text.split_once("..") {
+        Some((from, to)) => (number(from), number(to)),
+        None => (number(text), number(text).map(|step| step.map(|step| step.saturating_add(1)))),
+    };
+    match (from, to) {
+        (Ok(Some(from)), Ok(Some(to))) if from >= to => {
+            Err("the second number must be above the first, as it is not included")
+        }
+        (Ok(from), Ok(to)) => Ok(Selection::Steps { from, to }),
+        _ => Err(EXPECTED),
+    }
 }
 
 pub fn rule() -> PossibleValuesParser {

@@ -140,7 +140,7 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         ..Request::default()
     };
     request.analysis.name = task.name.clone();
-    request.analysis.window = task.nvtx.clone().map(Selection::Nvtx).unwrap_or_default();
+    request.analysis.window = task.nvtx.clone().map_or(Selection::Steady, Selection::Nvtx);
     let mut options = request.reading();
     options.progress =
         Some(Box::new(|read, rows| send(&Message::Progress(read.min(rows) as f64 / rows.max(1) as f64 / 2.0))));

@@ -34,21 +34,26 @@ fn table<const N: usize>(out: &mut String, header: [&str; N], rows: impl Iterato
 }
 
 pub fn report(report: &Report) -> String {
-    let (window, name) = (report.window_ns(), escape(&report.trace.name));
+    let name = escape(&report.trace.name);
     let mut out = format!(
         "## unstall: {name}\n\n**{}**\n\n{}\n",
         escape(&report.verdict.text),
         escape(&words::headline(report).join(" · "))
     );
+    out.extend(words::left_out(report).map(|line| format!("\n{}\n", escape(&line))));
     for finding in report.findings.iter().filter(|finding| words::is_detailed(finding, report)) {
         _ = write!(out, "\n### {} `{}`: {}\n\n", finding.severity.name(), finding.rule, escape(&finding.title));
-        let worth = words::worth(finding, window).map(|worth| ("worth", vec![worth]));
-        for (label, lines) in worth.into_iter().chain(words::paragraphs(finding)) {
+        let worth = words::worth(finding, report).map(|worth| ("worth", vec![worth]));
+        for (label, lines) in worth.into_iter().chain(words::paragraphs(finding, report)) {
             _ = writeln!(out, "- **{label}:** {}", escape(&lines.join("; ")));
         }
     }
     let notes = report.findings.iter().filter(|finding| !words::is_detailed(finding, report));
-    table(&mut out, ["Note", ""], notes.map(|note| [note.rule.clone(), words::brief_note(note, window)]));
+    table(&mut out, ["Note", ""], notes.map(|note| [note.rule.clone(), words::brief_note(note, report)]));
+    if let Some((heading, slowest)) = words::slow_steps(report) {
+        _ = write!(out, "\n{}\n\n", escape(&heading));
+        out.extend(slowest.iter().map(|line| format!("- {}\n", escape(line))));
+    }
     out + &report.replay.map_or(String::new(), |replay| format!("\n{}\n", words::fidelity(replay)))
 }
 

@@ -77,7 +77,7 @@ impl Sheet<'_> {
             self.rule();
             let (top, worth, worth_font) = (
                 self.y,
-                words::worth(finding, report.window_ns()).unwrap_or_default(),
+                words::worth(finding, report).unwrap_or_default(),
                 Font::new(17.0, if finding.saving_ns.is_some() { GAIN } else { ALARM }).bold(),
             );
             self.draw(|canvas, y| canvas.text((full.1, y + 11.0), &worth, worth_font.aligned(HPos::Right)));
@@ -88,7 +88,7 @@ impl Sheet<'_> {
                 Font::new(17.0, INK).bold(),
                 2,
             );
-            for (label, lines) in words::paragraphs(finding) {
+            for (label, lines) in words::paragraphs(finding, report) {
                 self.y += 2.0;
                 self.draw(|canvas, y| canvas.text((MARGIN + 14.0, y + 10.5), label, Font::new(16.0, FAINT)));
                 self.paragraph((MARGIN + 90.0, full.1), &lines.join("; "), BODY, if number == 1 { 8 } else { 3 });
@@ -105,8 +105,11 @@ impl Sheet<'_> {
         }
         self.rule();
         let more = (shown.len() > FINDINGS).then(|| format!("{} more in report.html.", shown.len() - FINDINGS));
-        let footer: Vec<String> =
-            more.into_iter().chain(report.replay.filter(|_| !is_hung).map(words::fidelity)).collect();
+        let footer: Vec<String> = more
+            .into_iter()
+            .chain(words::left_out(report))
+            .chain(report.replay.filter(|_| !is_hung).map(words::fidelity))
+            .collect();
         self.paragraph(
             full,
             format!("{} Made by unstall {}.", footer.join(" "), report.unstall_version).trim_start(),

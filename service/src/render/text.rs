@@ -58,10 +58,10 @@ impl Page {
         self.wrapped(&format!("  {DIM}{label:9}{DIM:#}"), INDENT, text);
     }
 
-    fn finding(&mut self, finding: &Finding, window: i64) {
+    fn finding(&mut self, finding: &Finding, report: &Report) {
         let style = colour(finding.severity);
         let title = format!("{style}{}{style:#}: {BOLD}{}{BOLD:#}", words::tag(finding), finding.title);
-        let worth = words::worth(finding, window).unwrap_or_default();
+        let worth = words::worth(finding, report).unwrap_or_default();
         let used = textwrap::core::display_width(&title) + worth.chars().count();
         match self.width.unwrap_or(100.max(used + 3)).checked_sub(used).filter(|&room| room >= 3) {
             _ if worth.is_empty() => self.wrapped("", INDENT, &title),
@@ -71,23 +71,24 @@ impl Page {
                 self.labelled("worth", &format!("{GAIN}{worth}{GAIN:#}"));
             }
         }
-        for (label, lines) in words::paragraphs(finding) {
+        for (label, lines) in words::paragraphs(finding, report) {
             lines.iter().enumerate().for_each(|(at, line)| self.labelled(if at == 0 { label } else { "" }, line));
         }
     }
 }
 
 pub fn report(report: &Report) -> String {
-    let (mut page, window) = (Page::new(), report.window_ns());
+    let mut page = Page::new();
     page.line(&format!("{BOLD}{}{BOLD:#} · {}", report.trace.name, words::headline(report).join(" · ")));
     if report.alarms().next().is_none() {
         page.line(&report.verdict.text);
     }
+    words::left_out(report).iter().for_each(|line| page.line(line));
     let (detailed, brief): (Vec<&Finding>, Vec<&Finding>) =
         report.findings.iter().partition(|finding| words::is_detailed(finding, report));
     for finding in &detailed {
         page.line("");
-        page.finding(finding, window);
+        page.finding(finding, report);
     }
     let is_hung = report.verdict.status == Status::Hung;
     if !brief.is_empty() && !is_hung {
@@ -97,9 +98,13 @@ pub fn report(report: &Report) -> String {
             page.wrapped(
                 "  ",
                 "    ",
-                &format!("{style}{}{style:#}: {}", words::tag(note), words::brief_note(note, window)),
+                &format!("{style}{}{style:#}: {}", words::tag(note), words::brief_note(note, report)),
             );
         }
+    }
+    if let Some((heading, slowest)) = words::slow_steps(report) {
+        page.line(&format!("\n{heading}"));
+        slowest.iter().for_each(|line| page.wrapped("  ", "    ", line));
     }
     let hint = report.alarms().find_map(|finding| finding.site.hint.as_ref()).map(|hint| format!("Hint: {hint}."));
     let footer: Vec<String> = report.replay.filter(|_| !is_hung).map(words::fidelity).into_iter().chain(hint).collect();

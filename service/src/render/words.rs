@@ -1,7 +1,7 @@
 //! The phrases that every format shares.
 
 use unstall_analysis::Report;
-use unstall_analysis::report::{Confidence, Finding, Replay, Role, Severity, SiteKind, Status};
+use unstall_analysis::report::{Confidence, Finding, Replay, Role, Severity, SiteKind, SlowStep, Status};
 use unstall_analysis::units::{counted, number, percent, share, time};
 use unstall_analysis::views::diff::{Brief, Diff, KernelChange};
 use unstall_analysis::views::job::{Job, Member};
@@ -18,7 +18,12 @@ pub fn gpus(names: &[String]) -> Option<String> {
 /// The parts of the first line, after the trace's name.
 pub fn headline(report: &Report) -> Vec<String> {
     let mut parts: Vec<String> = gpus(&report.trace.gpus).into_iter().collect();
-    let mut usage = time(report.window_ns());
+    let mut usage = report.window_steps().map_or(time(report.window_ns()), |steps| {
+        // Rare stalls show in the mean only.
+        let is_uneven = share(steps.mean_ns - steps.median_ns, steps.median_ns).abs() > 0.1;
+        let mean = if is_uneven { format!(" ({} on average)", time(steps.mean_ns)) } else { String::new() };
+        format!("{} of {}{mean}", counted(steps.count as usize, "step"), time(steps.median_ns))
+    });
     if report.verdict.status == Status::Hung {
         usage = format!("captured for {}", time(report.trace.duration_ns));
         usage += &report
@@ -31,8 +36,45 @@ pub fn headline(report: &Report) -> Vec<String> {
             &report.gpu.sm_fill.map_or(", SM fill unknown".to_owned(), |fill| format!(", SMs {} full", percent(fill)));
     }
     parts.push(usage);
-    parts.extend(report.predicted_ns().map(|predicted| format!("about {} if fixed", time(predicted))));
+    parts.extend(report.predicted_ns().map(|predicted| format!("about {} if fixed", report.per_step(predicted))));
     parts
+}
+
+/// What the window leaves out of the run, and how long that took.
+pub fn left_out(report: &Report) -> Option<String> {
+    let steps = report.window_steps().filter(|_| report.verdict.status != Status::Hung)?;
+    let before = if steps.first <= steps.warm_up {
+        "of start-up and warm-up".to_owned()
+    } else {
+        format!("before step {}", steps.first)
+    };
+    let parts = [(steps.before_ns, before), (steps.after_ns, format!("after step {}", steps.first + steps.count - 1))];
+    let parts = parts.iter().filter(|(part, _)| *part >= 1_000_000 && 100 * part >= report.window_ns());
+    let parts: Vec<String> = parts.map(|(part, what)| format!("{} {what}", time(*part))).collect();
+    (!parts.is_empty()).then(|| format!("Not judged: {}; --whole includes that.", parts.join(", and ")))
+}
+
+/// How many steps are slow, and a line for each of the slowest.
+pub fn slow_steps(report: &Report) -> Option<(String, Vec<String>)> {
+    let steps = report.steps.as_ref().filter(|steps| steps.slow > 0 && report.verdict.status != Status::Hung)?;
+    let line = |step: &SlowStep| {
+        let extra: Vec<String> =
+            step.extra.iter().map(|part| format!("{} in {}", time(part.time_ns), part.label)).collect();
+        let extra = if extra.is_empty() {
+            ", with a little more of everything".to_owned()
+        } else {
+            format!(": {}", extra.join(", "))
+        };
+        format!("step {} took {}{extra}", step.number, time(step.time_ns))
+    };
+    let heading = format!(
+        "{} of {} took 1.5 times the usual {} or more; 95% took at most {}.",
+        number(steps.slow),
+        counted(steps.count as usize, "step"),
+        time(steps.median_ns),
+        time(steps.p95_ns)
+    );
+    Some((heading, steps.slowest.iter().map(line).collect()))
 }
 
 pub fn tag(finding: &Finding) -> String {
@@ -40,23 +82,26 @@ pub fn tag(finding: &Finding) -> String {
 }
 
 /// `saves about 82 ms (55%)`, or whatever else says how much it matters.
-pub fn worth(finding: &Finding, window: i64) -> Option<String> {
-    let of_window = |part: i64| percent(share(part, window));
+pub fn worth(finding: &Finding, report: &Report) -> Option<String> {
+    let of_window = |part: i64| percent(share(part, report.window_ns()));
     Some(match (finding.saving_ns, finding.saving_range_ns, &finding.masked_by) {
         (_, _, Some(mask)) => {
             let other = if mask.rule == finding.rule { "the other " } else { "" };
             format!(
                 "saves about {} ({}) once {other}{} is fixed",
-                time(mask.adds_ns),
+                report.per_step(mask.adds_ns),
                 of_window(mask.adds_ns),
                 mask.rule
             )
         }
-        (_, Some([low, high]), _) => format!("saves {} to {} (up to {})", time(low), time(high), of_window(high)),
+        (_, Some([low, high]), _) => {
+            let low = time(low / report.window_steps().map_or(1, |steps| steps.count as i64));
+            format!("saves {low} to {} (up to {})", report.per_step(high), of_window(high))
+        }
         (Some(saving), ..) => format!(
             "saves {} {} ({})",
             if finding.saving_is_lower_bound { "at least" } else { "about" },
-            time(saving),
+            report.per_step(saving),
             of_window(saving)
         ),
         _ if finding.since_ns.is_some() => format!("stuck for {}", time(finding.held_ns?)),
@@ -64,7 +109,18 @@ pub fn worth(finding: &Finding, window: i64) -> Option<String> {
     })
 }
 
-pub fn place(finding: &Finding) -> String {
+/// `6 times a step` for what every step has, else `12 times`.
+fn how_often(finding: &Finding, report: &Report) -> String {
+    let steps = report.window_steps().filter(|_| finding.role == Role::Slowdown);
+    match steps.map(|steps| finding.count as f64 / steps.count as f64) {
+        Some(each) if each >= 1.5 => format!("{} times a step", number(each.round() as u64)),
+        Some(0.9..) if finding.count > 1 => "once a step".to_owned(),
+        _ if finding.count == 1 => "once".to_owned(),
+        _ => format!("{} times", number(finding.count)),
+    }
+}
+
+pub fn place(finding: &Finding, report: &Report) -> String {
     let site = &finding.site;
     let mut parts = vec![match &site.function {
         Some(function) if site.source.is_some() => format!("{} in {function}", site.label),
@@ -75,20 +131,25 @@ pub fn place(finding: &Finding) -> String {
     parts.extend((!site.others.is_empty()).then(|| format!("also {}", unstall_analysis::units::list(&site.others))));
     parts.retain(|part| !part.is_empty());
     if !parts.is_empty() && finding.count > 1 {
-        parts.push(format!("{} times", number(finding.count)));
+        parts.push(how_often(finding, report));
     }
-    parts.extend(finding.blocked_ns.filter(|&blocked| blocked > 0).map(|blocked| format!("{} blocked", time(blocked))));
+    parts.extend(
+        finding
+            .blocked_ns
+            .filter(|&blocked| blocked > 0)
+            .map(|blocked| format!("{} blocked", report.per_step(blocked))),
+    );
     parts.join(" · ")
 }
 
 /// A finding's labelled paragraphs, without the empty ones.
-pub fn paragraphs(finding: &Finding) -> Vec<(&'static str, Vec<String>)> {
+pub fn paragraphs(finding: &Finding, report: &Report) -> Vec<(&'static str, Vec<String>)> {
     let mut assumes = finding.assumes.clone();
     if finding.confidence < Confidence::High {
         assumes.push(format!("(confidence: {})", finding.confidence.name()));
     }
     let all = [
-        ("where", vec![place(finding)]),
+        ("where", vec![place(finding, report)]),
         ("why", finding.evidence.clone()),
         ("fix", vec![finding.fix.clone()]),
         ("assumes", assumes),
@@ -103,9 +164,9 @@ pub fn is_detailed(finding: &Finding, report: &Report) -> bool {
         || finding.role == Role::HostTime && report.verdict.status == Status::HostBound
 }
 
-pub fn brief_note(finding: &Finding, window: i64) -> String {
-    let times = if finding.saving_ns.is_some() { format!(", {} times", number(finding.count)) } else { String::new() };
-    format!("{}{times}{}", finding.title, worth(finding, window).map_or(String::new(), |worth| format!("; {worth}")))
+pub fn brief_note(finding: &Finding, report: &Report) -> String {
+    let times = if finding.saving_ns.is_some() { format!(", {}", how_often(finding, report)) } else { String::new() };
+    format!("{}{times}{}", finding.title, worth(finding, report).map_or(String::new(), |worth| format!("; {worth}")))
 }
 
 pub fn fidelity(replay: Replay) -> String {
@@ -124,20 +185,16 @@ pub fn gain(diff: &Diff) -> String {
             diff.after.status.name()
         );
     };
-    let change = format!(
-        "{} {} ({})",
-        time(gain.abs()),
-        if gain >= 0 { "faster" } else { "slower" },
-        percent(share(gain.abs(), diff.before.window_ns))
-    );
+    // Gains are over the first run's window, which is so many of its steps.
+    let steps = diff.before.step_ns.map_or(1.0, |step| diff.before.window_ns as f64 / step.max(1) as f64);
+    let each = |total: i64| time((total as f64 / steps) as i64);
+    let (way, part) = (if gain >= 0 { "faster" } else { "slower" }, percent(share(gain.abs(), diff.before.window_ns)));
     let predicted =
-        diff.predicted_gain_ns.map_or(String::new(), |predicted| format!("; predicted {} faster", time(predicted)));
+        diff.predicted_gain_ns.map_or(String::new(), |predicted| format!("; predicted {} faster", each(predicted)));
     let other_gpu = if diff.before.gpus == diff.after.gpus { "" } else { " The runs are from different GPUs." };
-    format!(
-        "{} → {}: measured {change}{predicted}.{other_gpu}",
-        time(diff.before.window_ns),
-        time(diff.after.window_ns)
-    )
+    let [before, after] = [&diff.before, &diff.after].map(|side| time(side.step_ns.unwrap_or(side.window_ns)));
+    let unit = if diff.before.step_ns.is_some() { " a step" } else { "" };
+    format!("{before} → {after}{unit}: measured {} {way} ({part}){predicted}.{other_gpu}", each(gain.abs()))
 }
 
 /// Each change of a finding: what happened to it, its tag, and the rest.

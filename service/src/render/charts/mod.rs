@@ -3,6 +3,7 @@
 pub mod excerpt;
 pub mod overview;
 pub mod ranks;
+pub mod steps;
 
 use plotters::style::RGBColor;
 use plotters::style::text_anchor::HPos;

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use maud::{Markup, html};
-use unstall_analysis::report::{Finding, Severity, Status};
-use unstall_analysis::units::time;
+use unstall_analysis::report::{Finding, Severity, Status, Steps};
+use unstall_analysis::units::{counted, time};
 use unstall_analysis::{Report, rules};
 
 use super::{page, tables};
 use crate::render::canvas::svg;
-use crate::render::charts::{WIDTH, excerpt, overview};
+use crate::render::charts::{WIDTH, excerpt, overview, steps};
 use crate::render::words;
 
 /// Text in which backticks mark code, as in the rules' explanations.
@@ -20,7 +20,7 @@ fn badge(finding: &Finding) -> Markup {
     html! { span class={ "badge " (finding.severity.name()) } { (finding.severity.name()) } }
 }
 
-fn finding_body(finding: &Finding) -> Result<Markup> {
+fn finding_body(finding: &Finding, report: &Report) -> Result<Markup> {
     let chart = |cut| {
         svg((WIDTH, excerpt::height(cut)), &format!("Timeline of one occurrence: {}", finding.title), |canvas| {
             excerpt::draw(canvas, 0.0, finding, cut)
@@ -28,7 +28,7 @@ fn finding_body(finding: &Finding) -> Result<Markup> {
     };
     Ok(html! {
         dl {
-            @for (label, lines) in words::paragraphs(finding) {
+            @for (label, lines) in words::paragraphs(finding, report) {
                 dt { (label) }
                 dd {
                     @for line in lines { p { (line) } }
@@ -52,7 +52,7 @@ fn finding_body(finding: &Finding) -> Result<Markup> {
 }
 
 fn findings(report: &Report) -> Result<Markup> {
-    let worth = |finding: &Finding| words::worth(finding, report.window_ns()).unwrap_or_default();
+    let worth = |finding: &Finding| words::worth(finding, report).unwrap_or_default();
     let numbered = || (1..).zip(&report.findings);
     Ok(html! {
         @if report.alarms().count() > 1 {
@@ -66,17 +66,33 @@ fn findings(report: &Report) -> Result<Markup> {
         @for (number, finding) in numbered().filter(|(_, finding)| words::is_detailed(finding, report)) {
             section class={ "finding " (finding.severity.name()) } id={ "finding-" (number) } {
                 h2 { (badge(finding)) " " (number) ". " (finding.title) span.worth { (worth(finding)) } }
-                (finding_body(finding)?)
+                (finding_body(finding, report)?)
             }
         }
         @if report.findings.iter().any(|finding| !words::is_detailed(finding, report)) {
             h2 { "Notes" }
             @for (number, finding) in numbered().filter(|(_, finding)| !words::is_detailed(finding, report)) {
                 details.finding id={ "finding-" (number) } {
-                    summary { code { (finding.rule) } " " (words::brief_note(finding, report.window_ns())) }
-                    (finding_body(finding)?)
+                    summary { code { (finding.rule) } " " (words::brief_note(finding, report)) }
+                    (finding_body(finding, report)?)
                 }
             }
+        }
+    })
+}
+
+fn step_times(report: &Report, steps: &Steps) -> Result<Markup> {
+    Ok(html! {
+        h2 #steps { "Steps" }
+        p.faint {
+            (counted(steps.count as usize, "step")) " from step " (steps.first) ", found from "
+            @if let Some(range) = &steps.range { "the range " code { (range) } } @else { "the order of the GPU's work" }
+            ". The median is " (time(steps.median_ns)) "."
+        }
+        (svg((WIDTH, steps::HEIGHT), "The time of each step", |canvas| steps::draw(canvas, steps))?)
+        @if let Some((heading, slowest)) = words::slow_steps(report) {
+            p { (heading) }
+            ul { @for line in slowest { li { (line) } } }
         }
     })
 }
@@ -109,9 +125,11 @@ pub fn report(report: &Report) -> Result<String> {
         header {
             p.faint { b { (trace.name) } " · " (words::headline(report).join(" · ")) }
             h1 class=(report.verdict.status.name()) { (report.verdict.text) }
+            @if let Some(line) = words::left_out(report) { p.faint { (line) } }
             @if let Some(replay) = report.replay.filter(|_| report.verdict.status != Status::Hung) { p.faint { (words::fidelity(replay)) } }
         }
         (findings(report)?)
+        @if let Some(steps) = &report.steps { (step_times(report, steps)?) }
         @if report.replay.is_some() { (time_spent(report)?) }
         @if !totals.calls.is_empty() || !totals.kernels.is_empty() {
             h2 #totals { "Totals of the whole trace" }

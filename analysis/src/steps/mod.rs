@@ -1,0 +1,175 @@
+//! Finds the program's outermost regular loop, from the order of its GPU work.
+//!
+//! Each kernel that recurs cuts the work into rounds. Those whose rounds are alike are loops; of the loops that take
+//! much of the time, the outermost is the step, unless it is just an inner loop with something rare added.
+
+mod choice;
+mod rhythm;
+mod sequence;
+
+use std::ops::Range;
+
+use crate::intervals::{Intervals, Span};
+use crate::timeline::Timeline;
+use choice::Choice;
+use rhythm::median;
+use sequence::Sequence;
+
+/// Kernels that are first used within this many steps, or a fifth of all, are still part of the warm-up.
+const LONGEST_WARM_UP: usize = 10;
+
+/// Steps are numbered from 0, the warm-up included.
+pub(crate) struct Loop {
+    /// Step `n` lasts from `bounds[n]` to `bounds[n + 1]`: from the end of the previous step's GPU work to the end of
+    /// its own. The host's clock would not do, since a host can run many steps ahead.
+    bounds: Vec<i64>,
+    pub warm_up: usize,
+    /// The range that marks the steps, if there is one.
+    pub range: Option<String>,
+}
+
+impl Loop {
+    pub(crate) fn find(timeline: &Timeline) -> Option<Self> {
+        let sequences = Sequence::all(timeline);
+        let choices = sequences.iter().filter_map(|sequence| Some((sequence, choice::choose(sequence)?)));
+        let (sequence, choice) = choices.max_by_key(|(sequence, choice)| (choice.rhythm.weight, sequence.calls[0]))?;
+        Some(Self::of(sequence, choice)).filter(|found| found.is_the_main_part(sequence))
+    }
+
+    fn of(sequence: &Sequence, Choice { rhythm, range }: Choice) -> Self {
+        // Start-up and teardown can use the landmark too. Two usual rounds in a row are the loop itself.
+        let mut rounds: Vec<Range<usize>> = rhythm.rounds().collect();
+        let is_pair = |pair: &[Range<usize>]| pair.iter().all(|round| rhythm.is_usual(round));
+        rounds.truncate(rounds.iter().rposition(|round| rhythm.is_usual(round)).map_or(0, |last| last + 1));
+        let first_pair = rounds.windows(2).position(is_pair).unwrap_or(0);
+        // The first step often has more work than the others, as it sets state up. It is a step all the same.
+        let before = rounds[..first_pair].iter().rev().take_while(|round| 2 * round.len() >= rhythm.length).count();
+        let rounds = &rounds[first_pair - before..];
+
+        let mut bounds = vec![sequence.time_at(rounds[0].start)];
+        rounds.iter().for_each(|round| bounds.push(sequence.time_at(round.end).max(bounds[bounds.len() - 1])));
+        let last = &sequence.calls[rounds[rounds.len() - 1].clone()];
+        let ends = last.iter().map(|&call| sequence.timeline.end_of(sequence.timeline.last_op(call)));
+        bounds[rounds.len()] = ends.fold(bounds[rounds.len()], i64::max);
+        let mut found = Self { bounds, warm_up: before, range };
+        found.warm_up = found.end_of_warm_up(|step| sequence.has_novelty(rounds[step].start, rounds[step].end));
+        found
+    }
+
+    /// The warm-up lasts through the last early step that is slow and new, and then while steps are slower than
+    /// nearly all later ones.
+    fn end_of_warm_up(&self, is_new: impl Fn(usize) -> bool) -> usize {
+        let mut later: Vec<i64> = (self.len() / 3..self.len()).map(|step| self.span(step).length()).collect();
+        later.sort_unstable();
+        let (usual, high) = (later[(later.len() - 1) / 2], later[(later.len() - 1) * 9 / 10]);
+        let is_over = |step: usize, limit: i64| self.span(step).length() > limit;
+        let early = self.warm_up..(self.warm_up + (self.len() / 5).clamp(1, LONGEST_WARM_UP)).min(self.len() - 1);
+        let settled = early.rev().find(|&step| is_new(step) && is_over(step, usual * 3 / 2));
+        let first = settled.map_or(self.warm_up, |step| step + 1);
+        (first..self.len() / 2).find(|&step| !is_over(step, high * 5 / 4)).unwrap_or(first.max(self.len() / 2))
+    }
+
+    /// A loop in the start-up of a program that then does something else is not what its user wants judged.
+    fn is_the_main_part(&self, sequence: &Sequence) -> bool {
+        let (timeline, span) = (sequence.timeline, self.span_of(0..self.len()));
+        let busy = |of_others: bool, within: Span| {
+            let ops = timeline.ops_in(within).filter(|&op| timeline.computes(op));
+            let ops = ops.filter(|&op| !of_others || timeline.stream(op).process != sequence.process);
+            Intervals::union(ops.map(|op| timeline.ops[op].span), within).length()
+        };
+        let (before, after) = (Span { end: span.start, ..Span::ALL }, Span { start: span.end, ..Span::ALL });
+        let inside = busy(false, span);
+        inside >= busy(false, after) + busy(true, before) && 6 * inside >= busy(false, before)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    pub(crate) fn steady(&self) -> Range<usize> {
+        self.warm_up..self.len()
+    }
+
+    pub(crate) fn span(&self, step: usize) -> Span {
+        self.span_of(step..step + 1)
+    }
+
+    pub(crate) fn span_of(&self, steps: Range<usize>) -> Span {
+        Span::new(self.bounds[steps.start], self.bounds[steps.end])
+    }
+
+    /// The step that is under way at a time.
+    pub(crate) fn at(&self, time: i64) -> Option<usize> {
+        self.bounds.partition_point(|&bound| bound <= time).checked_sub(1).filter(|&step| step < self.len())
+    }
+
+    /// The steady steps that lie wholly in a span.
+    pub(crate) fn steady_in(&self, span: Span) -> Range<usize> {
+        let first = self.bounds.partition_point(|&bound| bound < span.start).max(self.warm_up);
+        first..self.bounds.partition_point(|&bound| bound <= span.end).saturating_sub(1).max(first)
+    }
+
+    /// The median time of some steps.
+    pub(crate) fn usual(&self, steps: Range<usize>) -> i64 {
+        median(steps.map(|step| self.span(step).length()).collect()).unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use unstall_ingest::Direction::Download;
+
+    use super::Loop;
+    use crate::testing::{Tiny, once, rounds};
+    use crate::units::US;
+
+    /// The steps of the warm-up, the steady steps, and the usual one's microseconds.
+    fn found(tiny: Tiny) -> Option<(usize, usize, i64)> {
+        Loop::find(&tiny.timeline())
+            .map(|found| (found.warm_up, found.steady().len(), found.usual(found.steady()) / US))
+    }
+
+    fn model(tiny: &mut Tiny, layers: usize) -> &mut Tiny {
+        tiny.launch("embed", 100).times(layers, |t| t.launch("attend", 100).launch("mix", 100));
+        tiny.launch("head", 100).launch("loss", 100)
+    }
+
+    #[test]
+    fn the_step_is_the_model_and_not_its_layer() {
+        assert_eq!(found(rounds(12, |t, _| model(t, 30))), Some((0, 12, 6300)));
+    }
+
+    #[test]
+    fn what_comes_every_so_many_steps_does_not_make_an_outer_loop() {
+        let logs = |t: &mut Tiny| _ = t.launch("mean", 100).copy(Download, 4, 5);
+        let program = rounds(100, |t, n| model(t, 2).when(n % 10 == 4, |t| (logs(t), t).1));
+        assert_eq!(found(program), Some((0, 100, 700)));
+    }
+
+    #[test]
+    fn start_up_and_a_slow_first_step_are_left_out() {
+        let program = once(|t| {
+            t.times(50, |t| t.launch("fill", 20)).host(900_000).launch("embed", 100).host(50_000);
+            t.times(20, |t| model(t, 2))
+        });
+        assert_eq!(found(program), Some((1, 19, 700)));
+    }
+
+    #[test]
+    fn a_step_in_which_every_kernel_repeats_is_found_by_its_changes() {
+        let program = rounds(9, |t, _| t.times(6, |t| t.launch("relax", 100)).times(6, |t| t.launch("smooth", 100)));
+        assert_eq!(found(program), Some((0, 9, 1200)));
+    }
+
+    #[test]
+    fn a_range_that_calls_itself_a_step_is_believed() {
+        let program = rounds(5, |t, n| t.range(&format!("step {n}"), |t| t.times(4, |t| t.launch("sweep", 100))));
+        assert_eq!(found(program), Some((0, 5, 400)));
+    }
+
+    #[test]
+    fn work_that_does_not_repeat_and_a_loop_before_the_real_work_are_no_steps() {
+        assert_eq!(found(rounds(20, |t, n| t.launch(&format!("stage{n}"), 100))), None);
+        assert_eq!(found(once(|t| t.times(20, |t| t.launch("fill", 100)).launch("solve", 50_000))), None);
+    }
+}

@@ -1,0 +1,92 @@
+//! One process's GPU work in the order in which it was issued, as a string of symbols.
+
+use rustc_hash::FxHashMap;
+use unstall_ingest::Kind;
+
+use crate::api::Class;
+use crate::ids::{ById, CallId, ProcessId};
+use crate::timeline::Timeline;
+
+crate::ids::ids! {
+    /// A kernel's full name, or a kind of copy, on one GPU. Sizes are left out, as they can differ from step to step.
+    Symbol,
+}
+
+pub(super) struct Sequence<'a> {
+    pub timeline: &'a Timeline,
+    pub process: ProcessId,
+    pub calls: Vec<CallId>,
+    pub symbols: Vec<Symbol>,
+    /// Whether a symbol is a kernel or a graph.
+    pub computes: ById<Symbol, bool>,
+    /// The places, in order, at which a kernel runs for the first time or a module was just loaded.
+    novelties: Vec<usize>,
+}
+
+impl<'a> Sequence<'a> {
+    /// One for each process.
+    pub(super) fn all(timeline: &'a Timeline) -> ById<ProcessId, Self> {
+        let empty = |process: ProcessId| Self {
+            timeline,
+            process,
+            calls: Vec::new(),
+            symbols: Vec::new(),
+            computes: ById::default(),
+            novelties: Vec::new(),
+        };
+        let mut sequences: ById<ProcessId, Self> = timeline.processes.ids().iter().map(empty).collect();
+        let (mut by_name, mut by_shape) = (FxHashMap::default(), timeline.shapes.each_with(None));
+        for (id, call) in timeline.calls.entries() {
+            let own = &mut sequences[timeline.process(id)];
+            own.novelties.extend((call.class == Class::Module || call.loads).then_some(own.calls.len()));
+            let Some(op) = call.op else { continue };
+            let (shape, owner) = (timeline.shape(op), (own.process, timeline.stream(op).device));
+            let look_up = || {
+                *by_name.entry((owner, &shape.full_name)).or_insert_with(|| {
+                    own.novelties.extend((shape.kind == Kind::Kernel).then_some(own.calls.len()));
+                    own.computes.push(timeline.computes(op))
+                })
+            };
+            let known = &mut by_shape[timeline.ops[op].shape];
+            let symbol = known.filter(|&(last, _)| last == owner).map_or_else(look_up, |(_, symbol)| symbol);
+            *known = Some((owner, symbol));
+            own.calls.push(id);
+            own.symbols.push(symbol);
+        }
+        sequences
+    }
+
+    /// When the work before a place ended. For the first place, when its own began.
+    pub(super) fn time_at(&self, place: usize) -> i64 {
+        let work = self.timeline.work_span(self.calls[place.saturating_sub(1)]).unwrap_or_default();
+        if place == 0 { work.start } else { work.end }
+    }
+
+    /// The first place whose call starts at `time` or later.
+    pub(super) fn place_at(&self, time: i64) -> usize {
+        self.calls.partition_point(|&call| self.timeline.calls[call].span.start < time)
+    }
+
+    pub(super) fn has_novelty(&self, from: usize, to: usize) -> bool {
+        self.novelties.get(self.novelties.partition_point(|&place| place < from)).is_some_and(|&place| place < to)
+    }
+
+    /// The places of each symbol, and of each change from one symbol to another. A step that has no symbol just
+    /// once still has some change just once.
+    pub(super) fn landmarks(&self) -> Vec<Vec<u32>> {
+        let mut of_symbols = self.computes.each_with(Vec::new());
+        let mut of_changes = FxHashMap::<(Symbol, Symbol), Vec<u32>>::default();
+        for (place, &symbol) in self.symbols.iter().enumerate() {
+            of_symbols[symbol].push(place as u32);
+            if let Some(before) =
+                place.checked_sub(1).map(|before| self.symbols[before]).filter(|&before| before != symbol)
+            {
+                of_changes.entry((before, symbol)).or_default().push(place as u32);
+            }
+        }
+        let adds = |((_, symbol), places): &((Symbol, Symbol), Vec<u32>)| 2 * places.len() <= of_symbols[*symbol].len();
+        let mut landmarks: Vec<Vec<u32>> = of_changes.into_iter().filter(adds).map(|(_, places)| places).collect();
+        landmarks.extend(of_symbols.iter_mut().map(std::mem::take));
+        landmarks
+    }
+}
