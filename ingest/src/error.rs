@@ -26,7 +26,8 @@ pub enum Cause {
     #[error("this is a Git LFS pointer, not the trace; run `git lfs pull`")]
     LfsPointer,
     #[error(
-        "this is text (CSV or JSON, such as the output of `nsys stats`), not an SQLite export; make one with `nsys export --type sqlite REPORT.nsys-rep`"
+        "this is text (CSV or JSON, such as the output of `nsys stats`), not an SQLite export; make one with `nsys \
+         export --type sqlite REPORT.nsys-rep`"
     )]
     Text,
     #[error("this is an archive of files; unpack it and give the export inside")]
@@ -52,7 +53,8 @@ pub enum Cause {
     #[error("this database has views in place of its tables, so Nsight Systems did not write it")]
     Views,
     #[error(
-        "the export holds no events and no capture details, so `nsys export` failed; run it again with an nsys at least as new as the one that recorded"
+        "the export holds no events and no capture details, so `nsys export` failed; run it again with an nsys at \
+         least as new as the one that recorded"
     )]
     FailedExport,
     #[error("its {rows} rows need about {:.1} MB of memory, above the limit of {:.1} MB; narrow the window with --from and --to or --nvtx, or raise --max-memory", *needs as f64 / 1e6, *limit as f64 / 1e6)]

@@ -15,6 +15,8 @@ pub struct Advice {
     pub record_again: &'static str,
     /// When the program's end cost its records.
     pub stop_first: &'static str,
+    /// When some processes lost their records, and others did not.
+    pub let_workers_exit: &'static str,
     /// When the GPU rows were lost, or the profiler reported an error.
     pub newer_profiler: &'static str,
     /// When rows are missing from the file, or damaged.

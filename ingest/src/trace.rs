@@ -263,6 +263,8 @@ pub struct Capture {
     pub has_diagnostics: bool,
     /// Errors that the profiler reported.
     pub errors: Vec<String>,
+    /// Set if the profiler failed to process its records: the share of them that it kept, or 0 if it does not say.
+    pub kept: Option<f64>,
     /// Set if only this span, and the capture's last calls, were read.
     pub part: Option<(i64, i64)>,
 }

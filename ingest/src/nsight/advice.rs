@@ -5,7 +5,9 @@ use crate::Advice;
 pub(super) const ADVICE: Advice = Advice {
     record_again: "record again with `unstall record -- PROGRAM` (nsys profile -t cuda,nvtx)",
     stop_first: "stop the capture before the program: `unstall record --timeout 30s -- PROGRAM`, or nsys profile \
-        --duration; with CPU samples (--stacks) even a call that is stuck shows",
+                 --duration; with CPU samples (--stacks) even a call that is stuck shows",
+    let_workers_exit: "record again, and let each worker end normally or call cudaProfilerStop first: one that is \
+                       killed, or leaves by _exit, never hands its records over",
     newer_profiler: "record again with an nsys at least as new as the driver",
     export_again: "export the whole report again with `nsys export --type sqlite --include-json=true`",
     record_graphs: "record with a newer nsys, or with --cuda-graph-trace=node",

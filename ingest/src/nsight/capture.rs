@@ -73,21 +73,31 @@ pub(super) struct Diagnostics {
     pub interrupted: bool,
 }
 
+/// 0 if the text lacks the label.
+fn number_after(text: &str, label: &str) -> u64 {
+    let digits =
+        text.split_once(label).and_then(|(_, rest)| rest.trim_start().split(|c: char| !c.is_ascii_digit()).next());
+    digits.and_then(|digits| digits.parse::<u32>().ok()).map_or(0, u64::from)
+}
+
 /// What the profiler said of each process. Its errors go into `capture`.
 pub(super) fn diagnostics(db: &Db, capture: &mut Capture) -> HashMap<i64, Diagnostics> {
     let mut found: HashMap<i64, Diagnostics> = HashMap::new();
+    let (mut collected, mut produced, mut has_failed) = (0, 0, false);
     db.each(Select::new("DIAGNOSTIC_EVENT", &["text", "severity", "globalPid"]), |row| {
         let text = row.text(0).unwrap_or_default();
         let process = found.entry(process_key(row.int(2).unwrap_or(0))).or_default();
-        if let Some((_, rest)) = text.split_once("incomplete CUPTI events dropped:") {
-            let digits = rest.trim_start().split(|c: char| !c.is_ascii_digit()).next();
-            process.unfinished += digits.and_then(|digits| digits.parse::<u32>().ok()).map_or(0, u64::from);
-        }
+        process.unfinished += number_after(&text, "incomplete CUPTI events dropped:");
+        collected += number_after(&text, "Number of CUDA events collected:");
+        produced += number_after(&text, "Number of CUPTI events produced:");
+        has_failed |= text.starts_with("Error when processing events");
         process.interrupted |= text.starts_with("Not all CUDA events might have been collected");
         if row.small(1) == SEVERITY_ERROR && (text.contains("CUDA") || text.contains("CUPTI")) {
             capture.errors.push(text.lines().next().unwrap_or_default().to_owned());
         }
     });
+    // The two counts differ in sound captures too, so they only say how bad a failure was.
+    capture.kept = has_failed.then(|| (collected as f64 / produced.max(1) as f64).min(1.0));
     capture.has_diagnostics = db.has("DIAGNOSTIC_EVENT");
     capture.errors.sort();
     capture.errors.dedup();
