@@ -31,10 +31,14 @@ classes! {
     Record "event record",
     WaitEvent "stream wait",
     HostFunction "host function",
+    /// It makes a stream wait until a word of memory has some value.
+    WaitValue "value wait",
     Alloc "allocation",
     HostAlloc "host allocation",
     Free "free",
     HostFree "host free",
+    /// Gives back part of a range of virtual memory. It does not wait, so callers sync first.
+    Unmap "unmap",
     /// Loads or unloads a module, which may drain the device.
     Module "module load",
     /// The runtime looks a kernel up just before its first launch.
@@ -49,11 +53,11 @@ impl Class {
     pub(crate) const SYNCS: [Self; 3] = [Self::DeviceSync, Self::StreamSync, Self::EventSync];
 
     pub(crate) fn of(name: &str) -> Self {
-        let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
-        let Some(name) = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu")) else { return Self::Other };
+        let Some(name) = bare_name(name) else { return Self::Other };
         let is_async = name.contains("Async");
         match name {
-            "DeviceSynchronize" | "ThreadSynchronize" | "CtxSynchronize" => Self::DeviceSync,
+            "DeviceSynchronize" | "ThreadSynchronize" => Self::DeviceSync,
+            _ if name.ends_with("CtxSynchronize") => Self::DeviceSync,
             "StreamSynchronize" => Self::StreamSync,
             "EventSynchronize" => Self::EventSync,
             "StreamQuery" | "EventQuery" => Self::Query,
@@ -67,7 +71,9 @@ impl Class {
             "MallocHost" | "HostAlloc" | "MemAllocHost" | "MemHostAlloc" | "HostRegister" | "MemHostRegister" => {
                 Self::HostAlloc
             }
-            "ArrayCreate" | "Array3DCreate" => Self::Alloc,
+            "ArrayCreate" | "Array3DCreate" | "MemCreate" => Self::Alloc,
+            "MemUnmap" => Self::Unmap,
+            _ if name.starts_with("StreamWaitValue") => Self::WaitValue,
             "ModuleUnload" | "LibraryUnload" | "DeviceReset" => Self::Module,
             _ if name.starts_with("LaunchHostFunc") || name == "StreamAddCallback" => Self::HostFunction,
             _ if name.starts_with("Launch") => Self::Launch,
@@ -95,7 +101,7 @@ impl Class {
 
     /// It takes a place in a stream, but no time on the GPU.
     pub(crate) fn is_marker(self) -> bool {
-        matches!(self, Self::Record | Self::WaitEvent | Self::HostFunction)
+        matches!(self, Self::Record | Self::WaitEvent | Self::HostFunction | Self::WaitValue)
     }
 
     /// It does nothing to the GPU.
@@ -104,8 +110,14 @@ impl Class {
     }
 
     pub(crate) fn is_allocator(self) -> bool {
-        matches!(self, Self::Alloc | Self::HostAlloc | Self::Free | Self::HostFree)
+        matches!(self, Self::Alloc | Self::HostAlloc | Self::Free | Self::HostFree | Self::Unmap)
     }
+}
+
+/// A call's name without the API's prefix, and without the suffix for per-thread default streams.
+pub(crate) fn bare_name(name: &str) -> Option<&str> {
+    let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
+    name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu"))
 }
 
 /// Whether a kernel's name, or a text that begins with it, is that of an NCCL collective.
@@ -115,12 +127,6 @@ pub(crate) fn is_collective(name: &str) -> bool {
 
 /// A query's answer while the work is still running.
 pub(crate) const NOT_READY: u32 = 600;
-
-/// Whether a return value is a real error. The runtime unloading (4) and a destroyed context (709) come at exit;
-/// memory that is already registered (712) is what the caller wanted.
-pub(crate) fn is_error(status: u32) -> bool {
-    !matches!(status, 0 | 4 | NOT_READY | 709 | 712)
-}
 
 #[cfg(test)]
 mod tests {

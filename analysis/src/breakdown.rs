@@ -4,21 +4,11 @@
 use unstall_ingest::{Kind, OverheadKind};
 
 use crate::api::Class;
-use crate::ids::{CallId, Ids, OpId, ProcessId};
+use crate::ids::{ById, CallId, Ids, OpId, PauseId, ProcessId};
 use crate::intervals::{Intervals, Span};
 use crate::report::{Share, ShareGroup};
-use crate::timeline::{Cause, Timeline};
+use crate::timeline::{Cause, Pause, Timeline};
 use crate::window::Window;
-
-/// A pause of the host, in no CUDA call, during which the GPU was idle.
-#[derive(Clone, Copy)]
-pub(crate) struct Pause {
-    /// The call that ended it.
-    pub call: CallId,
-    pub span: Span,
-    /// For how much of it.
-    pub idle: i64,
-}
 
 #[derive(Clone, Copy)]
 enum Idle {
@@ -48,7 +38,7 @@ pub(crate) struct Breakdown {
     covered: [i64; 3],
     idle: [i64; IDLE_LABELS.len()],
     /// In the order of their calls.
-    pub pauses: Vec<Pause>,
+    pub pauses: ById<PauseId, Pause>,
 }
 
 /// One GPU's time.
@@ -150,7 +140,7 @@ impl<'a> Blame<'a> {
         }
         let cause = match self.timeline.calls[call].class {
             class if class.is_allocator() => Idle::Allocating,
-            Class::Other | Class::Module => Idle::OtherCalls,
+            Class::Other | Class::Module | Class::BeginCapture | Class::EndCapture => Idle::OtherCalls,
             _ if self.timeline.wait_of(call).is_some() => Idle::Returning,
             _ => Idle::Launching,
         };
@@ -209,12 +199,17 @@ impl Breakdown {
         let mut pauses: Vec<Pause> = gpus.into_iter().flat_map(|gpu| gpu.pauses).collect();
         pauses.sort_by_key(|pause| (pause.call, pause.span, -pause.idle));
         pauses.dedup_by_key(|pause| (pause.call, pause.span));
-        Self { covered, idle, pauses }
+        Self { covered, idle, pauses: pauses.into() }
     }
 
-    /// The largest cause of idle time.
-    pub(crate) fn main_idle_cause(&self) -> (&'static str, i64) {
-        IDLE_LABELS.into_iter().zip(self.idle).max_by_key(|&(_, time)| time).unwrap_or_default()
+    /// The largest cause of idle time, as it reads after "while".
+    pub(crate) fn main_idle_cause(&self) -> &'static str {
+        match (0..IDLE_LABELS.len()).max_by_key(|&cause| self.idle[cause]).unwrap_or(0) {
+            cause if cause == Idle::Queued as usize => "it passes from one queued piece of work to the next",
+            cause if cause == Idle::Profiler as usize => "the profiler does its own work",
+            cause if cause == Idle::Unknown as usize => "it waits for something that the trace does not show",
+            cause => IDLE_LABELS[cause],
+        }
     }
 
     pub(crate) fn busy(&self) -> i64 {

@@ -4,6 +4,7 @@ use crate::ids::{CallId, OpId, SiteId, StreamId, ThreadId};
 use crate::intervals::Span;
 use crate::replay::Edit;
 use crate::report::{Confidence, Severity};
+use crate::scope::Scope;
 use crate::timeline::Timeline;
 
 /// A wait that happens fewer times than this is part of a program's set-up or its end, and is needed.
@@ -28,7 +29,23 @@ pub(crate) struct Candidate {
     /// Where it happened, if no call was recorded.
     pub function: Option<String>,
     pub in_collective: bool,
+    /// It is about time in the program's own code, and not in CUDA calls.
+    pub is_own_code: bool,
+    pub standing: Standing,
+    /// Host time in the fix that the profiler has stretched.
+    pub dispatch: i64,
     pub example: Option<Example>,
+}
+
+/// What sets a candidate's place among the findings, beside its worth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Standing {
+    #[default]
+    Usual,
+    /// Its fix cannot be made until other things have been changed.
+    Blocked,
+    /// The trace fits a healthy program as well, so it is never more than a note.
+    Doubtful,
 }
 
 #[derive(Clone, Debug)]
@@ -43,7 +60,11 @@ pub(crate) enum Worth {
     /// By how long a kernel held its stream, or was held. Waits that end with `Candidate::ops` are its effect.
     Held(i64),
     /// Idle time, which is worth a note only so far as the other fixes leave it.
-    Leftover(i64),
+    Leftover {
+        idle: i64,
+        /// Takes away the pauses that are as long as several steps.
+        stalls: Vec<Edit>,
+    },
     Hung {
         since: i64,
     },
@@ -99,6 +120,22 @@ pub(crate) enum OpenPlace {
 impl Example {
     pub(crate) fn of_call(call: CallId, stretch: Span) -> Self {
         Self { call: Some(call), stretch, arrow: None, open: Vec::new() }
+    }
+
+    /// Three steps from the one that a call is in; where there are no steps, the calls on both sides of it.
+    pub(crate) fn around(scope: &Scope, call: CallId) -> Self {
+        let (timeline, span) = (&*scope.timeline, scope.timeline.calls[call].span);
+        let steps = scope
+            .steps
+            .as_ref()
+            .and_then(|found| found.at(span.start).map(|step| found.span_of(step..(step + 3).min(found.len()))));
+        let near = |calls: &mut dyn Iterator<Item = CallId>| {
+            calls.take(12).last().map_or(span, |call| timeline.calls[call].span)
+        };
+        let stretch = steps.unwrap_or_else(|| {
+            Span::new(near(&mut timeline.calls_before(call)).start, near(&mut timeline.calls_after(call)).end)
+        });
+        Self::of_call(call, Span { end: stretch.end.max(span.end), ..stretch })
     }
 
     /// Around one piece of work, with a margin.

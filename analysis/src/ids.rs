@@ -59,6 +59,9 @@ ids! {
     CallNameId,
     RangeNameId,
     TargetId,
+    BookkeepingId,
+    ExchangeId,
+    PauseId,
 }
 
 /// Consecutive ids.

@@ -62,6 +62,10 @@ impl Intervals {
         self.0[first..].iter().take_while(|own| own.start < span.end).map(|own| own.overlap(span)).sum()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn length(&self) -> i64 {
         self.0.iter().map(|span| span.length()).sum()
     }

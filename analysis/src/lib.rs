@@ -5,9 +5,11 @@
 
 mod analysis;
 mod api;
+mod bandwidth;
 mod breakdown;
 mod candidate;
 mod error;
+mod errors;
 mod frame;
 mod ids;
 mod intervals;

@@ -172,6 +172,9 @@ data! {
         pub saving_is_lower_bound: bool,
         /// Set if another fault hides this one.
         pub masked_by: Option<Mask>,
+        /// The rule of a finding whose fix leaves this one nothing to save.
+        #[serde(default)]
+        pub covered_by: Option<String>,
         /// How long its calls were blocked.
         pub blocked_ns: Option<i64>,
         /// How long a kernel held its stream or was held, or how long a hang had lasted.

@@ -221,6 +221,22 @@ impl Tiny {
         self.drained.into_iter().max().unwrap_or(0)
     }
 
+    /// Managed pages move for this long from now, while the thread goes on.
+    pub(crate) fn migrate(&mut self, bytes: u64, time: i64) -> &mut Self {
+        self.trace.shapes.push(copy(Direction::Migration, bytes, false));
+        let (start, shape) = (self.now() * US, self.trace.shapes.len() as u32 - 1);
+        self.trace.work.push(Op { start, end: start + time * US, stream: 0, correlation: 0, shape });
+        self
+    }
+
+    /// Thread 1 and stream 1 belong to a second process.
+    pub(crate) fn with_second_process(&mut self) -> &mut Self {
+        let process = self.trace.add_process(2);
+        self.trace.threads[1].process = process;
+        (self.trace.streams[1].process, self.trace.streams[1].context) = (process, 1);
+        self
+    }
+
     /// The capture ends now, with so many launches unfinished.
     pub(crate) fn stop(&mut self, unfinished: u64) -> &mut Self {
         (self.trace.capture.end, self.trace.processes[0].unfinished) = (self.now() * US, unfinished);

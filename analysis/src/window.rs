@@ -83,8 +83,9 @@ impl Window {
 
     fn of_steps(timeline: &Timeline, found: &Loop, steps: Range<usize>) -> Self {
         let window = Self::between(timeline, found.span_of(steps.clone()));
-        // The first step of all begins with its work, whose call came earlier and belongs to it all the same.
-        let first = timeline.ops.first().filter(|op| op.span.start == window.span.start).and_then(|op| op.call);
+        // A host that runs ahead has issued the steps' work before they begin. Those calls belong to them all the same.
+        let own = timeline.ops_in(window.span).filter(|&op| timeline.ops[op].span.start >= window.span.start);
+        let first = own.filter_map(|op| timeline.ops[op].call).min();
         let label = format!("steps {} to {}", steps.start, steps.end - 1);
         Self { calls: window.calls.reaching_back_to(first), kind: WindowKind::Steps, label, steps, ..window }
     }

@@ -1,17 +1,20 @@
 //! Runs the rules.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use polars::prelude::PolarsResult;
 use rayon::prelude::*;
 
 use super::ranked::Ranked;
-use crate::candidate::Candidate;
+use crate::candidate::{Candidate, Worth};
 use crate::frame::ids;
 use crate::ids::{OpId, WaitId, distinct, grouped};
 use crate::intervals::{Intervals, Span};
+use crate::report::Severity;
 use crate::rules::{Find, Group, Rule, rules};
 use crate::scope::Scope;
+use crate::steps::Loop;
 use crate::timeline::frames::Frames;
 use crate::units::MS;
 
@@ -25,25 +28,38 @@ pub(super) struct Candidates {
 }
 
 pub(super) fn candidates(scope: &Scope) -> PolarsResult<Candidates> {
-    let frames = Frames::new(&scope.timeline, scope.window.calls, scope.window.span)?;
-    let whole = of_each_rule(|rule| match rule.find {
+    let steady =
+        |found: Arc<Loop>| Arc::new(move |time: i64| found.at(time).filter(|&step| step >= found.warm_up)) as _;
+    let (window, steps) = (&scope.window, scope.steps.clone().map(steady));
+    let frames = Frames::new(&scope.timeline, window.calls, window.span, &scope.breakdown.pauses, &steps)?;
+    let whole = of_each_rule(|rule, find| match find {
         Find::Whole(find) => Ok(largest(rule, find(scope, &frames)?)),
         Find::Plain(find) => Ok(largest(rule, find(scope))),
-        Find::Waits { .. } => Ok(Vec::new()),
+        Find::Waits { .. } | Find::Each(_) => Ok(Vec::new()),
     })?;
     let (mut priced, mut unpriced): (Vec<_>, Vec<_>) = whole.into_iter().partition(|found| !found.edits().is_empty());
     let spins = ends_of(scope, &claim_kernels(&mut unpriced));
-    priced.extend(of_each_rule(|rule| by_site(scope, &frames, rule, &spins))?);
+    priced.extend(of_each_rule(|rule, find| by_site(scope, &frames, rule, find, &spins))?);
     Ok(Candidates { priced, unpriced })
 }
 
-fn of_each_rule(find: impl Fn(&'static Rule) -> PolarsResult<Vec<Ranked>> + Sync + Send) -> PolarsResult<Vec<Ranked>> {
-    Ok(rules().par_iter().map(find).collect::<PolarsResult<Vec<_>>>()?.into_iter().flatten().collect())
+fn of_each_rule(
+    find: impl Fn(&'static Rule, Find) -> PolarsResult<Vec<Ranked>> + Sync + Send,
+) -> PolarsResult<Vec<Ranked>> {
+    let all: Vec<_> = rules().iter().flat_map(|rule| rule.finds().map(move |how| (rule, how))).collect();
+    Ok(all
+        .into_par_iter()
+        .map(|(rule, how)| find(rule, how))
+        .collect::<PolarsResult<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 fn largest(rule: &'static Rule, candidates: Vec<Candidate>) -> Vec<Ranked> {
     let mut found: Vec<Ranked> = candidates.into_iter().map(|found| Ranked::new(rule, found, Vec::new())).collect();
-    found.sort_by_key(|found| Reverse((found.size(), found.worth())));
+    let is_error = |found: &Ranked| matches!(found.candidate.worth, Worth::Fixed(Severity::Error));
+    found.sort_by_key(|found| Reverse((is_error(found), found.size(), found.worth())));
     found.truncate(PER_RULE);
     found
 }
@@ -67,14 +83,20 @@ fn ends_of(scope: &Scope, kernels: &[OpId]) -> Intervals {
 }
 
 /// For a rule about waits: one candidate for each of the largest sites, and one for the rest.
-fn by_site(scope: &Scope, frames: &Frames, rule: &'static Rule, spins: &Intervals) -> PolarsResult<Vec<Ranked>> {
-    let Find::Waits { query, describe } = rule.find else { return Ok(Vec::new()) };
+fn by_site(
+    scope: &Scope,
+    frames: &Frames,
+    rule: &'static Rule,
+    find: Find,
+    spins: &Intervals,
+) -> PolarsResult<Vec<Ranked>> {
+    let Find::Waits { query, describe } = find else { return Ok(Vec::new()) };
     let (timeline, waits) = (&scope.timeline, &scope.timeline.waits);
     let span = |row: WaitId| timeline.calls[waits[row].call].span;
     let claimed: Vec<WaitId> = ids(query(frames.waits.clone())?, "wait")?;
     // The replay keeps a spinning kernel's length, which is an effect. It cannot price the waits for one.
     let rows = claimed.into_iter().filter(|&row| spins.overlap(span(row)) == 0);
-    let mut sites = grouped(rows, |&row| (waits[row].site, timeline.process(waits[row].call)));
+    let mut sites = grouped(rows, |&row| (waits[row].site, waits[row].signs.counts, timeline.process(waits[row].call)));
     sites.sort_by_cached_key(|rows| Reverse(rows.iter().map(|&row| span(row).length()).sum::<i64>()));
     if sites.len() > PER_RULE {
         let rest = distinct(sites.split_off(PER_RULE - 1).concat());

@@ -18,6 +18,7 @@ use crate::replay::{Edit, Times};
 use crate::report::{Replay, Severity};
 use crate::scope::Scope;
 use pricer::Pricer;
+use ranked::MOST_STRETCH;
 pub(crate) use ranked::Ranked;
 
 pub(crate) struct Ranking {
@@ -31,34 +32,40 @@ pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
     let gather::Candidates { priced, unpriced: mut findings } = gather::candidates(scope)?;
     let pricer = Pricer::new(scope);
     let is_wanted = |found: &Ranked| !ignore.iter().any(|id| id == found.rule.id);
-    let is_hung = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung { .. }));
+    // In a run that hung, or a capture that cannot be trusted, a saving is no reason for a warning.
+    let is_moot = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung { .. }))
+        || findings
+            .iter()
+            .any(|found| is_wanted(found) && matches!(found.candidate.worth, Worth::Fixed(Severity::Warning)));
     let has_work = scope.window.has_work(&scope.timeline);
     findings.retain(is_wanted);
     if has_work {
         let mut priced = causes::keep_one_each(&pricer, sites::price(&pricer, priced));
         priced.retain(is_wanted);
+        causes::settle_pauses_and_waits(&pricer, &mut priced);
+        findings.iter().for_each(|idle| causes::settle_rare_pauses(&pricer, idle, &mut priced));
         masks::find(&pricer, &mut priced);
         findings.extend(priced.into_iter().filter(|found| found.saving.is_some()));
     }
-    findings.iter_mut().for_each(|found| found.severity = severity(&pricer, found, is_hung));
+    findings.iter_mut().for_each(|found| found.severity = severity(&pricer, found, is_moot));
     let combined = price_together(&pricer, &mut findings);
 
     // Idle time is worth a note only so far as the fixes leave it.
     let saved = combined.as_ref().map_or(0, |(saving, _)| *saving);
     findings.retain(|found| match found.candidate.worth {
-        Worth::Leftover(idle) => has_work && !is_hung && idle - saved >= 2 * pricer.threshold,
+        Worth::Leftover { idle, .. } => has_work && !is_moot && idle - saved >= 2 * pricer.threshold,
         _ => true,
     });
-    findings.sort_by_key(|found| Reverse((found.severity, found.worth())));
+    findings.sort_by_key(|found| Reverse((found.severity, found.weight())));
     let replay = has_work.then(|| Replay { recorded_ns: scope.window.length(), replayed_ns: pricer.baseline() });
     Ok(Ranking { findings, replay, combined })
 }
 
-fn severity(pricer: &Pricer, found: &Ranked, is_hung: bool) -> Severity {
+fn severity(pricer: &Pricer, found: &Ranked, is_moot: bool) -> Severity {
     match found.candidate.worth {
         Worth::Hung { .. } => Severity::Error,
         Worth::Fixed(severity) => severity,
-        Worth::Priced { .. } if is_hung => Severity::Note,
+        Worth::Priced { .. } if is_moot => Severity::Note,
         _ if pricer.pays(found) => Severity::Warning,
         _ => Severity::Note,
     }
@@ -73,7 +80,9 @@ fn price_together(pricer: &Pricer, findings: &mut [Ranked]) -> Option<(i64, Time
         Some((pricer.saving_at(times.length(&pricer.scope.window)), times))
     };
     let cautious = |found: &Ranked| match &found.candidate.worth {
-        Worth::Priced { cautious: Some(edits), .. } => Some(pricer.saving(edits)).min(found.saving),
+        Worth::Priced { cautious: Some(edits), .. } => {
+            Some((pricer.saving(edits) - found.profilers_part(MOST_STRETCH)).max(0)).min(found.saving)
+        }
         _ => None,
     };
     let (combined, cautious): (_, Vec<_>) = rayon::join(together, || findings.par_iter().map(cautious).collect());

@@ -51,6 +51,6 @@ impl<'a> Pricer<'a> {
     }
 
     pub(super) fn pays(&self, found: &Ranked) -> bool {
-        found.worth() >= self.threshold
+        found.may_warn() && found.sure_worth() >= self.threshold
     }
 }

@@ -1,10 +1,14 @@
 //! A candidate on its way to becoming a finding.
 
-use crate::candidate::{Candidate, Worth};
+use crate::candidate::{Candidate, Standing, Worth};
 use crate::ids::WaitId;
 use crate::replay::Edit;
 use crate::report::Severity;
 use crate::rules::Rule;
+
+/// Host-bound loops ran from 1.3 to 1.8 times as long under nsys as without it.
+const LEAST_STRETCH: f64 = 1.3;
+pub(super) const MOST_STRETCH: f64 = 1.8;
 
 pub(crate) struct Ranked {
     pub rule: &'static Rule,
@@ -13,6 +17,8 @@ pub(crate) struct Ranked {
     pub saving: Option<i64>,
     pub cautious_saving: Option<i64>,
     pub mask: Option<Mask>,
+    /// Another finding whose fix leaves this one nothing to save.
+    pub covered_by: Option<&'static Rule>,
     /// For a rule about waits, the rows that it claims.
     pub(super) rows: Vec<WaitId>,
 }
@@ -26,7 +32,16 @@ pub(crate) struct Mask {
 
 impl Ranked {
     pub(super) fn new(rule: &'static Rule, candidate: Candidate, rows: Vec<WaitId>) -> Self {
-        Self { rule, candidate, severity: Severity::Note, saving: None, cautious_saving: None, mask: None, rows }
+        Self {
+            rule,
+            candidate,
+            severity: Severity::Note,
+            saving: None,
+            cautious_saving: None,
+            mask: None,
+            covered_by: None,
+            rows,
+        }
     }
 
     pub(crate) fn edits(&self) -> &[Edit] {
@@ -44,8 +59,28 @@ impl Ranked {
             // A hang comes before a failed call, and a capture that cannot be trusted before all that it shows.
             Worth::Hung { since } => i64::MAX - since.max(0),
             Worth::Fixed(Severity::Warning) => i64::MAX,
-            Worth::Fixed(_) | Worth::Leftover(_) => -1,
+            Worth::Fixed(_) | Worth::Leftover { .. } => -1,
         }
+    }
+
+    /// What it is worth for sure, if the profiler stretched the host as little as it ever does.
+    pub(super) fn sure_worth(&self) -> i64 {
+        self.worth() - self.profilers_part(LEAST_STRETCH)
+    }
+
+    /// What the profiler adds to its saving, if it stretches the host's dispatch so many times.
+    pub(super) fn profilers_part(&self, stretch: f64) -> i64 {
+        (self.candidate.dispatch as f64 * (1.0 - 1.0 / stretch)) as i64
+    }
+
+    /// Its place among findings of one severity. What must wait for another fix, or may be worth less, comes later.
+    pub(super) fn weight(&self) -> i64 {
+        let worth = if self.candidate.dispatch > 0 { self.cautious_saving.unwrap_or(0) } else { self.worth() };
+        if self.candidate.standing == Standing::Blocked || self.mask.is_some() { worth / 2 } else { worth }
+    }
+
+    pub(super) fn may_warn(&self) -> bool {
+        self.covered_by.is_none() && self.candidate.standing != Standing::Doubtful
     }
 
     /// Whether most of the calls of the smaller of two findings are the other's too.

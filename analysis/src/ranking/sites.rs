@@ -25,7 +25,9 @@ pub(super) fn price(pricer: &Pricer, mut sites: Vec<Ranked>) -> Vec<Ranked> {
         priced.into_iter().partition(|found| pricer.pays(found) || found.rows.is_empty());
     rest.extend(small);
     for rule in rules() {
-        let Find::Waits { describe, .. } = rule.find else { continue };
+        let Some(Find::Waits { describe, .. }) = rule.finds().find(|find| matches!(find, Find::Waits { .. })) else {
+            continue;
+        };
         let mut parts: Vec<Ranked> = rest.extract_if(.., |found| found.rule.id == rule.id).collect();
         let mut rows: Vec<WaitId> = parts.iter().flat_map(|part| part.rows.iter().copied()).collect();
         rows.sort_unstable();

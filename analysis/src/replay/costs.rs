@@ -135,7 +135,8 @@ impl Costs {
             }),
             handover: from_fn(|kind| typical(&mut samples.handover[kind], 2_500).max(0)),
             own_wake: typical(&mut samples.own_wake, wake).max(0),
-            idle_sync: typical(&mut samples.idle_sync, 1_500),
+            // Few syncs may have nothing to wait for, and those mostly in the start-up, where all is slow.
+            idle_sync: typical(&mut samples.idle_sync, 1_500).min(wake.max(1_500)),
             queue_depth: if depths.len() < MIN_SAMPLES { QUEUE_DEPTH } else { depths[depths.len() * 9 / 10] },
             issue,
             latency,

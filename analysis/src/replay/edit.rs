@@ -13,7 +13,8 @@ pub(crate) enum Edit {
     Drop(Vec<CallId>),
     /// The syncs wait only for the stream that their thread used last.
     Narrow(Vec<CallId>),
-    /// The copies run at this many bytes a nanosecond, unless they were faster.
+    /// The copies use pinned memory: they run at this many bytes a nanosecond unless they were faster, and the host
+    /// stages nothing.
     Accelerate(Vec<CallId>, f64),
     /// The launches are nodes of a graph, each with the call before it: they and the pauses before them cost the
     /// host nothing. If `back_to_back`, there is no gap between them on the GPU either.
@@ -21,12 +22,34 @@ pub(crate) enum Edit {
         calls: Vec<CallId>,
         back_to_back: bool,
     },
+    /// Parts of some calls take less time.
+    Trim(Vec<Trim>),
+    /// Kernels of different processes run side by side, as under MPS.
+    ShareGpus,
     /// The legacy default stream of this context fences nothing.
     NoFences(ContextId),
     Connections(u32),
     Split(StreamId, Split),
     /// Work of these shapes runs so many times faster.
     Speedup(Vec<ShapeId>, f64),
+}
+
+/// How much shorter each part of a call is. None becomes negative.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Trim {
+    pub call: CallId,
+    /// The pause before it.
+    pub pause: i64,
+    /// Its own time on the host.
+    pub own: i64,
+    pub work: i64,
+}
+
+impl Trim {
+    /// Nothing shorter yet.
+    pub(crate) fn of(call: CallId) -> Self {
+        Self { call, pause: 0, own: 0, work: 0 }
+    }
 }
 
 /// How one stream becomes several.
@@ -43,6 +66,8 @@ pub(super) struct Plan {
     pub calls: Ids<CallId>,
     flags: Vec<u8>,
     durations: FxHashMap<CallId, f32>,
+    trims: FxHashMap<CallId, Trim>,
+    pub shares_gpus: bool,
     pub unfenced: Vec<ContextId>,
     pub connections: u32,
     pub splits: Vec<(StreamId, Split)>,
@@ -54,6 +79,8 @@ impl Plan {
     pub(super) const NARROWED: u8 = 4;
     pub(super) const GRAPHED: u8 = 8;
     pub(super) const BACK_TO_BACK: u8 = 16;
+    pub(super) const PINNED: u8 = 32;
+    const TRIMMED: u8 = 64;
 
     pub(super) fn new<'e>(
         model: &Model,
@@ -67,6 +94,8 @@ impl Plan {
             calls,
             flags,
             durations: FxHashMap::default(),
+            trims: FxHashMap::default(),
+            shares_gpus: false,
             unfenced: Vec::new(),
             connections,
             splits: Vec::new(),
@@ -85,7 +114,12 @@ impl Plan {
                 Edit::Graph { calls, back_to_back } => {
                     flag(calls, Self::GRAPHED | if *back_to_back { Self::BACK_TO_BACK } else { 0 })
                 }
+                Edit::Trim(trims) => {
+                    trims.iter().filter(|trim| edited.contains(trim.call)).for_each(|trim| plan.add_trim(model, trim))
+                }
+                Edit::ShareGpus => plan.shares_gpus = true,
                 Edit::Accelerate(calls, rate) => {
+                    flag(calls, Self::PINNED);
                     for (&call, op) in
                         edited.within(calls).iter().filter_map(|call| Some((call, timeline.calls[*call].op?)))
                     {
@@ -100,6 +134,31 @@ impl Plan {
             }
         }
         plan
+    }
+
+    fn add_trim(&mut self, model: &Model, trim: &Trim) {
+        self.flags[trim.call.index() - self.calls.indexes().start] |= Self::TRIMMED;
+        let all = self.trims.entry(trim.call).or_insert(Trim::of(trim.call));
+        (all.pause, all.own) = (all.pause.saturating_add(trim.pause), all.own.saturating_add(trim.own));
+        if trim.work > 0 {
+            self.durations.insert(trim.call, (self.duration(model, trim.call) - trim.work as f32).max(0.0));
+        }
+    }
+
+    /// What is left of the pause before a call.
+    #[inline]
+    pub(super) fn pause(&self, call: CallId, recorded: i64) -> i64 {
+        match () {
+            () if !self.has(call, Self::GRAPHED | Self::TRIMMED) => recorded,
+            () if self.has(call, Self::GRAPHED) => 0,
+            () => recorded - self.trims[&call].pause.min(recorded),
+        }
+    }
+
+    /// What is left of a call's own time, or of its work's lead.
+    #[inline]
+    pub(super) fn own(&self, call: CallId, recorded: i64) -> i64 {
+        if self.has(call, Self::TRIMMED) { (recorded - self.trims[&call].own).max(0) } else { recorded }
     }
 
     /// A call with several pieces of work shrinks by their share of its work.

@@ -102,12 +102,11 @@ impl Sim<'_> {
         if does.is_woken {
             let wakeup = timeline.wakeups[&call];
             let need = (wakeup.by, if wakeup.on_gpu { Milestone::Done } else { Milestone::Returned });
-            let woken = self.await_need(need, call, resume)? + wakeup.delay;
+            let woken = self.await_need(need, call, resume)? + self.plan.pause(call, wakeup.delay);
             return Some(woken.max(free_since.unwrap_or(i64::MIN)).max(self.from));
         }
         let Some((free_since, pause)) = free_since.zip(timeline.pause_before(call)) else { return Some(recorded) };
-        let pause = if self.plan.has(call, Plan::GRAPHED) { 0 } else { pause.length() };
-        Some((free_since + pause).max(self.from))
+        Some((free_since + self.plan.pause(call, pause.length())).max(self.from))
     }
 
     /// Works out what a call must wait for, of the work that has been issued so far in this replay.
@@ -119,6 +118,7 @@ impl Sim<'_> {
         let wait = timeline.wait_of(call).filter(|_| !self.plan.has(call, Plan::UNBLOCKED));
         let block = wait.map_or(Block::No, |wait| match wait.own {
             Some(own) if self.plan.has(call, Plan::NARROWED) => Block::Stream(timeline.ops[own].stream),
+            _ if recorded.op.is_some() && self.plan.has(call, Plan::PINNED) => Block::Own,
             _ => wait.block,
         });
         match (block, recorded.stream) {
@@ -146,8 +146,10 @@ impl Sim<'_> {
         let (costs, kind) = (&self.model.costs, usize::from(does.kind));
         if self.plan.has(call, Plan::FREE | Plan::GRAPHED) {
             (0, 0)
-        } else if !self.plan.has(call, Plan::UNBLOCKED) || self.timeline.calls[call].wait.is_none() {
-            (does.cost as i64, does.lead as i64)
+        } else if !self.plan.has(call, Plan::UNBLOCKED | Plan::PINNED) || self.timeline.calls[call].wait.is_none() {
+            (self.plan.own(call, does.cost as i64), self.plan.own(call, does.lead as i64))
+        } else if !self.plan.has(call, Plan::UNBLOCKED) {
+            (costs.own_wake, costs.lead[kind])
         } else if does.action == Action::Work {
             (costs.issue[kind], (costs.issue[kind] + costs.latency[kind]).max(0))
         } else {

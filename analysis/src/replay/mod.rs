@@ -13,7 +13,7 @@ mod times;
 
 use crate::window::Window;
 pub(crate) use costs::Samples;
-pub(crate) use edit::{Edit, Split};
+pub(crate) use edit::{Edit, Split, Trim};
 pub(crate) use model::Model;
 pub(crate) use times::Times;
 

@@ -3,13 +3,17 @@ use polars::prelude::{LazyFrame, PolarsResult, col, lit};
 use super::group::Group;
 use super::rule::{Find, IMPLICIT_SYNC, Rule};
 use crate::api::Class;
-use crate::candidate::{Candidate, Worth};
-use crate::frame::is_any;
-use crate::ids::{CallId, distinct};
+use crate::candidate::{Anchor, Candidate, Example, REPEATED, Worth};
+use crate::frame::{ids, is_any};
+use crate::ids::{CallId, WaitId, distinct};
+use crate::intervals::Span;
+use crate::occupancy::fill;
 use crate::replay::Edit;
-use crate::report::Role;
+use crate::report::{Confidence, Role};
+use crate::scope::Scope;
 use crate::timeline::Framework::{CuPy, Jax, PyTorch};
-use crate::units::{counted, time};
+use crate::timeline::frames::Frames;
+use crate::units::{MS, counted, time};
 
 pub(super) const RULE: Rule = Rule {
     id: "allocator-sync",
@@ -18,15 +22,68 @@ pub(super) const RULE: Rule = Rule {
     explanation: "`cudaFree`, `cudaFreeHost` and their kin wait for every stream of the device, and allocating the \
                   memory again takes time of its own. Thrust allocates and frees inside most calls, and \
                   `torch.cuda.empty_cache()` frees all that PyTorch had cached. The saving counts the frees and the \
-                  allocations that follow them; a one-off allocation is never priced.",
+                  allocations that follow them; a one-off allocation is never priced. A single free is reported too \
+                  if it waits long for a small kernel, and the thread's next launch goes to another stream: if that \
+                  kernel waits for the launch, only a time-out ends the deadlock.",
     fix: "Allocate once and reuse the buffer, or use the stream-ordered `cudaMallocAsync` and `cudaFreeAsync`.",
     ignore_when: "The memory is needed for something else between the iterations.",
     role: Role::Slowdown,
-    find: Find::Waits { query, describe },
+    find: Find::Each(&[Find::Waits { query, describe }, Find::Whole(near_deadlocks)]),
 };
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
-    Ok(waits.filter(is_any([Class::Free, Class::HostFree]).and(col("followed").or(col("blocked").gt(lit(0))))))
+    Ok(waits.filter(
+        is_any([Class::Free, Class::HostFree]).or(col("unmaps")).and(col("followed").or(col("blocked").gt(lit(0)))),
+    ))
+}
+
+/// Frees that wait for a kernel which leaves the GPU mostly empty, and which the thread's next launch need not follow.
+fn near_deadlocks(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
+    let timeline = &*scope.timeline;
+    // In a loop, such frees are priced by the replay instead.
+    let long = (frames.waits.clone())
+        .filter(is_any([Class::Free, Class::HostFree]).and(col("followed")))
+        .filter(col("blocked").gt_eq(lit((scope.window.length() / 4).max(10 * MS))).and(col("ordered").not()));
+    let describe = |wait: WaitId| {
+        let (free, running) = (timeline.waits[wait].call, timeline.waits[wait].awaited?);
+        let next = timeline.calls_after(free).take(16).find_map(|call| timeline.calls[call].op)?;
+        let is_small = fill(timeline.shape(running), timeline.device(running)).is_some_and(|fill| fill < 0.5);
+        let (name, kernel, later) = (timeline.call_name(free), timeline.op_name(running), timeline.op_name(next));
+        let (held, stretch) =
+            (timeline.waits[wait].blocked, Span::new(timeline.ops[running].span.start, timeline.end_of(next)));
+        (is_small && 10 * timeline.duration(next) < held).then(|| Candidate {
+            title: format!("{name} waits for {kernel}, which may be waiting for {later}"),
+            evidence: vec![
+                format!(
+                    "{name} waits for every stream, and so took {} until {kernel} ended on {}",
+                    time(held),
+                    timeline.stream_of(running)
+                ),
+                format!(
+                    "the thread could issue {later} to {} only afterwards; if {kernel} spins until that runs, only a \
+                     time-out ends the deadlock",
+                    timeline.stream_of(next)
+                ),
+            ],
+            fix: format!("free the memory after {later} is issued, or use cudaFreeAsync"),
+            assumes: vec![format!(
+                "{later} was meant to run beside {kernel}: the trace shows only their timing, not their code"
+            )],
+            confidence: Confidence::Medium,
+            count: 1,
+            worth: Worth::Held(held),
+            blocked: Some(held),
+            calls: vec![free],
+            ops: vec![running],
+            example: Some(Example {
+                arrow: Some((Anchor::CallStart(free), Anchor::OpEnd(running))),
+                ..Example::of_call(free, stretch)
+            }),
+            ..Candidate::default()
+        })
+    };
+    let waits: Vec<WaitId> = ids(long, "wait")?;
+    Ok(if waits.len() < REPEATED { waits.into_iter().filter_map(describe).collect() } else { Vec::new() })
 }
 
 /// The allocations that take back what these frees gave up.
@@ -50,6 +107,9 @@ fn reallocations(group: &Group, frees: &[CallId]) -> Vec<CallId> {
 fn describe(group: &Group) -> Candidate {
     let (timeline, frees) = (group.timeline, group.calls());
     let allocations = reallocations(group, &frees);
+    // With expandable segments, a free is a sync and then this call.
+    let syncs = group.waits().filter(|wait| wait.signs.unmaps);
+    let unmaps: Vec<CallId> = syncs.filter_map(|wait| timeline.calls_after(wait.call).next()).collect();
     let allocating: i64 = allocations.iter().map(|&call| timeline.calls[call].span.length()).sum();
     let mut evidence = vec![group.story()];
     let mut assumes = vec!["the buffer can be kept, and the host does not rely on the free as a sync".to_owned()];
@@ -77,7 +137,11 @@ fn describe(group: &Group) -> Candidate {
         "allocate once outside the loop, or use cudaMallocAsync and cudaFreeAsync; give Thrust a caching allocator"
     };
     Candidate {
-        title: format!("{} waits for every stream", group.name()),
+        title: if unmaps.is_empty() {
+            format!("{} waits for every stream", group.name())
+        } else {
+            "each release of memory (cuMemUnmap) waits for its stream".to_owned()
+        },
         evidence,
         fix: group.scope.advice(
             cuda,
@@ -92,14 +156,17 @@ fn describe(group: &Group) -> Candidate {
             ],
         ),
         assumes,
-        worth: Worth::priced(group.time_in_calls() + allocating, vec![Edit::Drop(frees), Edit::Drop(allocations)]),
+        worth: Worth::priced(
+            group.time_in_calls() + allocating,
+            vec![Edit::Drop(frees), Edit::Drop(allocations), Edit::Drop(distinct(unmaps))],
+        ),
         ..group.candidate()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::testing::{check, rounds};
+    use crate::testing::{check, once, rounds};
 
     /// Nine allocations of 500 come after a free, with nothing queued.
     #[test]
@@ -113,5 +180,13 @@ mod tests {
     #[test]
     fn a_free_at_the_end_is_needed() {
         check!(rounds(10, |t, n| t.launch("step", 1000).when(n == 9, |t| t.drain("cudaFree"))), @"healthy, 10 ms");
+    }
+
+    #[test]
+    fn one_free_stands_between_a_kernel_and_its_release() {
+        check!(once(|t| t.on(1).launch("receive", 50_000).drain("cudaFree").on(2).launch("post", 10)), @"
+        slow, 50 ms
+        warning[allocator-sync] ×1, held 50 ms
+        ");
     }
 }

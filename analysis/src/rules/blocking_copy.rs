@@ -26,7 +26,7 @@ pub(super) const RULE: Rule = Rule {
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     // A sync that closes one stream's turn before the next is `host-serialized-streams`, whatever came last in it.
     let closes_a_turn = is_any(Class::SYNCS).and(col("switches"));
-    Ok(waits.filter(col("for_copy").and(col("scalar").or(col("staged")).or(closes_a_turn).not())))
+    Ok(waits.filter(col("for_copy").and(col("scalar").or(col("staged")).or(closes_a_turn).or(col("needed")).not())))
 }
 
 fn describe(group: &Group) -> Candidate {

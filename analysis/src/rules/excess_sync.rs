@@ -26,7 +26,11 @@ pub(super) const RULE: Rule = Rule {
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     let syncs = is_any(Class::SYNCS);
-    Ok(waits.filter(syncs.and(col("ordered")).and(col("reads").or(col("for_copy")).or(col("wakes")).not())))
+    Ok(waits.filter(
+        syncs
+            .and(col("ordered"))
+            .and(col("reads").or(col("for_copy")).or(col("wakes")).or(col("needed")).or(col("unmaps")).not()),
+    ))
 }
 
 fn describe(group: &Group) -> Candidate {

@@ -1,9 +1,10 @@
-use polars::prelude::{Expr, PolarsResult, col, lit, when};
+use polars::prelude::{PolarsResult, SortMultipleOptions, col, lit, when};
 
 use super::rule::{Find, Rule, TRUST};
 use crate::api::Class;
 use crate::candidate::{Candidate, Example, Worth};
-use crate::frame::{is_any, rows};
+use crate::errors;
+use crate::frame::rows;
 use crate::ids::CallId;
 use crate::intervals::Span;
 use crate::report::{Role, Severity};
@@ -17,61 +18,48 @@ pub(super) const RULE: Rule = Rule {
     family: TRUST,
     summary: "A call returned a real error, so its work never ran.",
     explanation: "A launch with `<<<...>>>` returns nothing, so a launch that fails goes unnoticed unless the program \
-                  asks. The results are then wrong and the timing too good. unstall reports errors of launches, \
-                  copies, syncs, events and allocations, anywhere in the capture. It passes over \"not ready\" from a \
-                  query, errors while the program exits, and the probes that libraries make. An allocation that \
-                  succeeds on a retry is a note.",
+                  asks. The results are then wrong and the timing too good. unstall reports every call that returns \
+                  an error, anywhere in the capture, and all calls that fail after a kernel has crashed as one. It \
+                  passes over \"not ready\" from a query, and errors while the program exits. An allocation that \
+                  succeeds on a retry is a note, and so is a question that a library asks to see whether something \
+                  exists.",
     fix: "Check `cudaGetLastError()` after each launch, and every call's return value.",
     ignore_when: "The program expects the error and handles it.",
     role: Role::Failure,
     find: Find::Whole(find),
 };
 
+const OUT_OF_MEMORY: u32 = 2;
+
 fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
     // After a kernel has crashed, every call fails with its code, wherever it is made.
-    let is_sticky = STICKY.map(|code| col("status").eq(lit(code))).into_iter().fold(lit(false), Expr::or);
+    let place = when(col("sticky").or(col("probe"))).then(lit(0u32)).otherwise(col("site"));
     let by_error = (frames.failures.clone())
-        .filter(is_any([Class::Other, Class::FindKernel, Class::Module]).not())
-        .group_by_stable([col("status"), when(is_sticky).then(lit(0u32)).otherwise(col("site")).alias("site")])
+        .filter(col("at_exit").not())
+        .group_by_stable([col("probe"), col("status"), place.alias("site")])
         .agg([col("call")])
+        .sort(["probe"], SortMultipleOptions::default().with_maintain_order(true))
         .limit(100);
     rows(by_error)?.iter().map(|error| Ok(describe(&scope.timeline, error.get("call")?))).collect()
 }
 
-const STICKY: [u32; 8] = [700, 710, 714, 715, 716, 717, 718, 719];
-
-/// What an error code means, and what to look at.
-fn meaning(status: u32, class: Class) -> (&'static str, &'static str) {
-    const SHAPE: &str =
-        "check the launch's shape: at most 1024 threads a block, no empty grid, and shared memory within the limit";
-    const EARLIER: &str =
-        "an earlier kernel crashed, and every later call fails too; run under compute-sanitizer to find it";
-    match status {
-        1 if class.launches() => ("invalid value", SHAPE),
-        1 => ("invalid value", "check its pointers, sizes and direction"),
-        2 => ("out of memory", "allocate less, or free what is no longer needed"),
-        9 => ("invalid configuration", SHAPE),
-        98 | 209 => ("no kernel image for this GPU", "compile for this GPU's architecture"),
-        400 => ("invalid handle", "the stream or event was destroyed, or belongs to another device"),
-        700 => ("illegal address", EARLIER),
-        701 => ("too many resources requested", "use smaller blocks, or fewer registers (__launch_bounds__)"),
-        702 => ("launch timed out", "the display's watchdog stopped a kernel: shorten it"),
-        710 => ("device-side assert", EARLIER),
-        714..=719 => ("kernel fault", EARLIER),
-        720 => ("cooperative launch too large", "size the grid with cudaOccupancyMaxActiveBlocksPerMultiprocessor"),
-        900..=908 => ("not allowed during stream capture", "move the call out of the captured region"),
-        _ => ("see cudaGetErrorString", "look the code up in CUDA's cudaError enum"),
-    }
-}
-
 fn describe(timeline: &Timeline, calls: Vec<CallId>) -> Candidate {
-    let (call, status) = (calls[0], timeline.calls[calls[0]].status);
-    let (class, Span { start, end }) = (timeline.calls[call].class, timeline.calls[call].span);
-    let (error, advice) = meaning(status, class);
-    let succeeds = |later: CallId| timeline.calls[later].class == class && timeline.calls[later].status == 0;
-    let is_retried = matches!(class, Class::Alloc | Class::HostAlloc)
+    // The profiler's own lookups fail with the launch that they are for.
+    let call =
+        calls.iter().copied().take(8).find(|&call| timeline.calls[call].class != Class::Other).unwrap_or(calls[0]);
+    let (status, class, Span { start, end }) =
+        (timeline.calls[call].status, timeline.calls[call].class, timeline.calls[call].span);
+    let (error, advice) = errors::explain(status, class);
+    let is_probe = errors::is_probe(timeline.call_name(call), status);
+    let succeeds =
+        |later: CallId| timeline.calls[later].name == timeline.calls[call].name && timeline.calls[later].status == 0;
+    let is_retried = status == OUT_OF_MEMORY
         && calls.iter().take(100).all(|&call| timeline.calls_after(call).take(1000).any(succeeds));
     let effect = match class {
+        _ if is_probe => "libraries ask such questions and take an error for \"no\", so it is most likely expected",
+        _ if errors::is_sticky(status) => {
+            "this error is sticky: every later call of the process fails with it, so they are one fault"
+        }
         _ if is_retried => "a later allocation succeeded, so the program seems to handle it",
         _ if class.issues_work() => {
             "that work never ran, so the results and the timing are those of a different program"
@@ -91,9 +79,12 @@ fn describe(timeline: &Timeline, calls: Vec<CallId>) -> Candidate {
             timeline.names_of_calls(calls.iter().copied()),
             time(start)
         )],
-        fix: format!("{advice}; and check cudaGetLastError() after each launch"),
+        fix: format!(
+            "{advice}; and check {}",
+            if class.launches() { "cudaGetLastError() after each launch" } else { "what each call returns" }
+        ),
         count: calls.len(),
-        worth: Worth::Fixed(if is_retried { Severity::Note } else { Severity::Error }),
+        worth: Worth::Fixed(if is_retried || is_probe { Severity::Note } else { Severity::Error }),
         example: Some(Example::of_call(call, stretch)),
         calls,
         ..Candidate::default()
@@ -115,5 +106,21 @@ mod tests {
     #[test]
     fn not_ready_is_no_error() {
         check!(rounds(3, |t, _| t.launch("step", 1000).call("cudaEventQuery", 10).returning(600)), @"healthy, 3.0 ms");
+    }
+
+    #[test]
+    fn a_question_that_a_library_asks_is_a_note() {
+        check!(rounds(3, |t, _| t.call("cuPointerGetAttribute", 1).returning(1).launch("step", 1000)), @"
+        healthy, 3.0 ms
+        note[failed-call] ×3
+        ");
+    }
+
+    #[test]
+    fn a_destroyed_context_is_harmless_only_at_exit() {
+        check!(rounds(3, |t, _| t.launch("step", 1000).call("cuEventDestroy", 1).returning(709)), @"
+        failed, 3.0 ms
+        error[failed-call] ×2
+        ");
     }
 }

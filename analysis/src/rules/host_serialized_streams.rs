@@ -23,7 +23,7 @@ pub(super) const RULE: Rule = Rule {
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     let syncs = is_any(Class::SYNCS);
-    let waiting = waits.filter(syncs.and(col("scalar").not()).and(col("blocked").gt(lit(0))));
+    let waiting = waits.filter(syncs.and(col("scalar").or(col("needed")).not()).and(col("blocked").gt(lit(0))));
     let mostly = col("switches").mean().over([col("site"), col("class")])?.gt(lit(0.45));
     Ok(waiting.filter(col("switches").and(mostly)))
 }

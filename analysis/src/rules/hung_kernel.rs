@@ -1,5 +1,6 @@
 mod hang;
 mod identity;
+mod obstacle;
 
 use super::rule::{Find, Rule, SPIN_AND_HANG};
 use super::stuck::{self, SYMPTOMS, Stuck};
@@ -23,7 +24,8 @@ pub(super) const RULE: Rule = Rule {
                   behind it, and the profiler's count of unfinished work. A healthy run that is stopped early has \
                   both too, so unstall also requires that no later sync covered the launch, and that it stood for a \
                   quarter of a second and far longer than any kernel that finished. The kernel is named from the \
-                  launch's backtrace, else from the repeating pattern of launches.",
+                  launch's backtrace, else from the repeating pattern of launches. If a host function or a wait for a \
+                  value comes straight before it, that is blamed.",
     fix: "Look inside the kernel, for a loop that waits for another block, another kernel or the host. More syncs on \
           the host cannot help. `cuda-gdb`, attached to the hung program, shows the line.",
     ignore_when: "The kernel is meant to run that long, as a persistent kernel is. A trace cannot tell endless from \
@@ -159,7 +161,7 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
     let first_work = timeline.ops.first().map_or(hang.since, |op| op.span.start);
     let recent = timeline.calls_before(launch).take(12).map(|call| timeline.calls[call].span.start);
     let lead_in = recent.take_while(|&start| start >= first_work).last().unwrap_or(timeline.calls[launch].span.start);
-    Candidate {
+    let found = Candidate {
         title: format!("{name} never finished"),
         evidence,
         fix,
@@ -182,6 +184,10 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
             open,
         }),
         ..Candidate::default()
+    };
+    match hang.obstacle.filter(|_| !in_collective) {
+        Some(call) => obstacle::blame(timeline, hang, call, &name, found),
+        None => found,
     }
 }
 
@@ -204,5 +210,18 @@ mod tests {
         healthy, 5.0 ms
         note[excess-sync] ×4, saves 36 µs
         ");
+    }
+
+    #[test]
+    fn the_kernel_behind_a_host_function_is_a_victim() {
+        let program = once(|t| {
+            t.times(5, |t| t.launch("step", 1000).sync())
+                .call("cudaLaunchHostFunc", 10)
+                .call("cudaLaunchKernel", 10)
+                .host(2_000_000)
+                .stop(1)
+        });
+        let report = crate::analyze(program.finish(), &Default::default()).unwrap();
+        assert_eq!(report.findings[0].title, "the default stream stands at a host function (cudaLaunchHostFunc)");
     }
 }

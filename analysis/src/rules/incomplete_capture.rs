@@ -3,10 +3,10 @@ use unstall_ingest::{Damage, StreamKind};
 use super::rule::{Find, Rule, TRUST};
 use crate::api::Class;
 use crate::candidate::{Candidate, Worth};
-use crate::ids::CallId;
+use crate::ids::{CallId, distinct};
 use crate::report::{Role, Severity};
 use crate::scope::Scope;
-use crate::units::{counted, number};
+use crate::units::{counted, list, number, percent};
 
 pub(super) const RULE: Rule = Rule {
     id: "incomplete-capture",
@@ -80,7 +80,19 @@ fn missing_records(scope: &Scope) -> Vec<Gap> {
         );
         gaps.push(gap(text, orphans, is_much(orphans), advice.export_again));
     }
-    if lost > 0 {
+    let mut has_work = timeline.processes.each_with(false);
+    timeline.ops.iter().for_each(|op| has_work[timeline.streams[op.stream].process] = true);
+    let owners = rowless.iter().map(|&call| timeline.process(call));
+    let bare = distinct(owners.filter(|&process| !has_work[process]).map(|process| timeline.processes[process].pid));
+    if lost > 0 && !bare.is_empty() && timeline.capture.part.is_none() {
+        let pids = list(&bare.iter().map(u32::to_string).collect::<Vec<_>>());
+        let text = format!(
+            "all GPU records of {} ({pids}) are lost, {} in all",
+            counted(bare.len(), "process"),
+            counted(lost, "launch")
+        );
+        gaps.push(gap(text, lost, is_much(lost), advice.let_workers_exit));
+    } else if lost > 0 {
         let are_graphs = rowless.iter().all(|&call| timeline.calls[call].class == Class::GraphLaunch);
         let fix = if are_graphs { advice.record_graphs } else { advice.export_again };
         gaps.push(gap(format!("the GPU work of {} is missing", counted(lost, "launch")), lost, is_much(lost), fix));
@@ -112,6 +124,12 @@ fn find(scope: &Scope) -> Vec<Candidate> {
         };
         gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, fix: advice.export_again });
     }
+    gaps.extend(timeline.capture.kept.map(|kept| Gap {
+        text: format!("the profiler failed while it processed its records, and kept {} of them", percent(kept)),
+        rows: 1,
+        is_grave: kept < 0.8,
+        fix: advice.newer_profiler,
+    }));
     let errors = timeline.capture.errors.iter().take(3);
     gaps.extend(errors.map(|error| Gap {
         text: format!("the profiler reported: {}", crate::units::clip(error, 300)),

@@ -2,6 +2,7 @@
 
 mod allocator_sync;
 mod blocking_copy;
+mod copy_round_trip;
 mod cross_thread_sync;
 mod default_stream_barrier;
 mod excess_sync;
@@ -13,26 +14,40 @@ mod host_serialized_streams;
 mod hung_call;
 mod hung_kernel;
 mod incomplete_capture;
+mod input_stall;
+mod late_compile;
 mod launch_blocking;
 mod launch_bound;
 mod lazy_loading;
+mod output_stall;
+mod page_migration;
 mod pageable_copy;
+mod pauses;
 mod polling;
 mod rule;
 mod runaway_kernel;
 mod scalar_readback;
 mod single_stream;
+mod slow_call;
 mod spinning_kernel;
 mod stuck;
+mod time_slicing;
 mod wide_sync;
 
 pub(crate) use group::Group;
 pub(crate) use rule::Find;
 pub use rule::Rule;
+pub(crate) use slow_call::is_known;
 
 /// Every rule. Where two claim the same calls or kernels, the earlier is preferred.
 pub fn rules() -> &'static [Rule] {
     const RULES: &[Rule] = &[
+        late_compile::RULE,
+        slow_call::RULE,
+        copy_round_trip::RULE,
+        page_migration::RULE,
+        input_stall::RULE,
+        output_stall::RULE,
         scalar_readback::RULE,
         pageable_copy::RULE,
         blocking_copy::RULE,
@@ -47,6 +62,7 @@ pub fn rules() -> &'static [Rule] {
         default_stream_barrier::RULE,
         single_stream::RULE,
         false_dependency::RULE,
+        time_slicing::RULE,
         launch_bound::RULE,
         gpu_idle::RULE,
         hung_kernel::RULE,

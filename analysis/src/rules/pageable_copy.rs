@@ -1,56 +1,65 @@
-use polars::prelude::col;
+use polars::prelude::{LazyFrame, PolarsResult, col, lit};
 use unstall_ingest::Direction;
 
 use super::group::Group;
 use super::rule::{Find, IMPLICIT_SYNC, Rule};
-use crate::candidate::{Candidate, Worth};
-use crate::ids::OpId;
+use crate::bandwidth::pinned_rate;
+use crate::candidate::Candidate;
+use crate::ids::CallId;
 use crate::replay::Edit;
 use crate::report::Role;
 use crate::timeline::Framework::{CuPy, Jax, PyTorch};
-use crate::timeline::Timeline;
 
 pub(super) const RULE: Rule = Rule {
     id: "pageable-copy",
     family: IMPLICIT_SYNC,
-    summary: "An async copy blocks because its host memory is pageable.",
-    explanation: "The GPU can only reach pinned host memory. For memory from `malloc`, `new` or NumPy, \
-                  `cudaMemcpyAsync` waits for its stream and stages the data through a pinned buffer, so it is \
-                  neither asynchronous nor fast. The saving is a range: from the host merely not waiting, to the \
-                  copies also running at the speed of pinned memory.",
+    summary: "Copies are slow, or block, because their host memory is pageable.",
+    explanation: "The GPU can only reach pinned host memory. Memory from `malloc`, `new` or NumPy is staged through a \
+                  pinned buffer, at a fraction of the bus's speed, and even `cudaMemcpyAsync` then waits for its \
+                  stream. The saving is that of the copies running at the speed of pinned memory, and of the async \
+                  ones not waiting, unless the trace shows that the host uses their data.",
     fix: "Allocate the host buffer once with `cudaMallocHost`. In PyTorch, use `pin_memory=True` and \
           `non_blocking=True`.",
-    ignore_when: "The host reads or overwrites the buffer straight after the copy, so it would have to wait anyway.",
+    ignore_when: "The buffer is used only once, as pinning it takes longer than one slow copy.",
     role: Role::Slowdown,
-    find: Find::Waits { query: |waits| Ok(waits.filter(col("staged"))), describe },
+    find: Find::Waits { query, describe },
 };
 
-/// Bytes a nanosecond for pinned memory: the best that this trace shows, else what sixteen lanes carry of the
-/// PCIe generation that came with the GPU.
-fn pinned_rate(timeline: &Timeline, like: OpId) -> f64 {
-    let is_pinned =
-        |&op: &OpId| timeline.shape(op).direction == timeline.shape(like).direction && !timeline.shape(op).pageable;
-    let large = timeline.ops.ids().iter().filter(|&op| timeline.shape(op).bytes >= 1 << 20).filter(is_pinned);
-    let seen = large.map(|op| timeline.shape(op).bytes as f64 / timeline.duration(op).max(1) as f64).reduce(f64::max);
-    seen.unwrap_or(match timeline.device(like).compute_major {
-        0..=7 => 12.0,
-        8 => 25.0,
-        _ => 55.0,
-    })
+/// From this size on, the lower bandwidth matters even where the wait is meant or needed.
+const BULK_BYTES: i64 = 256 << 10;
+
+fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
+    Ok(waits.filter(col("staged").and(col("needed").not()).or(col("pageable_bytes").gt_eq(lit(BULK_BYTES)))))
 }
 
 fn describe(group: &Group) -> Candidate {
     let (timeline, copies) = (group.timeline, group.copies());
-    let ((copy, op), unblock) = (group.copy(), Edit::Unblock(group.calls()));
+    let (copy, op) = group.copy();
     let (way, use_of_buffer) =
         if timeline.shape(op).direction == Direction::Upload { ("from", "overwrite") } else { ("into", "read") };
-    let edits = vec![unblock.clone(), Edit::Accelerate(copies.clone(), pinned_rate(timeline, op))];
+    let unblocked: Vec<CallId> =
+        group.waits().filter(|wait| wait.signs.staged && !wait.signs.needed).map(|wait| wait.call).collect();
+    let blocks = 2 * unblocked.len() >= group.waits().len();
+    let (rate, moved) = (pinned_rate(timeline, op), timeline.bytes_of(copies.iter().copied()));
+    let copying: i64 = copies.iter().filter_map(|&copy| timeline.calls[copy].op).map(|op| timeline.duration(op)).sum();
+    let speed = moved as f64 / copying.max(1) as f64;
+    let mut evidence =
+        vec![group.story(), format!("{} go {way} pageable memory, which the driver must stage", group.copies_text())];
+    let is_slow = 1.5 * speed < rate && timeline.shape(op).bytes >= BULK_BYTES as u64;
+    evidence
+        .extend(is_slow.then(|| format!("they move {speed:.1} GB/s, where pinned memory would move about {rate:.0}")));
+    let mut assumes = vec!["the buffer can be pinned once and reused".to_owned()];
+    assumes.extend(
+        (!unblocked.is_empty()).then(|| format!("the host does not {use_of_buffer} it straight after the copy")),
+    );
+    let edits = vec![Edit::Unblock(unblocked), Edit::Accelerate(copies.clone(), rate)];
     Candidate {
-        title: format!("{} blocks on pageable memory", timeline.call_name(copy)),
-        evidence: vec![
-            group.story(),
-            format!("{} go {way} pageable memory, which the driver must stage", group.copies_text()),
-        ],
+        title: format!(
+            "{} {} pageable memory",
+            timeline.call_name(copy),
+            if blocks { "blocks on" } else { "is slow on" }
+        ),
+        evidence,
         fix: group.scope.advice(
             "allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister, and sync only where \
              the host uses it",
@@ -64,14 +73,9 @@ fn describe(group: &Group) -> Candidate {
                 (CuPy, "use a pinned host array (cupyx.empty_pinned), with blocking=False"),
             ],
         ),
-        assumes: vec![format!("the host does not {use_of_buffer} the buffer straight after the copy")],
+        assumes,
         count: copies.len(),
-        worth: Worth::Priced {
-            size: group.time_in_calls(),
-            edits,
-            cautious: Some(vec![unblock]),
-            is_lower_bound: false,
-        },
+        worth: group.worth(edits),
         ..group.candidate()
     }
 }

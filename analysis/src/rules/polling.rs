@@ -1,3 +1,5 @@
+use polars::prelude::col;
+
 use super::group::Group;
 use super::rule::{EXPLICIT_SYNC, Find, Rule};
 use crate::api::Class;
@@ -17,7 +19,7 @@ pub(super) const RULE: Rule = Rule {
     fix: "Go on with the next step's host work and launches, and wait only where the result is needed.",
     ignore_when: "The thread does useful work between its queries.",
     role: Role::Slowdown,
-    find: Find::Waits { query: |waits| Ok(waits.filter(is(Class::Poll))), describe },
+    find: Find::Waits { query: |waits| Ok(waits.filter(is(Class::Poll).and(col("needed").not()))), describe },
 };
 
 fn describe(group: &Group) -> Candidate {

@@ -32,10 +32,23 @@ pub(crate) enum Find {
     Whole(fn(&Scope, &Frames) -> PolarsResult<Vec<Candidate>>),
     /// For rules that reason about rows that are missing, which no query can select.
     Plain(fn(&Scope) -> Vec<Candidate>),
+    /// For a rule that has several cases.
+    Each(&'static [Find]),
+}
+
+impl Rule {
+    pub(crate) fn finds(&self) -> impl Iterator<Item = Find> {
+        (if let Find::Each(all) = self.find { all } else { std::slice::from_ref(&self.find) }).iter().copied()
+    }
+
+    pub(crate) fn is_about_host_work(&self) -> bool {
+        self.family == HOST_WORK
+    }
 }
 
 pub(super) const IMPLICIT_SYNC: &str = "Implicit sync";
 pub(super) const EXPLICIT_SYNC: &str = "Explicit sync";
 pub(super) const SERIALIZATION: &str = "Serialization";
+pub(super) const HOST_WORK: &str = "Host work";
 pub(super) const SPIN_AND_HANG: &str = "Spin and hang";
 pub(super) const TRUST: &str = "Trust";

@@ -5,15 +5,15 @@ use unstall_ingest::Kind;
 use super::rule::{Find, Rule, SERIALIZATION};
 use crate::api::Class;
 use crate::candidate::{Candidate, Example, REPEATED, Worth};
-use crate::frame::{Row, is, is_any, rows};
+use crate::frame::{Row, ids, is, is_any, rows};
 use crate::ids::{CallId, Id, Ids, OpId, StreamId, grouped};
 use crate::intervals::Span;
 use crate::replay::{Edit, Split};
 use crate::report::{Confidence, Role};
 use crate::scope::Scope;
 use crate::timeline::Framework::PyTorch;
-use crate::timeline::Timeline;
 use crate::timeline::frames::Frames;
+use crate::timeline::{Cause, ENGINE_BYTES, Timeline};
 use crate::units::{counted, percent, time};
 
 pub(super) const RULE: Rule = Rule {
@@ -50,7 +50,8 @@ fn example(timeline: &Timeline, ops: &[OpId], rounds: usize) -> Example {
 
 fn copies_between_kernels(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
     let movable = (frames.transfers.clone())
-        .filter(is(Class::AsyncCopy).and(col("pageable").not()))
+        .filter(col("bytes").gt(lit(ENGINE_BYTES as i64)))
+        .filter(is(Class::AsyncCopy).and(col("pageable").or(col("in_exchange")).not()))
         .sort(["op"], Default::default())
         .group_by_stable([col("stream")])
         .agg([col("op"), col("gpu_time").sum().alias("copying")])
@@ -144,7 +145,13 @@ fn threads_at_once(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate
             && !in_turn.contains(&(thread_of(a.first), thread_of(b.first)))
             && timeline.work_span(earlier.last).is_some_and(|work| timeline.calls[later.first].span.start < work.start)
     };
+    // Where the shared stream is the default one and fences the threads' own, that is the cause.
+    let fenced: Vec<StreamId> =
+        ids(frames.held_back.clone().filter(is(Cause::Fence).and(col("on_default_stream"))), "stream")?;
     let describe = |feeders: Vec<Feeder>| {
+        if fenced.iter().filter(|&&stream| stream == feeders[0].stream).count() >= REPEATED {
+            return None;
+        }
         let rivals = feeders.iter().filter(|a| feeders.iter().any(|b| are_rivals(a, b))).count();
         (rivals >= 2).then(|| describe_threads(scope, feeders[0].stream, rivals))?
     };

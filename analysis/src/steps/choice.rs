@@ -46,7 +46,11 @@ fn outermost(sequence: &Sequence) -> Option<Rhythm> {
     let is_step = |&at: &usize| {
         let (outer, inner) = (&loops[at], &loops[at + 1..]);
         // A loop in another part of the run, such as its evaluation, yields to one that takes more time.
-        inner.iter().all(|inner| inner.weight < 2 * outer.weight && !outer.only_punctuates(inner, sequence))
+        let prevails = |inner: &Rhythm| match outer.repeats_of(inner) {
+            ..2 => outer.weight >= inner.weight,
+            _ => !outer.only_punctuates(inner, sequence),
+        };
+        inner.iter().all(prevails)
     };
     (0..loops.len()).find(is_step).map(|at| loops[at].clone())
 }
@@ -67,6 +71,11 @@ fn aligned(sequence: &Sequence, mut rhythm: Rhythm) -> Rhythm {
         rhythm.places.push(last + matched as u32);
     } else {
         rhythm.places.push(last + tail.len().min(rhythm.length) as u32);
+    }
+    // A change from one step's last kernel to the next one's first is no landmark in the first step.
+    let (first, length) = (rhythm.places[0] as usize, model.len());
+    if first >= length && symbols[first - length..first] == symbols[first..(first + length).min(symbols.len())] {
+        rhythm.places.insert(0, (first - length) as u32);
     }
     rhythm.places.dedup();
     rhythm

@@ -33,7 +33,8 @@ impl Loop {
         let sequences = Sequence::all(timeline);
         let choices = sequences.iter().filter_map(|sequence| Some((sequence, choice::choose(sequence)?)));
         let (sequence, choice) = choices.max_by_key(|(sequence, choice)| (choice.rhythm.weight, sequence.calls[0]))?;
-        Some(Self::of(sequence, choice)).filter(|found| found.is_the_main_part(sequence))
+        Some(Self::of(sequence, choice))
+            .filter(|found| found.usual(found.steady()) > 0 && found.is_the_main_part(sequence))
     }
 
     fn of(sequence: &Sequence, Choice { rhythm, range }: Choice) -> Self {
@@ -78,7 +79,7 @@ impl Loop {
             Intervals::union(ops.map(|op| timeline.ops[op].span), within).length()
         };
         let (before, after) = (Span { end: span.start, ..Span::ALL }, Span { start: span.end, ..Span::ALL });
-        let inside = busy(false, span);
+        let inside = busy(false, self.span_of(self.steady()));
         inside >= busy(false, after) + busy(true, before) && 6 * inside >= busy(false, before)
     }
 
@@ -159,6 +160,13 @@ mod tests {
     fn a_step_in_which_every_kernel_repeats_is_found_by_its_changes() {
         let program = rounds(9, |t, _| t.times(6, |t| t.launch("relax", 100)).times(6, |t| t.launch("smooth", 100)));
         assert_eq!(found(program), Some((0, 9, 1200)));
+    }
+
+    #[test]
+    fn an_autotuner_that_outweighs_the_loop_is_not_taken_for_it() {
+        let tunes = |t: &mut Tiny| _ = t.times(200, |t| t.launch("gemm", 100).launch("RedzoneAllocatorKernel", 100));
+        let program = rounds(30, |t, n| model(t.when(n == 15, |t| (tunes(t), t).1), 2));
+        assert_eq!(found(program), Some((0, 30, 700)));
     }
 
     #[test]

@@ -62,18 +62,27 @@ impl Rhythm {
         rounds.find(|round| round.len() == self.length).unwrap_or_default()
     }
 
+    /// The first round that starts at a place or later.
+    fn first_from(&self, place: usize) -> usize {
+        self.places.partition_point(|&start| (start as usize) < place)
+    }
+
+    /// How many rounds of another loop start within a typical round of this one.
+    pub(super) fn repeats_of(&self, other: &Self) -> usize {
+        let round = self.typical();
+        other.first_from(round.end) - other.first_from(round.start)
+    }
+
     /// Whether this is only the loop `inner` with something that comes every so many rounds, as a log line, an
     /// evaluation or a checkpoint does. A true outer loop has a fair share of kernels of its own: a model has more
     /// than its layers.
     pub(super) fn only_punctuates(&self, inner: &Self, sequence: &Sequence) -> bool {
         let round = self.typical();
-        let [first, end] =
-            [round.start, round.end].map(|bound| inner.places.partition_point(|&at| (at as usize) < bound));
-        let repeats = end - first;
+        let (first, repeats) = (inner.first_from(round.start), self.repeats_of(inner));
         let usual: Vec<_> = inner.rounds().skip(first).take(repeats).filter(|own| inner.is_usual(own)).collect();
         // The round that holds the extra is not a usual one, but has the usual work too.
         let covered = (usual.len() + 1).min(repeats) * inner.length;
-        if repeats < 2 || 10 * covered < 7 * round.len() {
+        if 10 * covered < 7 * round.len() {
             return false;
         }
         // Rounds that are a little longer may hold the extra, so the shortest says what every round has.
@@ -82,7 +91,8 @@ impl Rhythm {
         let own = all.difference(&shared).count();
         // Extras seldom come as often as every few rounds, and a loop seldom has just a few rounds.
         let (least, percent) = match (repeats, self.count()) {
-            (..=8, _) => (1, 8),
+            (..=4, _) => (1, 0),
+            (5..=8, _) => (1, 8),
             (_, ..5) => (3, 40),
             _ => (3, 25),
         };

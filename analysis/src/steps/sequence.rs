@@ -5,7 +5,7 @@ use unstall_ingest::Kind;
 
 use crate::api::Class;
 use crate::ids::{ById, CallId, ProcessId};
-use crate::timeline::Timeline;
+use crate::timeline::{Timeline, is_autotuning};
 
 crate::ids::ids! {
     /// A kernel's full name, or a kind of copy, on one GPU. Sizes are left out, as they can differ from step to step.
@@ -19,7 +19,8 @@ pub(super) struct Sequence<'a> {
     pub symbols: Vec<Symbol>,
     /// Whether a symbol is a kernel or a graph.
     pub computes: ById<Symbol, bool>,
-    /// The places, in order, at which a kernel runs for the first time or a module was just loaded.
+    /// The places, in order, at which a kernel runs for the first time, a module was just loaded, or a compiler is at
+    /// work.
     novelties: Vec<usize>,
 }
 
@@ -36,10 +37,12 @@ impl<'a> Sequence<'a> {
         };
         let mut sequences: ById<ProcessId, Self> = timeline.processes.ids().iter().map(empty).collect();
         let (mut by_name, mut by_shape) = (FxHashMap::default(), timeline.shapes.each_with(None));
+        let tunes = timeline.shapes.map(is_autotuning);
         for (id, call) in timeline.calls.entries() {
             let own = &mut sequences[timeline.process(id)];
             own.novelties.extend((call.class == Class::Module || call.loads).then_some(own.calls.len()));
             let Some(op) = call.op else { continue };
+            own.novelties.extend(tunes[timeline.ops[op].shape].then_some(own.calls.len()));
             let (shape, owner) = (timeline.shape(op), (own.process, timeline.stream(op).device));
             let look_up = || {
                 *by_name.entry((owner, &shape.full_name)).or_insert_with(|| {
@@ -86,6 +89,9 @@ impl<'a> Sequence<'a> {
         }
         let adds = |((_, symbol), places): &((Symbol, Symbol), Vec<u32>)| 2 * places.len() <= of_symbols[*symbol].len();
         let mut landmarks: Vec<Vec<u32>> = of_changes.into_iter().filter(adds).map(|(_, places)| places).collect();
+        // A program that instantiates its graph again gets another id for the same work.
+        let graphs = (0..).zip(&self.calls).filter(|&(_, &call)| self.timeline.calls[call].class == Class::GraphLaunch);
+        landmarks.push(graphs.map(|(place, _)| place).collect());
         landmarks.extend(of_symbols.iter_mut().map(std::mem::take));
         landmarks
     }

@@ -7,7 +7,7 @@ use crate::ids::CallId;
 use crate::ranking::Ranked;
 use crate::report::{Confidence, Finding, Mask, Replay, Site, SiteKind};
 use crate::scope::Scope;
-use crate::timeline::{Place, Timeline};
+use crate::timeline::{Place, Timeline, is_plumbing};
 use crate::units::{clip, percent, shorten};
 
 pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, with_excerpt: bool) -> Finding {
@@ -40,6 +40,7 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         saving_range_ns: range.map(Into::into),
         saving_is_lower_bound: matches!(candidate.worth, Worth::Priced { is_lower_bound: true, .. }),
         masked_by: ranked.mask.as_ref().map(|mask| Mask { rule: mask.rule.id.to_owned(), adds_ns: mask.adds }),
+        covered_by: ranked.covered_by.map(|rule| rule.id.to_owned()),
         blocked_ns: candidate.blocked,
         held_ns,
         since_ns,
@@ -60,7 +61,8 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
 fn ranges_around(timeline: &Timeline, call: CallId) -> Option<String> {
     let (thread, end) = (timeline.calls[call].thread, timeline.calls[call].span.end);
     let earlier = timeline.ranges().take_while(|range| range.span.start < end);
-    let open = earlier.filter(|range| range.span.end >= end && range.thread == thread).take(8);
+    let open = earlier.filter(|range| range.span.end >= end && range.thread == thread);
+    let open = open.filter(|range| !is_plumbing(&timeline.range_names[range.name].text)).take(8);
     let names: Vec<String> = open.map(|range| clip(&timeline.range_names[range.name].text, 40)).collect();
     (!names.is_empty()).then(|| names.join(" > "))
 }

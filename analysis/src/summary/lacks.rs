@@ -1,8 +1,12 @@
 //! What a capture lacks, and how to record it.
 
+use crate::api::Class;
+use crate::ids::{CallId, grouped};
 use crate::report::Lack;
+use crate::rules::is_known;
 use crate::timeline::{Framework, Timeline};
-use crate::units::time;
+use crate::units::{MS, counted, list, shorten, time};
+use crate::window::Window;
 
 /// How to record stacks for this program.
 pub(super) fn stack_flags(timeline: &Timeline) -> &'static str {
@@ -13,7 +17,24 @@ pub(super) fn stack_flags(timeline: &Timeline) -> &'static str {
     }
 }
 
-pub(super) fn lacks(timeline: &Timeline) -> Vec<Lack> {
+/// Calls whose meaning unstall does not know, and that take real time.
+fn unknown_calls(timeline: &Timeline, window: &Window) -> Option<String> {
+    let is_unknown = |&call: &CallId| timeline.calls[call].class == Class::Other && !is_known(timeline.call_name(call));
+    let by_name =
+        grouped(window.calls.iter().filter(|&call| timeline.calls[call].op.is_none()).filter(is_unknown), |&call| {
+            timeline.calls[call].name
+        });
+    let describe = |calls: &Vec<CallId>| {
+        let total: i64 = calls.iter().map(|&call| timeline.calls[call].span.length()).sum();
+        let name = shorten(timeline.call_name(calls[0]), 60);
+        (total >= MS.max(window.length() / 100))
+            .then(|| format!("{name} ({}, {})", counted(calls.len(), "call"), time(total)))
+    };
+    let named: Vec<String> = by_name.iter().filter_map(describe).collect();
+    (!named.is_empty()).then(|| format!("the meaning of {}, whose time the replay keeps as it was", list(&named)))
+}
+
+pub(super) fn lacks(timeline: &Timeline, window: &Window) -> Vec<Lack> {
     let advice = timeline.advice();
     let has_stacks =
         if timeline.framework == Framework::Cuda { timeline.has_native_stacks() } else { !timeline.python.is_empty() };
@@ -25,6 +46,7 @@ pub(super) fn lacks(timeline: &Timeline) -> Vec<Lack> {
             time(to.min(timeline.capture.end))
         )
     });
+    let unknown = unknown_calls(timeline, window);
     let lacks = [
         (!has_stacks, "stacks, so findings cannot name a line or a function", stack_flags(timeline)),
         (
@@ -42,6 +64,11 @@ pub(super) fn lacks(timeline: &Timeline) -> Vec<Lack> {
             timeline.processes.iter().any(|process| process.unfinished > 0),
             "the work that was still queued or running when the capture stopped",
             "let the program end, or record for longer",
+        ),
+        (
+            unknown.is_some(),
+            unknown.as_deref().unwrap_or_default(),
+            "check whether they wait for the GPU; if so, savings near them are off",
         ),
         (part.is_some(), part.as_deref().unwrap_or_default(), "analyse without a window"),
     ];

@@ -52,7 +52,7 @@ pub(crate) fn report(scope: &Scope, ranking: &Ranking, tables: Tables, name: &st
         critical_path,
         overview,
         tables,
-        lacks: lacks::lacks(timeline),
+        lacks: lacks::lacks(timeline, window),
     };
     report.verdict = verdict::judge(scope, &report);
     report

@@ -72,7 +72,8 @@ fn parts(scope: &Scope, step: Span) -> BTreeMap<(ShareGroup, String), i64> {
         } else {
             "host code".to_owned()
         };
-        add(ShareGroup::Host, label, pause.idle.min(pause.span.overlap(step)));
+        // A thread of a pool may have slept through many steps, while others kept the GPU busy.
+        add(ShareGroup::Host, label, Span::new(pause.span.end - pause.idle, pause.span.end).overlap(step));
     }
     parts
 }

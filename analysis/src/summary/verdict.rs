@@ -1,9 +1,18 @@
 //! The report's answer in a sentence or two.
 
+use unstall_ingest::Shape;
+
+use crate::candidate::REPEATED;
+use crate::ids::{CallId, OpId, ShapeId, grouped};
 use crate::intervals::Intervals;
 use crate::report::{Finding, Report, Role, Status, Verdict};
 use crate::scope::Scope;
-use crate::units::{MS, counted, percent, share, time};
+use crate::timeline::Framework;
+use crate::units::{MS, counted, list, percent, share, shorten, time};
+
+/// A GPU that works for less of the window than this is said to idle, and below the second share it is host-bound.
+const BUSY: f64 = 0.85;
+const MOSTLY_BUSY: f64 = 0.67;
 
 pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
     let window = report.window_ns();
@@ -18,7 +27,7 @@ pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
         Some(first) => {
             let fixes = counted(report.alarms().filter(|finding| finding.saving_ns.is_some()).count(), "fix");
             let gain = report.predicted_ns().map_or(String::new(), |predicted| {
-                format!(" With {fixes}, {} would become about {}.", time(window), time(predicted))
+                format!(" With {fixes}, {} would become about {}.", report.per_step(window), report.per_step(predicted))
             });
             let left = scope.breakdown.host_code() - report.combined_saving_ns;
             let host = if 2 * left > window - report.combined_saving_ns {
@@ -31,23 +40,82 @@ pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
         None if report.replay.is_none() => {
             (Status::CannotTell, "This trace cannot tell: the window holds no GPU work.".to_owned())
         }
-        None if 2 * scope.breakdown.host_code() > window && window >= MS => {
-            let idle = percent(share(scope.breakdown.host_code(), window));
-            (
-                Status::HostBound,
-                format!(
-                    "No CUDA call is worth fixing, but the GPU waits for the host's own code for {idle} of the time."
-                ),
-            )
-        }
-        None if report.replay.is_some_and(|replay| replay.error() > 0.1) => (
-            Status::Healthy,
-            "No fault found, but the replay does not reproduce this run: it has waits that the trace does not explain."
-                .to_owned(),
-        ),
-        None => (Status::Healthy, format!("Nothing worth fixing.{}", runs_unattended(scope).unwrap_or_default())),
+        None => without_alarms(scope, report),
     };
     Verdict { status, text }
+}
+
+/// "Nothing worth fixing" needs a replay that matches and a busy GPU.
+fn without_alarms(scope: &Scope, report: &Report) -> (Status, String) {
+    let (window, busy) = (report.window_ns(), share(report.gpu.busy_ns, report.window_ns()));
+    // In less than a millisecond, no fix is worth a warning, and the model's own small delays show.
+    let is_long = window >= MS;
+    if let Some(replay) =
+        report.replay.filter(|replay| replay.error() > 0.1 && (replay.replayed_ns - replay.recorded_ns).abs() >= MS)
+    {
+        let error = percent(replay.error());
+        return (
+            Status::CannotTell,
+            format!(
+                "This trace cannot tell: no rule found a fault, but the replay misses the recording by {error}, so \
+                 the run has waits that the trace does not explain."
+            ),
+        );
+    }
+    if is_long && busy < BUSY {
+        let status = if busy < MOSTLY_BUSY { Status::HostBound } else { Status::Healthy };
+        return (
+            status,
+            format!("No fix found, but the GPU idles for {} of the time, {}.", percent(1.0 - busy), idle_cause(scope)),
+        );
+    }
+    let unattended = runs_unattended(scope).unwrap_or_default();
+    (
+        Status::Healthy,
+        format!("Nothing worth fixing.{}{unattended}", main_work(scope).filter(|_| is_long).unwrap_or_default()),
+    )
+}
+
+/// What the GPU idles for, with the place and the length of the gaps.
+fn idle_cause(scope: &Scope) -> String {
+    let (timeline, cause) = (&*scope.timeline, scope.breakdown.main_idle_cause());
+    let mut reached = scope.window.span.start;
+    let gap_before = |op: OpId| {
+        let gap = timeline.ops[op].span.start - reached;
+        reached = reached.max(timeline.end_of(op));
+        Some((timeline.ops[op].call?, gap)).filter(|_| gap > 0)
+    };
+    let gaps = timeline.ops_in(scope.window.span).filter_map(gap_before);
+    let place = |call: CallId| (timeline.calls[call].site, timeline.calls[call].op.map(|op| &timeline.shape(op).name));
+    let total = |gaps: &[(CallId, i64)]| gaps.iter().map(|&(_, gap)| gap).sum::<i64>();
+    let worst = grouped(gaps, |&(call, _)| place(call)).into_iter().max_by_key(|gaps| total(gaps)).map(|gaps| {
+        let each = time(total(&gaps) / gaps.len() as i64);
+        format!("; the most is lost in {} of {each} {}", counted(gaps.len(), "gap"), timeline.whereabouts(gaps[0].0))
+    });
+    let needed =
+        scope.window.calls.iter().filter(|&call| timeline.wait_of(call).is_some_and(|wait| wait.signs.needed)).count();
+    let remark = match timeline.framework {
+        _ if needed >= REPEATED => ". The trace shows that the host uses what it waits for, so those waits must stay",
+        Framework::Cuda => "",
+        _ => ". A profiler slows the host down, so it idles less without one",
+    };
+    format!("mostly while {cause}{}{remark}", worst.unwrap_or_default())
+}
+
+/// The work that takes the time of a busy GPU.
+fn main_work(scope: &Scope) -> Option<String> {
+    let (timeline, window) = (&*scope.timeline, scope.window.span);
+    let mut by_shape = timeline.shapes.each_with(0);
+    timeline.ops_in(window).for_each(|op| by_shape[timeline.ops[op].shape] += timeline.ops[op].span.overlap(window));
+    let by_name = grouped(timeline.shapes.entries(), |(_, shape)| &shape.name);
+    let total = |shapes: &Vec<(ShapeId, &Shape)>| shapes.iter().map(|&(id, _)| by_shape[id]).sum::<i64>();
+    let mut times: Vec<(i64, &String)> = by_name.iter().map(|shapes| (total(shapes), &shapes[0].1.name)).collect();
+    times.sort_unstable_by(|a, b| b.cmp(a));
+    let (all, most) = (by_shape.iter().sum(), times.first()?.0);
+    let top = times.iter().take(3).filter(|&&(time, _)| 5 * time >= most && time > 0);
+    let top: Vec<String> =
+        top.map(|&(time, name)| format!("{} ({})", shorten(name, 60), percent(share(time, all)))).collect();
+    (!top.is_empty()).then(|| format!(" The GPU is busy, most of all with {}.", list(&top)))
 }
 
 /// Beginners fear that kernels stop while their thread sleeps. Where the trace shows that they do not, say so.

@@ -12,7 +12,7 @@ use crate::intervals::Span;
 use crate::occupancy::Load;
 
 /// Smaller copies do not go through a copy engine.
-const ENGINE_BYTES: u64 = 64 << 10;
+pub(crate) const ENGINE_BYTES: u64 = 64 << 10;
 
 /// The part of a GPU that a piece of work occupies.
 #[derive(Clone, Copy, Debug)]

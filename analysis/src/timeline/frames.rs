@@ -1,15 +1,19 @@
 //! The frames that rules query, with the columns that a CUDA programmer thinks in. Times are nanoseconds.
 
+mod host;
+
 use std::sync::Arc;
 
 use polars::prelude::{LazyFrame, PolarsResult};
 use unstall_ingest::{Direction, Kind, Shape, StreamKind};
 
-use super::{Block, Cause, LongKernel, Timeline};
-use crate::api::{Class, is_error};
+use super::{Block, Cause, Framework, LONG_GAP, LongKernel, Pause, Timeline};
+use crate::api::Class;
+use crate::errors::{comes_at_exit, is_error, is_probe, is_sticky};
 use crate::frame::{Coded, Frame, Label};
-use crate::ids::{CallId, Ids, OpId, ShapeId, WaitId};
+use crate::ids::{ById, CallId, Id, Ids, OpId, PauseId, ShapeId, WaitId};
 use crate::intervals::Span;
+pub(crate) use host::Stepping;
 
 macro_rules! labels {
     ($($label:ident in $column:literal),+) => {$(
@@ -43,21 +47,32 @@ pub(crate) struct Frames {
     pub waits: LazyFrame,
     /// In the whole capture.
     pub long_kernels: LazyFrame,
+    /// The host's pauses during which a GPU was idle.
+    pub pauses: LazyFrame,
+    /// The calls that issue nothing, of those names that take any time together. Bookkeeping is among them.
+    pub host_calls: LazyFrame,
+    pub exchanges: LazyFrame,
 }
 
 /// A kernel is uneven if one launch takes this many times as long as another.
 pub(crate) const UNEVEN: i64 = 10;
 
 impl Frames {
-    pub(crate) fn new(timeline: &Arc<Timeline>, issued: Ids<CallId>, span: Span) -> PolarsResult<Self> {
+    pub(crate) fn new(
+        timeline: &Arc<Timeline>,
+        issued: Ids<CallId>,
+        span: Span,
+        pauses: &ById<PauseId, Pause>,
+        steps: &Stepping,
+    ) -> PolarsResult<Self> {
         let t = &**timeline;
         let crosses = |shape: &Shape| matches!(shape.direction, Direction::Upload | Direction::Download);
-        let first_wait_from = |call: usize| t.waits.partition_point(|wait| crate::ids::Id::index(wait.call) < call);
+        let first_wait_from = |call: usize| t.waits.partition_point(|wait| wait.call.index() < call);
         let is_held_back = |&op: &OpId| !matches!(t.ops[op].cause, Cause::Launch | Cause::Stream);
         Ok(Self {
             calls: calls(timeline, issued.iter())?,
             transfers: calls(timeline, issued.iter().filter(|&call| work_of(t, call).is_some_and(crosses)))?,
-            failures: calls(timeline, t.calls.ids().iter().filter(|&call| is_error(t.calls[call].status)))?,
+            failures: failures(timeline)?,
             work: work(timeline, t.ops_in(span), span)?,
             held_back: work(timeline, t.ops_in(span).filter(is_held_back), span)?,
             uneven: work(timeline, uneven_work(t), span)?,
@@ -66,8 +81,34 @@ impl Frames {
                 Ids::new(first_wait_from(issued.indexes().start)..first_wait_from(issued.indexes().end)),
             )?,
             long_kernels: long_kernels(timeline, span)?,
+            pauses: host::pauses(timeline, pauses, steps)?,
+            host_calls: host::calls(timeline, issued, span, steps)?,
+            exchanges: host::exchanges(timeline, issued)?,
         })
     }
+}
+
+fn failures(timeline: &Arc<Timeline>) -> PolarsResult<LazyFrame> {
+    let mut last_work = timeline.processes.each_with(None);
+    let failed: Vec<CallId> =
+        timeline.calls.ids().iter().filter(|&call| is_error(timeline.calls[call].status)).collect();
+    for op in timeline.ops.ids().iter().filter(|_| !failed.is_empty()) {
+        let last = &mut last_work[timeline.stream(op).process];
+        *last = timeline.ops[op].call.max(*last);
+    }
+    let is_at_exit = move |t: &Timeline, call: CallId| {
+        comes_at_exit(t.calls[call].status)
+            && !t.calls[call].class.issues_work()
+            && Some(call) > last_work[t.process(call)]
+    };
+    Frame::new(timeline, failed)
+        .with("call", |_, call| call)
+        .with("status", |t, call| t.calls[call].status)
+        .with("site", |t, call| t.calls[call].site)
+        .with("sticky", |t, call| is_sticky(t.calls[call].status))
+        .with("probe", |t, call| is_probe(t.call_name(call), t.calls[call].status))
+        .with("at_exit", is_at_exit)
+        .finish()
 }
 
 fn work_of(timeline: &Timeline, call: CallId) -> Option<&Shape> {
@@ -78,7 +119,6 @@ fn calls(timeline: &Arc<Timeline>, rows: impl Iterator<Item = CallId>) -> Polars
     Frame::new(timeline, rows)
         .with("call", |_, call| call)
         .with("class", |t, call| t.calls[call].class)
-        .with("status", |t, call| t.calls[call].status)
         .with("site", |t, call| t.calls[call].site)
         .with("thread", |t, call| t.calls[call].thread)
         .with("stream", |t, call| t.calls[call].stream)
@@ -90,26 +130,39 @@ fn calls(timeline: &Arc<Timeline>, rows: impl Iterator<Item = CallId>) -> Polars
         .with("direction", |t, call| work_of(t, call).map(|shape| shape.direction))
         .with("bytes", |t, call| work_of(t, call).map_or(0, |shape| shape.bytes as i64))
         .with("pageable", |t, call| work_of(t, call).is_some_and(|shape| shape.pageable))
+        .with_pass("in_exchange", in_exchange)
         .with("gpu_time", |t, call| t.calls[call].op.map_or(0, |op| t.duration(op)))
         .with("found_gpu_idle", |t, call| t.calls[call].op.is_some_and(|op| t.ops[op].cause == Cause::Launch))
         .finish()
 }
 
+fn in_exchange(timeline: &Timeline, calls: &[CallId]) -> Vec<bool> {
+    let inside: rustc_hash::FxHashSet<&CallId> =
+        timeline.exchanges.iter().flat_map(|exchange| &exchange.calls).collect();
+    calls.iter().map(|call| inside.contains(call)).collect()
+}
+
 /// A burst is a thread's run of calls that only queue work, with no wait and no long pause among them. It is named
 /// by its first call.
 fn bursts(timeline: &Timeline, calls: &[CallId]) -> Vec<Option<CallId>> {
-    let mut open = timeline.threads.each_with(None);
+    // XLA hands parts of one operation to a pool of threads, and puts further calls between its launches.
+    let is_jax = timeline.framework == Framework::Jax;
+    // For each thread, or for JAX each process: the open burst, and when its last call returned.
+    let mut open = vec![None::<(CallId, i64)>; timeline.threads.len().max(timeline.processes.len())];
     let burst = |&id: &CallId| {
         let call = &timeline.calls[id];
+        let open = &mut open[if is_jax { timeline.process(id).index() } else { call.thread.index() }];
         let queues = match call.class {
             Class::Launch | Class::AsyncCopy | Class::Memset => call.op.is_some(),
+            Class::GraphLaunch | Class::HostFunction | Class::Other => is_jax,
             class => matches!(class, Class::Record | Class::WaitEvent),
         };
-        let is_straight =
-            timeline.pause_before(id).is_some_and(|pause| pause.length() <= timeline.framework.longest_dispatch());
-        let first = open[call.thread].filter(|_| is_straight).unwrap_or(id);
-        open[call.thread] = (queues && call.wait.is_none() && !call.loads).then_some(first);
-        open[call.thread]
+        // A launch that takes long pays for something else, such as its kernel's first use.
+        let is_plain = call.wait.is_none() && !call.loads && call.span.length() <= LONG_GAP;
+        let going_on =
+            open.filter(|&(_, returned)| call.span.start - returned <= timeline.framework.longest_dispatch());
+        *open = (queues && is_plain).then_some((going_on.map_or(id, |(first, _)| first), call.span.end));
+        open.map(|(first, _)| first)
     };
     calls.iter().map(burst).collect()
 }
@@ -125,6 +178,11 @@ fn work(timeline: &Arc<Timeline>, rows: impl Iterator<Item = OpId>, window: Span
         .with("on_default_stream", |t, op| t.stream(op).kind == StreamKind::Default)
         .with("context", |t, op| t.stream(op).context)
         .with("process", |t, op| t.stream(op).process)
+        .with("device", |t, op| t.stream(op).device)
+        .with("migrating", |t, op| t.migrations.overlap(t.ops[op].span))
+        .with("behind_other_process", |t, op| {
+            t.ops[op].after.is_some_and(|after| t.stream(after).process != t.stream(op).process)
+        })
         .with("in_window", move |t, op| t.ops[op].span.meets(window))
         .with("duration", |t, op| t.duration(op))
         .with("alone", |t, op| t.ops[op].alone)
@@ -177,6 +235,15 @@ fn waits(timeline: &Arc<Timeline>, rows: Ids<WaitId>) -> PolarsResult<LazyFrame>
         .with("for_copy", |t, wait| t.waits[wait].copy.is_some())
         .with("scalar", |t, wait| t.waits[wait].signs.scalar)
         .with("staged", |t, wait| t.waits[wait].signs.staged)
+        .with("pageable_bytes", |t, wait| {
+            t.waits[wait]
+                .copy
+                .and_then(|copy| work_of(t, copy))
+                .filter(|shape| shape.pageable)
+                .map_or(0, |shape| shape.bytes as i64)
+        })
+        .with("needed", |t, wait| t.waits[wait].signs.needed)
+        .with("unmaps", |t, wait| t.waits[wait].signs.unmaps)
         .with("reads", |t, wait| t.waits[wait].signs.reads)
         .with("ordered", |t, wait| t.waits[wait].signs.ordered)
         .with("switches", |t, wait| t.waits[wait].signs.switches)

@@ -7,6 +7,7 @@ use unstall_ingest::{Calls, NONE, Overhead, OverheadKind, Trace, Work};
 use super::draft::Draft;
 use super::{Bookkeeping, Call, Cause, Op};
 use crate::api::{Class, NOT_READY};
+use crate::errors::is_error;
 use crate::ids::{ById, CallId, Id, OpId, ProcessId, SiteId, StackId, StreamId, TargetId, ThreadId};
 use crate::intervals::Span;
 use crate::units::{MS, US};
@@ -163,7 +164,7 @@ fn pick_calls(draft: &mut Draft, raw: Calls, work: &Work) -> ById<OpId, Option<C
             picker.mark_load(load);
         }
         picker.classify(&mut call, !ops.is_empty());
-        if call.class.is_bookkeeping() && ops.is_empty() && span.length() < NOTABLE {
+        if call.class.is_bookkeeping() && ops.is_empty() && span.length() < NOTABLE && !is_error(call.status) {
             picker.set_aside(call);
             continue;
         }

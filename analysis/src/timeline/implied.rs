@@ -16,7 +16,7 @@ pub(super) fn add(draft: &mut Draft) {
     unrecorded_launches(draft);
     attach_work(draft);
     outside_waits(draft, listed);
-    if draft.calls.len() > listed.len() {
+    if super::lock::take_turns(draft) || draft.calls.len() > listed.len() {
         reorder(draft);
     }
     let mut last = draft.threads.each_with(None);
@@ -165,7 +165,7 @@ fn outside_waits(draft: &mut Draft, listed: Ids<CallId>) {
     }
 }
 
-/// Sorts the added calls in among the others.
+/// Sorts the added and the moved calls in among the others.
 fn reorder(draft: &mut Draft) {
     let mut order: Vec<CallId> = draft.calls.ids().iter().collect();
     order.sort_by_key(|&call| draft.calls[call].span.start);
@@ -181,6 +181,7 @@ fn reorder(draft: &mut Draft) {
     draft.ops.iter_mut().flat_map(|op| &mut op.call).for_each(|call| *call = moved[*call]);
     let rare = &mut draft.rare;
     rare.polls = rare.polls.drain().map(|(call, polls)| (moved[call], polls)).collect();
+    rare.lock_waits = rare.lock_waits.drain().map(|(call, wait)| (moved[call], wait)).collect();
     rare.last_op = rare.last_op.drain().map(|(call, op)| (moved[call], op)).collect();
 }
 

@@ -7,9 +7,13 @@ pub(crate) mod frames;
 mod framework;
 mod host;
 mod implied;
+mod lock;
 mod names;
+mod needs;
 mod order;
+mod pauses;
 mod queues;
+mod range_names;
 mod releases;
 mod rows;
 mod sites;
@@ -18,20 +22,30 @@ mod waits;
 mod wakeups;
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
-use rustc_hash::FxHashMap;
-use unstall_ingest::{Advice, Capture, Damage, Device, Frame, Kind, Overhead, Process, RangeName, Ranges, Shape};
+use rustc_hash::{FxHashMap, FxHashSet};
+use unstall_ingest::{
+    Advice, Capture, Damage, Device, Direction, Frame, Kind, Overhead, Process, RangeName, Ranges, Shape,
+};
 use unstall_ingest::{Source, Totals, Trace};
 
-use crate::ids::{ById, CallId, CallNameId, DeviceId, Id, Ids, OpId, ProcessId, RangeNameId, ShapeId, SiteId};
+use crate::ids::{
+    BookkeepingId, ById, CallId, CallNameId, DeviceId, ExchangeId, Id, Ids, OpId, ProcessId, RangeNameId, ShapeId,
+    SiteId,
+};
 use crate::ids::{StackId, StreamId, ThreadId, WaitId};
-use crate::intervals::Span;
+use crate::intervals::{Intervals, Span};
 use crate::units::US;
-pub(crate) use contention::{Engine, Sharing};
-pub(crate) use framework::Framework;
+pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};
+pub(crate) use framework::{Framework, is_autotuning};
+pub(crate) use needs::Exchange;
+pub(crate) use pauses::Pause;
+pub(crate) use range_names::is_plumbing;
 pub(crate) use releases::LongKernel;
 pub(crate) use rows::{Block, Bookkeeping, Call, Cause, Op, Range, Sample, Signs, Stream, Thread, Wait};
 pub(crate) use stacks::{Place, user_frame};
+pub(crate) use waits::SCALAR_BYTES;
 pub(crate) use wakeups::Wakeup;
 
 /// The host's and the GPU's clocks agree to about this.
@@ -48,6 +62,8 @@ pub(crate) struct Rare {
     pub last_op: FxHashMap<CallId, OpId>,
     /// How many queries a run of polls had.
     pub polls: FxHashMap<CallId, u32>,
+    /// How long before its start in the timeline a launch really began, and waited for the driver's lock.
+    pub lock_waits: FxHashMap<CallId, i64>,
     /// How long each host function held its stream.
     pub holds: FxHashMap<CallId, i64>,
     /// Slow launches into a deep queue, with its depth, in order.
@@ -62,12 +78,15 @@ pub(crate) struct Rare {
 pub(crate) struct Timeline {
     pub calls: ById<CallId, Call>,
     /// By start.
-    pub bookkeeping: Vec<Bookkeeping>,
+    pub bookkeeping: ById<BookkeepingId, Bookkeeping>,
     pub ops: ById<OpId, Op>,
     /// In the order of their calls.
     pub waits: ById<WaitId, Wait>,
     /// By the woken call.
     pub wakeups: FxHashMap<CallId, Wakeup>,
+    pub exchanges: ById<ExchangeId, Exchange>,
+    /// When managed pages were on the move, with the short breaks between them.
+    pub migrations: Intervals,
     pub long_kernels: Vec<LongKernel>,
     /// The first is [`Place::Unknown`].
     pub places: ById<SiteId, Place>,
@@ -76,6 +95,7 @@ pub(crate) struct Timeline {
     pub queues: queues::Queues,
     pub framework: Framework,
     pub rare: Rare,
+    first_runs: OnceLock<FxHashSet<OpId>>,
     /// Empty if no call has a native stack.
     call_stacks: ById<CallId, Option<StackId>>,
 
@@ -107,10 +127,18 @@ impl Timeline {
         contention::undo(&mut draft);
         sites::assign(&mut draft);
         draft.wakeups = wakeups::find(&draft);
-        waits::describe(&mut draft);
-        draft.long_kernels = releases::find(&draft);
         draft.framework = Framework::detect(&draft);
+        draft.migrations = draft.migration_times();
+        waits::describe(&mut draft);
+        needs::find(&mut draft);
+        draft.long_kernels = releases::find(&draft);
         draft.finish()
+    }
+
+    fn migration_times(&self) -> Intervals {
+        let is_migration = self.shapes.map(|shape| shape.direction == Direction::Migration);
+        let pages = self.ops.iter().filter(|op| is_migration[op.shape]);
+        Intervals::union(pages.map(|op| Span { end: op.span.end + LATE, ..op.span }), Span::ALL)
     }
 
     /// How to record what this trace lacks.
@@ -219,6 +247,20 @@ impl Timeline {
     /// Whether it is a kernel or a graph.
     pub(crate) fn computes(&self, op: OpId) -> bool {
         matches!(self.shape(op).kind, Kind::Kernel | Kind::Graph)
+    }
+
+    /// Whether it is a kernel of which none of the same name has run before.
+    pub(crate) fn is_first_run(&self, op: OpId) -> bool {
+        let find = || {
+            let (mut is_seen, mut names) = (self.shapes.each_with(false), FxHashSet::default());
+            let is_first = |&op: &OpId| {
+                !std::mem::replace(&mut is_seen[self.ops[op].shape], true)
+                    && self.shape(op).kind == Kind::Kernel
+                    && names.insert(&self.shape(op).full_name)
+            };
+            self.ops.ids().iter().filter(is_first).collect()
+        };
+        self.first_runs.get_or_init(find).contains(&op)
     }
 
     /// When it ended. Where there is no work, that is long ago.

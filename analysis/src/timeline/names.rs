@@ -100,10 +100,10 @@ impl Timeline {
         }
     }
 
-    /// Where the pause before a call lies: `at train.py:39`, or `before the launch of embed`.
+    /// Where the pause before a call lies: `in train.py:39`, or `before the launch of embed`.
     pub(crate) fn whereabouts(&self, call: CallId) -> String {
         match (self.places[self.calls[call].site].label(), self.calls[call].op) {
-            (site, _) if !site.is_empty() => format!("at {site}"),
+            (site, _) if !site.is_empty() => format!("in {site}"),
             (_, Some(op)) if self.computes(op) => format!("before the launch of {}", self.op_name(op)),
             (_, Some(op)) => format!("before a {} of {}", self.op_name(op), bytes(self.shape(op).bytes)),
             _ => format!("before {}", shorten(self.call_name(call), 60)),

@@ -35,7 +35,7 @@ impl Follower<'_> {
         }
     }
 
-    /// An event record, an event wait or a host function.
+    /// An event record, or something that holds a stream: a wait for an event or a value, or a host function.
     fn mark(&mut self, id: CallId) {
         let (call, named) = (self.draft.calls[id], self.named_stream(id));
         let Some(stream) = named.or(self.threads[call.thread].touched) else { return };
@@ -64,6 +64,7 @@ impl Follower<'_> {
                 self.draft.rare.callbacks.push((id, after));
                 self.streams[stream].host_function = Some(id);
             }
+            Class::WaitValue => self.streams[stream].host_function = Some(id),
             _ => return,
         }
         self.draft.calls[id].stream = Some(stream);

@@ -178,6 +178,12 @@ pub(crate) struct Signs {
     pub wakes: bool,
     /// The process issues more work afterwards.
     pub followed: bool,
+    /// The trace shows that the host uses the data.
+    pub needed: bool,
+    /// The value is the number of elements that a mask selects, which PyTorch reads to size the result.
+    pub counts: bool,
+    /// It is the sync before a release of virtual memory, and so part of a free.
+    pub unmaps: bool,
 }
 
 #[derive(Clone, Debug)]

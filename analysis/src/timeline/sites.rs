@@ -3,45 +3,19 @@
 use std::iter::Peekable;
 
 use rustc_hash::FxHashMap;
-use unstall_ingest::RangeName;
 
+use super::range_names::{Layer, layer_of, path};
 use super::stacks::place_of;
 use super::{Place, Range, Sample, Timeline};
 use crate::api::Class;
 use crate::ids::{ById, CallId, RangeNameId, SiteId, StackId, ThreadId};
 use crate::intervals::Span;
-use crate::units::{US, clip};
+use crate::units::US;
 
 /// A Python stack is stamped within this of its call's start.
 const STAMP_SLACK: i64 = 5 * US;
 /// More ranges than this open on one thread are not nested scopes; the oldest are forgotten.
 const MAX_OPEN: usize = 64;
-/// A path shows this many of its innermost ranges.
-const PATH_LENGTH: usize = 5;
-const LIBRARY_RANGES: [&str; 4] = ["aten::", "autograd::", "torch::", "c10d::"];
-
-/// A range's name as part of a path, if it is the user's. `step 17` is `step #`, so that a loop is one site.
-fn path_part(name: &RangeName) -> Option<String> {
-    if is_library_domain(&name.domain) || LIBRARY_RANGES.iter().any(|prefix| name.text.starts_with(prefix)) {
-        return None;
-    }
-    let mut part = String::new();
-    for c in clip(&name.text, 60).chars() {
-        let follows_word = part.ends_with(char::is_alphanumeric);
-        if !c.is_ascii_digit() || follows_word {
-            part.push(c);
-        } else if !part.ends_with('#') {
-            part.push('#');
-        }
-    }
-    Some(part)
-}
-
-fn is_library_domain(domain: &str) -> bool {
-    ["TSL", "NCCL", "CCCL", "CUB", "cuBLAS", "cuDNN", "TensorRT", "MPI", "UCX", "NVSHMEM"]
-        .iter()
-        .any(|prefix| domain.starts_with(prefix))
-}
 
 /// Gives each distinct place its site.
 struct Places {
@@ -49,8 +23,8 @@ struct Places {
     by_place: FxHashMap<Place, SiteId>,
     by_path: FxHashMap<Vec<RangeNameId>, SiteId>,
     by_stack: FxHashMap<StackId, Option<SiteId>>,
-    /// None for a range that is a library's.
-    parts: ById<RangeNameId, Option<String>>,
+    /// None for a range that says nothing of the place.
+    parts: ById<RangeNameId, Option<(Layer, String)>>,
     scratch: Vec<RangeNameId>,
 }
 
@@ -61,7 +35,7 @@ impl Places {
             by_place: FxHashMap::default(),
             by_path: FxHashMap::default(),
             by_stack: FxHashMap::default(),
-            parts: timeline.range_names.map(path_part),
+            parts: timeline.range_names.map(layer_of),
             scratch: Vec::new(),
         };
         places.site(Place::Unknown);
@@ -88,8 +62,7 @@ impl Places {
         if let Some(&site) = self.by_path.get(&self.scratch) {
             return site;
         }
-        let shown = &self.scratch[self.scratch.len().saturating_sub(PATH_LENGTH)..];
-        let text = shown.iter().filter_map(|&name| self.parts[name].as_deref()).collect::<Vec<_>>().join(" > ");
+        let text = path(self.scratch.iter().filter_map(|&name| self.parts[name].as_ref()));
         let site = self.site(if text.is_empty() { Place::Unknown } else { Place::Nvtx(text) });
         self.by_path.insert(self.scratch.clone(), site);
         site
@@ -181,7 +154,11 @@ pub(super) fn assign(timeline: &mut Timeline) {
     }
     aside.for_each(|later| later.site = locator.by_ranges(later.thread, later.start));
     let Places { all, parts, .. } = { locator }.places;
-    (timeline.places, timeline.range_labels, timeline.bookkeeping) = (all, parts, bookkeeping);
+    (timeline.places, timeline.range_labels, timeline.bookkeeping) = (
+        all,
+        parts.map(|part| part.clone().filter(|(layer, _)| *layer == Layer::User).map(|(_, label)| label)),
+        bookkeeping,
+    );
     timeline.calls.iter_mut().zip(sites).for_each(|(call, site)| call.site = site);
 }
 
@@ -194,6 +171,6 @@ mod tests {
         let timeline =
             rounds(2, |t, n| t.range(&format!("step {n}"), |t| t.range("aten::mm", |t| t.launch("mm", 5)))).timeline();
         let sites: Vec<String> = timeline.calls.iter().map(|call| timeline.places[call.site].label()).collect();
-        assert_eq!(sites, ["step #", "step #"]);
+        assert_eq!(sites, ["step # > aten::mm", "step # > aten::mm"]);
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use unstall_ingest::{Direction, StreamKind};
 
-use super::{Block, Timeline, Wait};
+use super::{Block, Framework, Timeline, Wait};
 use crate::api::Class;
 use crate::ids::{CallId, OpId, SiteId, StreamId};
 use crate::units::US;
@@ -11,7 +11,7 @@ use crate::units::US;
 /// A sync this soon before or after a copy is there for the copy's sake.
 const STRAIGHT: i64 = 100 * US;
 /// A download up to this size is a scalar or a handful of them.
-const SCALAR_BYTES: u64 = 128;
+pub(crate) const SCALAR_BYTES: u64 = 128;
 
 pub(super) fn describe(timeline: &mut Timeline) {
     look_back(timeline);
@@ -126,6 +126,7 @@ fn is_ordered(timeline: &Timeline, awaited: Option<OpId>, next: OpId) -> bool {
 
 fn look_ahead(timeline: &mut Timeline) {
     let mut next_ops = timeline.threads.each_with(None::<OpId>);
+    let mut next_classes = timeline.threads.each_with(Class::Other);
     let mut continues = timeline.processes.each_with(false);
     for id in timeline.calls.ids().iter().rev() {
         let (call, process) = (timeline.calls[id], timeline.process(id));
@@ -133,11 +134,21 @@ fn look_ahead(timeline: &mut Timeline) {
         if let Some(row) = call.wait {
             let Wait { awaited, own, .. } = timeline.waits[row];
             let ordered = next.map(|next| is_ordered(timeline, awaited, next));
+            // PyTorch's `nonzero` counts with one of CUB's reductions, and then selects with these.
+            let selects = |next: OpId| {
+                ["DeviceCompact", "DeviceSelect", "write_indices"]
+                    .iter()
+                    .any(|name| timeline.shape(next).name.starts_with(name))
+            };
+            let is_mask = timeline.framework == Framework::PyTorch && next.is_some_and(selects);
             let signs = &mut timeline.waits[row].signs;
+            signs.counts = signs.scalar && is_mask;
+            signs.unmaps = call.class.is_sync() && next_classes[call.thread] == Class::Unmap;
             signs.ordered &= ordered == Some(true);
             signs.switches &= ordered == Some(false) && awaited == own;
             signs.followed = continues[process];
         }
+        next_classes[call.thread] = call.class;
         if call.op.is_some() {
             (*next, continues[process]) = (call.op, true);
         }

@@ -59,9 +59,16 @@ fn call_number(timeline: &Timeline, call: CallId) -> i64 {
     (call.index() + timeline.bookkeeping.partition_point(|other| other.start < start)) as i64
 }
 
+fn as_recorded(timeline: &Timeline, id: CallId) -> Call {
+    let mut call = timeline.calls[id];
+    call.span.start -= timeline.rare.lock_waits.get(&id).copied().unwrap_or(0);
+    call
+}
+
 fn calls(timeline: &Timeline, window: &Window) -> PolarsResult<DataFrame> {
     let listed = window.calls.iter().filter(|&call| timeline.calls[call].class != Class::Unrecorded);
-    let mut rows: Vec<(i64, Call)> = listed.map(|call| (call_number(timeline, call), timeline.calls[call])).collect();
+    let mut rows: Vec<(i64, Call)> =
+        listed.map(|call| (call_number(timeline, call), as_recorded(timeline, call))).collect();
     let is_inside = |(_, call): &(usize, &Bookkeeping)| (window.span.start..window.span.end).contains(&call.start);
     rows.extend(timeline.bookkeeping.iter().enumerate().filter(is_inside).map(|(index, call)| {
         ((index + timeline.calls.partition_point(|other| other.span.start <= call.start)) as i64, call.as_call())

@@ -1,7 +1,8 @@
 //! A replay with chosen fixes and faster kernels.
 
+use glob::{MatchOptions, Pattern};
 use serde::Serialize;
-use unstall_ingest::Kind;
+use unstall_ingest::{Kind, Shape};
 
 use crate::Error;
 use crate::ranking::Ranking;
@@ -62,8 +63,14 @@ impl Changes {
         let shapes = &timeline.shapes;
         let kernels = || shapes.entries().filter(|(_, shape)| matches!(shape.kind, Kind::Kernel | Kind::Graph));
         for Speedup { kernel, factor } in &self.speedups {
+            // A name such as `fill(float*)` can hold a star itself, so the pattern comes second.
+            let is_exact = |shape: &Shape| shape.name == *kernel || shape.full_name == *kernel;
+            let pattern = Pattern::new(kernel).ok().filter(|_| !kernels().any(|(_, shape)| is_exact(shape)));
+            let fits = |name: &str| {
+                pattern.as_ref().is_some_and(|pattern| pattern.matches_with(name, MatchOptions::default()))
+            };
             let named: Vec<_> = kernels()
-                .filter(|(_, shape)| shape.name == *kernel || shape.full_name == *kernel)
+                .filter(|(_, shape)| is_exact(shape) || fits(&shape.name) || fits(&shape.full_name))
                 .map(|(index, _)| index)
                 .collect();
             if named.is_empty() {

@@ -39,7 +39,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let nsys = unstall_ingest::find_nsys(&args.input.converter()).context(
-        "nsys is not on PATH; it comes with the CUDA toolkit, or from https://developer.nvidia.com/nsight-systems; or give its path with --nsys",
+        "nsys is not on PATH; it comes with the CUDA toolkit, or from https://developer.nvidia.com/nsight-systems; or \
+         give its path with --nsys",
     )?;
     let dated = || {
         args.output

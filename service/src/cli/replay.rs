@@ -33,7 +33,7 @@ pub struct ChangeArgs {
     /// Apply the fix of this rule's findings (repeatable)
     #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = values::rule(), hide_possible_values = true)]
     fix: Vec<String>,
-    /// Make a kernel so many times faster, such as advect=2 (repeatable)
+    /// Make kernels so many times faster, by name or pattern: advect=2, or '*attention*=2' (repeatable)
     #[arg(long, value_name = "KERNEL=FACTOR", value_parser = speedup)]
     speedup: Vec<Speedup>,
 }

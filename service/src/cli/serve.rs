@@ -62,7 +62,8 @@ pub fn run(args: Args) -> Result<Outcome> {
     let token = token();
     ensure!(
         token.is_some() || args.listen.ip().is_loopback(),
-        "{} can be reached from other machines, so set {TOKEN_VARIABLE} first, for example to the output of `openssl rand -hex 16`",
+        "{} can be reached from other machines, so set {TOKEN_VARIABLE} first, for example to the output of `openssl \
+         rand -hex 16`",
         args.listen
     );
     ensure!(token.iter().all(|token| token.is_ascii()), "{TOKEN_VARIABLE} must be ASCII, as it travels in a header");

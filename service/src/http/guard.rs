@@ -13,7 +13,8 @@ use super::{Shared, page, upload};
 
 pub const TOKEN_VARIABLE: &str = "UNSTALL_TOKEN";
 const COOKIE: &str = "unstall_session=";
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' \
+                      data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
@@ -59,7 +60,8 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), ApiError> {
         return Err(ApiError::new(
             StatusCode::UNAUTHORIZED,
             format!(
-                "this server needs its token: send `Authorization: Bearer TOKEN`, or set {TOKEN_VARIABLE} for `unstall upload`"
+                "this server needs its token: send `Authorization: Bearer TOKEN`, or set {TOKEN_VARIABLE} for \
+                 `unstall upload`"
             ),
         ));
     }

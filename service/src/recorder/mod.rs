@@ -129,7 +129,8 @@ impl Recording<'_> {
         let again = || interrupted.swap(false, Ordering::Relaxed);
         if !wait_until(Some(FLUSH), || has_ended(&mut stopper) || again()) {
             tell(
-                "nsys is blocked, most likely by a thread that is stuck in a copy. Killing the program, so that it saves what it has.",
+                "nsys is blocked, most likely by a thread that is stuck in a copy. Killing the program, so that it \
+                 saves what it has.",
             );
         }
         family.kill_program(&[profiler.id(), stopper.id()]);
@@ -154,7 +155,8 @@ impl Recording<'_> {
             (tempfile::Builder::new().prefix("unstall").tempdir()?, format!("unstall{}", std::process::id()));
         if self.stacks && self.is_python() {
             tell(
-                "With --stacks, nsys copies every loaded library into its report. For PyTorch that takes minutes and gigabytes.",
+                "With --stacks, nsys copies every loaded library into its report. For PyTorch that takes minutes and \
+                 gigabytes.",
             );
         }
         let mut family = Family::new(self.nsys);
@@ -185,7 +187,8 @@ impl Recording<'_> {
         std::fs::copy(&found, &kept).with_context(|| format!("could not write {}", kept.display()))?;
         if Some(found) == made("qdstrm") {
             bail!(
-                "this nsys cannot make a report, so the raw recording is kept as {0}; on a machine with the whole Nsight Systems of the same version, run `QdstrmImporter -i {0}`, and analyse the .nsys-rep",
+                "this nsys cannot make a report, so the raw recording is kept as {0}; on a machine with the whole \
+                 Nsight Systems of the same version, run `QdstrmImporter -i {0}`, and analyse the .nsys-rep",
                 kept.display()
             );
         }

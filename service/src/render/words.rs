@@ -84,6 +84,9 @@ pub fn tag(finding: &Finding) -> String {
 /// `saves about 82 ms (55%)`, or whatever else says how much it matters.
 pub fn worth(finding: &Finding, report: &Report) -> Option<String> {
     let of_window = |part: i64| percent(share(part, report.window_ns()));
+    if let Some((cause, saving)) = finding.covered_by.as_ref().zip(finding.saving_ns) {
+        return Some(format!("saves about {}, and nothing once {cause} is fixed", report.per_step(saving)));
+    }
     Some(match (finding.saving_ns, finding.saving_range_ns, &finding.masked_by) {
         (_, _, Some(mask)) => {
             let other = if mask.rule == finding.rule { "the other " } else { "" };
@@ -124,7 +127,7 @@ pub fn place(finding: &Finding, report: &Report) -> String {
     let site = &finding.site;
     let mut parts = vec![match &site.function {
         Some(function) if site.source.is_some() => format!("{} in {function}", site.label),
-        _ if site.kind == SiteKind::Range => format!("NVTX range {}", site.label),
+        _ if site.kind == SiteKind::Range => format!("in {}", site.label),
         _ => site.label.clone(),
     }];
     parts.extend(site.neighbours.clone().filter(|neighbours| *neighbours != site.label));
@@ -161,7 +164,8 @@ pub fn paragraphs(finding: &Finding, report: &Report) -> Vec<(&'static str, Vec<
 pub fn is_detailed(finding: &Finding, report: &Report) -> bool {
     finding.severity != Severity::Note
         || finding.role == Role::Capture
-        || finding.role == Role::HostTime && report.verdict.status == Status::HostBound
+        || finding.role == Role::HostTime
+            && (report.verdict.status == Status::HostBound || report.alarms().next().is_none())
 }
 
 pub fn brief_note(finding: &Finding, report: &Report) -> String {

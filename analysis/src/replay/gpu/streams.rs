@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use unstall_ingest::{Direction, StreamKind};
 
 use super::Device;
-use crate::ids::{ById, CallId, ContextId, DeviceId, ProcessId, StreamId, ThreadId};
+use crate::ids::{ById, CallId, ContextId, DeviceId, Id, ProcessId, StreamId, ThreadId};
 use crate::replay::Model;
 use crate::replay::edit::{Plan, Split};
 use crate::replay::model::Action;
@@ -85,7 +85,7 @@ impl Gpus {
             contexts[stream.context].active.extend(is_solo.then_some(index));
             Stream {
                 is_solo,
-                process: stream.process,
+                process: if plan.shares_gpus { ProcessId::new(0) } else { stream.process },
                 device: stream.device,
                 context: stream.context,
                 kind,

@@ -6,7 +6,7 @@ use super::identity::{Identity, identify};
 use crate::api::Class;
 use crate::ids::{CallId, Id, Ids, OpId, ProcessId, StreamId, distinct, grouped};
 use crate::occupancy::Load;
-use crate::timeline::{Block, Timeline};
+use crate::timeline::{Block, Framework, Timeline};
 use crate::units::MS;
 
 pub(super) const MIN_SILENCE: i64 = 250 * MS;
@@ -20,6 +20,8 @@ pub(super) struct Hang {
     /// Known only from an earlier run of the same kernel.
     pub stream: Option<StreamId>,
     pub since: i64,
+    /// A host function or a wait for a value that comes straight before it in its stream.
+    pub obstacle: Option<CallId>,
     /// Later calls of the process whose work never ran either.
     pub behind: Vec<CallId>,
 }
@@ -72,6 +74,19 @@ fn is_independent(timeline: &Timeline, stream: StreamId, launch: CallId) -> bool
         && !recent.any(|call| call.class == Class::WaitEvent && call.stream == Some(stream))
 }
 
+/// Neither kind of call leaves a row when it completes, so work that finished behind it is the only sign that it did.
+fn obstacle(timeline: &Timeline, launch: CallId, stream: Option<StreamId>) -> Option<CallId> {
+    let earlier = timeline.calls_before(launch).take(64).map(|call| (call, &timeline.calls[call]));
+    let mut since_work = earlier
+        .filter(|(_, call)| stream.is_none() || call.stream.is_none() || call.stream == stream)
+        .take_while(|(_, call)| call.op.is_none() && !call.class.is_sync());
+    // XLA's host functions are its own, and only ever signal.
+    let can_hold = |class: Class| {
+        class == Class::WaitValue || class == Class::HostFunction && timeline.framework != Framework::Jax
+    };
+    since_work.find(|(_, call)| can_hold(call.class)).map(|(id, _)| id)
+}
+
 /// A hang, if the launch stood for long enough.
 fn judge(timeline: &Timeline, launch: CallId) -> Option<Hang> {
     let (process, identity) = (timeline.process(launch), identify(timeline, launch));
@@ -81,16 +96,26 @@ fn judge(timeline: &Timeline, launch: CallId) -> Option<Hang> {
 
     // It may have waited for anything issued before it, unless its stream is independent and the GPU had room.
     let only = stream.filter(|&stream| is_independent(timeline, stream, launch));
+    // Under `CUDA_LAUNCH_BLOCKING` the launch itself lasts as long as the hang.
+    let call = timeline.calls[launch].span;
+    let issued = if call.length() >= MIN_SILENCE { call.start } else { call.end };
     let is_ahead = |&op: &OpId| {
         timeline.ops[op].call.is_some_and(|call| call < launch)
             && (only.is_none_or(|stream| timeline.ops[op].stream == stream)
                 || Load::of(timeline.shape(op), timeline.device(op)).slots >= Load::FULL)
     };
-    let since = own().filter(is_ahead).map(|op| timeline.end_of(op)).fold(timeline.calls[launch].span.end, i64::max);
+    let since = own().filter(is_ahead).map(|op| timeline.end_of(op)).fold(issued, i64::max);
     let alike = own().filter(|&op| twin.is_none_or(|twin| timeline.shape(twin).name == timeline.shape(op).name));
     let usual =
         alike.map(|op| timeline.duration(op)).max().unwrap_or(0) * if twin.is_some() { TIMES_OWN } else { TIMES_ANY };
     let later = timeline.rare.unfinished.iter().copied().filter(|&call| call > launch);
     let behind = later.filter(|&call| timeline.process(call) == process).collect();
-    (timeline.capture.end - since >= MIN_SILENCE.max(usual)).then_some(Hang { launch, identity, stream, since, behind })
+    (timeline.capture.end - since >= MIN_SILENCE.max(usual)).then_some(Hang {
+        launch,
+        identity,
+        stream,
+        since,
+        obstacle: obstacle(timeline, launch, stream),
+        behind,
+    })
 }

@@ -13,7 +13,8 @@ pub use report::report;
 
 pub const STYLE: &str = include_str!("../../assets/style.css");
 /// The page loads nothing and sends nothing.
-pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
+pub const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:; \
+                          base-uri 'none'; form-action 'none'";
 
 fn page(title: &str, body: &Markup) -> String {
     let page = html! {

@@ -1,0 +1,54 @@
+//! A stream that stands at a host function or at a wait for a value. The kernel behind it is a victim.
+
+use super::hang::Hang;
+use crate::api::Class;
+use crate::candidate::{Candidate, OpenPlace};
+use crate::ids::CallId;
+use crate::report::Confidence;
+use crate::timeline::Timeline;
+use crate::units::{counted, time};
+
+/// Retells the finding about the kernel `victim`.
+pub(super) fn blame(
+    timeline: &Timeline,
+    hang: &Hang,
+    obstacle: CallId,
+    victim: &str,
+    mut found: Candidate,
+) -> Candidate {
+    let (call, name) = (&timeline.calls[obstacle], timeline.call_name(obstacle));
+    let (what, fix) = if call.class == Class::WaitValue {
+        (
+            "a wait for a value",
+            "find what should write that value, and why it does not: the writer may be queued behind this wait, or \
+             not have been issued",
+        )
+    } else {
+        (
+            "a host function",
+            "look at what the callback waits for. It must take no lock that a thread holds while it syncs, and make \
+             no CUDA call; let it only hand its work to another thread",
+        )
+    };
+    let stream = call.stream.map_or("its stream".to_owned(), |stream| timeline.stream_name(stream));
+    found.title = format!("{stream} stands at {what} ({name})");
+    found.evidence = vec![
+        format!(
+            "{name} was queued at {}, and nothing behind it had finished {} later, when the capture ended",
+            time(call.span.start),
+            time(timeline.capture.end - hang.since)
+        ),
+        format!(
+            "{victim} comes next, so it most likely never started; {} wait in all",
+            counted(1 + hang.behind.len(), "piece") + " of work"
+        ),
+    ];
+    found.fix = fix.to_owned();
+    found.assumes =
+        vec![format!("it is {what} that holds the stream, and not {victim}: a trace shows the end of neither")];
+    found.confidence = found.confidence.min(Confidence::Medium);
+    let open = found.example.iter_mut().flat_map(|example| &mut example.open);
+    open.filter(|bar| matches!(bar.place, OpenPlace::Stream(_)))
+        .for_each(|bar| bar.label = format!("{name} never ends"));
+    found
+}

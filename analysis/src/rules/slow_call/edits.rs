@@ -1,0 +1,46 @@
+//! What goes away with a slow call.
+
+use unstall_ingest::Direction;
+
+use crate::api::Class;
+use crate::ids::CallId;
+use crate::intervals::Span;
+use crate::replay::Trim;
+use crate::timeline::{Bookkeeping, CLOCK_SLACK, LONG_GAP, Timeline};
+
+/// A plan's tables are no larger than this.
+const TABLE_BYTES: u64 = 1 << 20;
+
+/// A short call is part of the pause before its thread's next call that matters.
+pub(super) fn shorter_pause(timeline: &Timeline, short: &Bookkeeping) -> Option<Trim> {
+    let mut later = timeline.calls_in(Span { start: short.start, ..Span::ALL }).iter().take(10_000);
+    let next = later.find(|&call| timeline.calls[call].thread == short.thread)?;
+    Some(Trim { pause: short.length.into(), ..Trim::of(next) })
+}
+
+/// The driver holds a lock during some calls. Another thread's call that began meanwhile, waits for no GPU work and
+/// returns just after it, was held up.
+pub(super) fn held_up(timeline: &Timeline, slow: CallId) -> impl Iterator<Item = Trim> {
+    let holder = timeline.calls[slow];
+    timeline.calls_in(holder.span).iter().filter_map(move |id| {
+        let call = &timeline.calls[id];
+        let waited_until = timeline.wait_of(id).map_or(i64::MIN, |wait| timeline.end_of(wait.awaited));
+        let held = holder.span.end - call.span.start.max(if call.op.is_some() { i64::MIN } else { waited_until });
+        let is_held = call.thread != holder.thread
+            && timeline.process(id) == timeline.process(slow)
+            && (-CLOCK_SLACK..LONG_GAP).contains(&(call.span.end - holder.span.end))
+            && held >= LONG_GAP;
+        is_held.then_some(Trim { own: held, ..Trim::of(id) })
+    })
+}
+
+/// Making a plan is more than its module load: it also allocates, uploads tables and computes on the host. These are
+/// the calls of that kind on both sides of a load, with the load.
+pub(super) fn set_up_around(timeline: &Timeline, load: CallId) -> impl Iterator<Item = CallId> {
+    let sets_up = |&call: &CallId| match timeline.calls[call].op.map(|op| timeline.shape(op)) {
+        Some(shape) => shape.direction == Direction::Upload && shape.bytes <= TABLE_BYTES,
+        None => matches!(timeline.calls[call].class, Class::Module | Class::Alloc | Class::Free | Class::Other),
+    };
+    let (before, after) = (timeline.calls_before(load).take(64), timeline.calls_after(load).take(64));
+    before.take_while(sets_up).chain([load]).chain(after.take_while(sets_up))
+}
