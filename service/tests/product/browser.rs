@@ -105,7 +105,13 @@ fn the_report_works_offline_and_by_keyboard() {
     browser.log("performance");
     browser.post("/url", json!({ "url": page }));
     browser.await_text("#finding-1", "<img src=x");
-    assert_eq!(browser.eval("[document.images.length, document.documentElement.scrollWidth <= innerWidth, document.querySelectorAll('svg').length]"), json!([0, true, 3]));
+    assert_eq!(
+        browser.eval(
+            "[document.images.length, document.documentElement.scrollWidth <= innerWidth, \
+             document.querySelectorAll('svg').length]"
+        ),
+        json!([0, true, 3])
+    );
     let first_count = || browser.eval("+document.querySelector('.sortable tbody td.number').dataset.value");
     browser.type_in(".sortable th.number button", "\u{e007}");
     assert_eq!(first_count(), 61);

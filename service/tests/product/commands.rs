@@ -5,7 +5,8 @@ use std::process::Stdio;
 
 use crate::support::*;
 
-pub const HOSTILE: &str = "UPDATE StringIds SET value = '=<img src=x onerror=alert(1)>|[a](b)`@team' || char(27) || '[31m' || char(10) WHERE value IN ('advect', 'advect(float *, int)');
+pub const HOSTILE: &str = "UPDATE StringIds SET value = '=<img src=x onerror=alert(1)>|[a](b)`@team' || char(27) || \
+                           '[31m' || char(10) WHERE value IN ('advect', 'advect(float *, int)');
     UPDATE NVTX_EVENTS SET text = '</script></svg><blink>&amp;';
     INSERT INTO META_DATA_CAPTURE VALUES ('PROCESS_0:ENVIRONMENT_VARIABLE', 'HF_TOKEN=\"hush-hush\"')";
 
@@ -171,7 +172,7 @@ fn query_sees_blocked_time_causes_and_sites() {
 
 #[test]
 fn explain_and_completions_know_the_rules() {
-    assert_eq!(ok(&["explain"]).lines().count(), 22);
+    assert_eq!(ok(&["explain"]).lines().count(), 29);
     assert!(ok(&["explain", "wide-sync"]).contains("cudaDeviceSynchronize"));
     assert!(ok(&["completions", "bash"]).contains("allocator-sync"));
 }

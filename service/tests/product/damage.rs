@@ -44,7 +44,8 @@ fn a_wrong_file_gets_one_line_with_its_name_and_the_cause() {
         (database("CREATE TABLE StringIds (id, value)"), "`nsys export` failed"),
         (
             database(
-                "CREATE VIEW StringIds AS WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n) SELECT id, 'x' AS value FROM n",
+                "CREATE VIEW StringIds AS WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n) SELECT \
+                 id, 'x' AS value FROM n",
             ),
             "views",
         ),

@@ -84,10 +84,62 @@ fn the_order_of_rows_changes_nothing() {
         let (before, db) = (report(&trace), rusqlite::Connection::open(&trace).unwrap());
         for table in crate::damage::tables(&db) {
             let factor: u32 = dice.random_range(1000..1_000_000);
-            let shuffle = format!("CREATE TEMP TABLE t AS SELECT * FROM {table} ORDER BY rowid * {factor} % 1000003; DELETE FROM {table}; INSERT INTO {table} SELECT * FROM t; DROP TABLE t");
+            let shuffle = format!(
+                "CREATE TEMP TABLE t AS SELECT * FROM {table} ORDER BY rowid * {factor} % 1000003; DELETE FROM \
+                 {table}; INSERT INTO {table} SELECT * FROM t; DROP TABLE t"
+            );
             db.execute_batch(&format!("PRAGMA synchronous = OFF; {shuffle}")).unwrap();
         }
         assert!(report(&trace) == before, "{name}");
+    });
+}
+
+/// As in real exports, the rows of syncs and events keep saying device 0.
+const RENUMBERINGS: [(&str, &[&str], &str); 3] = [
+    ("GPUs", &["deviceId", "cuDevice", "cudaId", "gpuId"], "{} + 1"),
+    ("processes", &["globalPid", "globalTid"], "{} + (777 << 24)"),
+    ("streams", &["streamId", "nullStreamId"], "CASE WHEN {} < 4294967295 THEN 2 * {} + 100 ELSE {} END"),
+];
+
+fn renumber(trace: &str, what: &str, columns: &[&str], formula: &str) {
+    let db = rusqlite::Connection::open(trace).unwrap();
+    let mut edits: Vec<(String, &str, &str)> = Vec::new();
+    for table in crate::damage::tables(&db) {
+        let keeps_device = what == "GPUs" && ["SYNCHRONIZATION", "CUDA_EVENT"].iter().any(|kind| table.ends_with(kind));
+        edits.extend(columns.iter().filter(|_| !keeps_device).map(|&column| (table.clone(), column, formula)));
+        edits.extend(
+            ["pid", "processId"]
+                .map(|column| (table.clone(), column, "{} + 777"))
+                .into_iter()
+                .filter(|_| what == "processes"),
+        );
+    }
+    edits.extend((what == "GPUs").then(|| ("TARGET_INFO_GPU".to_owned(), "id", formula)));
+    let has = |table: &str, column: &str| db.prepare(&format!("SELECT {column} FROM {table}")).is_ok();
+    for (table, column, formula) in edits.into_iter().filter(|(table, column, _)| has(table, column)) {
+        let update =
+            format!("PRAGMA synchronous = OFF; UPDATE {table} SET {column} = {}", formula.replace("{}", column));
+        db.execute_batch(&update).unwrap();
+    }
+}
+
+#[test]
+fn renumbering_gpus_processes_or_streams_changes_no_finding() {
+    let cases = crate::recordings::expected("h200");
+    let names: Vec<&String> = cases.as_object().unwrap().keys().filter(|name| !name.ends_with(".fixed")).collect();
+    let findings = |trace: &str| -> Vec<[Value; 5]> {
+        let facts =
+            |finding: &Value| ["rule", "severity", "count", "saving_ns", "held_ns"].map(|key| finding[key].clone());
+        items(&report(trace)["findings"]).iter().map(facts).collect()
+    };
+    names.into_par_iter().for_each(|name| {
+        let folder = Folder::new();
+        let trace = folder.edited(name, "");
+        let before = findings(&trace);
+        for (what, columns, formula) in RENUMBERINGS {
+            renumber(&trace, what, columns, formula);
+            assert_eq!(findings(&trace), before, "{name}, with other {what}");
+        }
     });
 }
 

@@ -59,7 +59,7 @@ fn predictions_match_the_fixed_twins() {
     let twins: Vec<_> = cases().into_iter().filter(|(.., case)| case["work_ns"].is_i64()).collect();
     let row = |(gpu, name, case): &(&str, String, Value)| {
         let report = json(&["analyze", &recording_of(gpu, name), "--nvtx", "work"]);
-        let rules = case["twin_fixes"].as_str().map_or(names(&case["first"]), |rule| vec![rule]);
+        let rules = names(&case["first"]);
         let finding = items(&report["findings"])
             .iter()
             .find(|finding| rules.is_empty() || rules.contains(&finding["rule"].as_str().unwrap()))
@@ -84,26 +84,39 @@ fn predictions_match_the_fixed_twins() {
         let range = cautious
             .filter(|_| case["combined"] != true)
             .map_or(String::new(), |cautious| format!(" to {cautious:.1}"));
+        let blamed: Vec<&Value> = match case["combined"] == true {
+            true => items(&report["findings"]).iter().filter(|finding| finding["severity"] == "warning").collect(),
+            false => vec![finding],
+        };
+        let naive =
+            100.0 * ((recorded - crate::naive::saving(&recording_of(gpu, name), &blamed) / 1e6) / measured - 1.0);
         (
-            error.abs(),
+            [error.abs(), naive.abs()],
             format!(
-                "| {} | `{name}` | {rule} | {recorded:.1} | {predicted:.1}{range} | {measured:.1} | {error:+.1}% |\n",
+                "| {} | `{name}` | {rule} | {recorded:.1} | {predicted:.1}{range} | {measured:.1} | {error:+.1}% | \
+                 {naive:+.1}% |\n",
                 gpu.to_uppercase()
             ),
         )
     };
-    let (mut errors, rows): (Vec<f64>, Vec<String>) = twins.par_iter().map(row).unzip();
-    errors.sort_by(f64::total_cmp);
-    let (count, median) = (errors.len(), errors[errors.len() / 2]);
-    assert!(median <= 1.5, "the median error is {median}");
+    let (errors, rows): (Vec<[f64; 2]>, Vec<String>) = twins.par_iter().map(row).unzip();
+    let programs: std::collections::BTreeSet<_> = twins.iter().map(|(_, name, _)| name.split('.').next()).collect();
     let mut table = format!(
-        "Of {count} twins, {} are predicted within 3%. The median error is {median:.1}%, and the worst {:.0}%.\n\n",
-        errors.partition_point(|&error| error <= 3.0),
-        errors[count - 1]
+        "{} programs give {} pairs of recordings.\n\n| | Pairs within 3% | Median error | Worst |\n|---|--:|--:|--:|\n",
+        programs.len(),
+        twins.len()
     );
+    for (at, method) in ["Replay", "Naive guess"].into_iter().enumerate() {
+        let mut errors: Vec<f64> = errors.iter().map(|both| both[at]).collect();
+        errors.sort_by(f64::total_cmp);
+        let (near, median) = (errors.partition_point(|&error| error <= 3.0), errors[errors.len() / 2]);
+        assert!(at == 1 || median <= 1.5, "the median error is {median}");
+        writeln!(table, "| {method} | {near} | {median:.1}% | {:.0}% |", errors[errors.len() - 1]).unwrap();
+    }
     write!(
         table,
-        "| GPU | Program | Fix | Recorded ms | Predicted ms | Measured ms | Error |\n|---|---|---|--:|--:|--:|--:|\n{}",
+        "\n| GPU | Program | Fix | Recorded ms | Predicted ms | Measured ms | Error | Naive error \
+         |\n|---|---|---|--:|--:|--:|--:|--:|\n{}",
         rows.concat()
     )
     .unwrap();
@@ -145,7 +158,7 @@ fn advice_and_sites_are_in_the_users_terms() {
             .contains("copy_to_host_async")
     );
     assert_eq!(report(&recording("free_in_loop.stacks"))["findings"][0]["site"]["label"], "free_in_loop(bool)");
-    assert_eq!(report(&recording_of("h100", "torch_item_per_parameter"))["findings"][1]["saving_is_lower_bound"], true);
+    assert!(report(&recording_of("h100", "torch_item_per_parameter"))["findings"][0]["saving_range_ns"].is_array());
 }
 
 #[test]

@@ -16,7 +16,13 @@ fn scratch_is_empty(data: &str) -> bool {
 /// An nsys that exports only once the file `go` exists, which holds an analysis for as long as a test likes.
 fn slow_nsys(folder: &Folder) -> String {
     let (export, go, pid) = (folder.write("export", unpacked("free_in_loop")), folder.path("go"), folder.path("pid"));
-    folder.script("nsys", &format!("[ \"$1\" = --version ] && exit; echo $$ > {pid}.new; mv {pid}.new {pid}; until [ -e {go} ]; do sleep 0.05; done; cp {export} \"$7\""))
+    folder.script(
+        "nsys",
+        &format!(
+            "[ \"$1\" = --version ] && exit; echo $$ > {pid}.new; mv {pid}.new {pid}; until [ -e {go} ]; do sleep \
+             0.05; done; cp {export} \"$7\""
+        ),
+    )
 }
 
 pub fn is_alive(pid: &str) -> bool {
@@ -85,7 +91,8 @@ fn an_upload_gives_the_command_lines_reports_once_and_can_be_deleted() {
 fn bad_uploads_fail_alone_and_name_their_cause() {
     let folder = Folder::new();
     let server = Server::start(&folder.path("data"), &["--max-upload", "1MB", "--max-unpacked", "1MB"]);
-    let endless = "DROP TABLE NVTX_EVENTS; CREATE VIEW NVTX_EVENTS AS WITH RECURSIVE n(start) AS (SELECT 1 UNION ALL SELECT start + 1 FROM n) SELECT * FROM n";
+    let endless = "DROP TABLE NVTX_EVENTS; CREATE VIEW NVTX_EVENTS AS WITH RECURSIVE n(start) AS (SELECT 1 UNION ALL \
+                   SELECT start + 1 FROM n) SELECT * FROM n";
     server.upload("?wait=true", b"a,b\n").assert_error(422, "this is text");
     server.upload("?wait=true", &fs::read(folder.edited("free_in_loop", endless)).unwrap()).assert_error(422, "views");
     server.upload("?wait=true&nvtx=step", &unpacked("free_in_loop")).assert_error(422, "no NVTX range");
