@@ -1,39 +1,51 @@
-"""Trains a ResNet on random images, with the usual metrics and logging."""
+"""Trains a small GPT on random tokens. Each of the guide's fixes is a word on the command line: mask, norm, fused."""
 
-import logging
+import sys
+import time
 
+import numpy as np
 import torch
-import torchvision
 from torch import nn
 
-logging.basicConfig(level=logging.INFO)
-CLASSES, BATCH, STEPS = 100, 128, 60
-
-model = torchvision.models.resnet18(num_classes=CLASSES).cuda()
-optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-criterion = nn.CrossEntropyLoss()
-images = torch.randint(0, 256, (4 * BATCH, 3, 160, 160), dtype=torch.uint8)
-labels = torch.randint(0, CLASSES, (4 * BATCH,))
+FIXES = set(sys.argv[1:])
+STEPS, BATCH, LENGTH, WIDTH, HEADS, LAYERS, WORDS = 40, 16, 512, 512, 8, 4, 8192
 
 
-def train_epoch(steps: int) -> None:
-    total_loss, correct = 0.0, 0
-    for step in range(1, steps + 1):
-        batch = torch.randint(0, len(images), (BATCH,))
-        x, y = images[batch].cuda(), labels[batch].cuda()
-        output = model(x.float() / 255)
-        loss = criterion(output, y)
-        optimizer.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        total_loss += loss.item()
-        correct += (output.argmax(1) == y).sum().item()
-        if step % 20 == 0:
-            logging.info("step %d: loss %.3f, accuracy %.3f", step, total_loss / step, correct / (step * BATCH))
+def causal_mask() -> torch.Tensor:
+    return torch.from_numpy(np.triu(np.full((LENGTH, LENGTH), -np.inf), 1)).float().cuda()
 
 
-train_epoch(10)  # warms up
-with torch.cuda.nvtx.range("epoch"):
-    train_epoch(STEPS)
-    torch.cuda.synchronize()
+class Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.before, self.between = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.attention = nn.MultiheadAttention(WIDTH, HEADS, batch_first=True)
+        self.mlp = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))
+        self.register_buffer("mask", causal_mask())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        mask, normed = self.mask if "mask" in FIXES else causal_mask(), self.before(x)
+        x = x + self.attention(normed, normed, normed, attn_mask=mask)[0]
+        return x + self.mlp(self.between(x))
+
+
+model = nn.Sequential(nn.Embedding(WORDS, WIDTH), *(Block() for _ in range(LAYERS)), nn.Linear(WIDTH, WORDS)).cuda()
+optimizer = torch.optim.AdamW(model.parameters(), 3e-4, **{"fused": True} if "fused" in FIXES else {"foreach": False})
+tokens = torch.randint(WORDS, (STEPS, BATCH, LENGTH + 1), device="cuda")
+for step, batch in enumerate(tokens):
+    if step == 5:
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+    with torch.autocast("cuda", torch.bfloat16):
+        loss = nn.functional.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
+    optimizer.zero_grad()
+    loss.backward()
+    if "norm" in FIXES:
+        norm = nn.utils.get_total_norm([weight.grad for weight in model.parameters()])
+    else:
+        norm = sum(weight.grad.norm().item() ** 2 for weight in model.parameters()) ** 0.5
+    optimizer.step()
+    if step % 20 == 19:
+        print(f"step {step}: loss {loss:.3f}, gradient norm {norm:.2f}")
+torch.cuda.synchronize()
+print(f"step_ns={(time.perf_counter() - began) / (STEPS - 5) * 1e9:.0f}")
