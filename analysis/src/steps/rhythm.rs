@@ -37,7 +37,8 @@ impl Rhythm {
         rhythm.settled = times.len();
         rhythm.weight = median(times)? * rhythm.settled as i64;
         let is_regular = rhythm.settled >= fewest && 2 * rhythm.usual_rounds().count() >= rhythm.count();
-        (is_regular && rhythm.weight > 0 && !kernels_in(sequence, rhythm.typical()).is_empty()).then_some(rhythm)
+        let computes = || sequence.symbols[rhythm.typical()].iter().any(|&symbol| sequence.computes[symbol]);
+        (is_regular && rhythm.weight > 0 && computes()).then_some(rhythm)
     }
 
     pub(super) fn count(&self) -> usize {
