@@ -1,4 +1,4 @@
-//! What each CUDA call does, by its name: the one table of API semantics.
+//! What each CUDA or HIP call does, by its name: the one table of API semantics.
 
 macro_rules! classes {
     ($($(#[$doc:meta])* $class:ident $label:literal,)+) => {
@@ -67,16 +67,15 @@ impl Class {
             "StreamEndCapture" => Self::EndCapture,
             "LibraryGetKernel" => Self::FindKernel,
             "Free" | "MemFree" | "FreeArray" | "ArrayDestroy" | "FreeMipmappedArray" => Self::Free,
-            "FreeHost" | "MemFreeHost" | "HostUnregister" | "MemHostUnregister" => Self::HostFree,
-            "MallocHost" | "HostAlloc" | "MemAllocHost" | "MemHostAlloc" | "HostRegister" | "MemHostRegister" => {
-                Self::HostAlloc
-            }
+            "FreeHost" | "HostFree" | "MemFreeHost" | "HostUnregister" | "MemHostUnregister" => Self::HostFree,
+            "MallocHost" | "HostMalloc" | "HostAlloc" | "MemAllocHost" | "MemHostAlloc" | "HostRegister"
+            | "MemHostRegister" => Self::HostAlloc,
             "ArrayCreate" | "Array3DCreate" | "MemCreate" => Self::Alloc,
             "MemUnmap" => Self::Unmap,
             _ if name.starts_with("StreamWaitValue") => Self::WaitValue,
             "ModuleUnload" | "LibraryUnload" | "DeviceReset" => Self::Module,
             _ if name.starts_with("LaunchHostFunc") || name == "StreamAddCallback" => Self::HostFunction,
-            _ if name.starts_with("Launch") => Self::Launch,
+            _ if name.starts_with("Launch") || name.starts_with("ModuleLaunch") => Self::Launch,
             _ if name.starts_with("StreamBeginCapture") => Self::BeginCapture,
             _ if name.starts_with("Memcpy") && is_async => Self::AsyncCopy,
             _ if name.starts_with("Memcpy") => Self::Copy,
@@ -117,7 +116,7 @@ impl Class {
 /// A call's name without the API's prefix, and without the suffix for per-thread default streams.
 pub(crate) fn bare_name(name: &str) -> Option<&str> {
     let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
-    name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu"))
+    ["cuda", "cu", "hipExt", "hip"].into_iter().find_map(|prefix| name.strip_prefix(prefix))
 }
 
 /// Whether a kernel's name, or a text that begins with it, is that of an NCCL collective.

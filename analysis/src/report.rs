@@ -26,6 +26,9 @@ data! {
         /// The program's outermost regular loop, so far as it lies in the window. Null if there is none.
         #[serde(default)]
         pub steps: Option<Steps>,
+        /// Null if the trace has no ranges that tell.
+        #[serde(default)]
+        pub parts: Option<Parts>,
         pub totals: Totals,
         /// Null if the window holds no GPU work.
         pub replay: Option<Replay>,
@@ -56,6 +59,8 @@ data! {
         pub utc_start_ns: Option<i64>,
         /// The version of Nsight Systems that exported it.
         pub exporter: Option<String>,
+        /// What its profiler never records, and so could not be checked.
+        pub unchecked: Option<String>,
         /// The rank that the job's launcher gave the program.
         pub rank: Option<u32>,
         /// NCCL kernels in the window, and their time.
@@ -247,6 +252,8 @@ data! {
         pub function: Option<String>,
         /// NVTX ranges, from the outermost.
         pub nvtx: Option<String>,
+        /// The framework's module and operator, where the label is a source line.
+        pub operation: Option<String>,
         /// The kernels launched before and after, where the trace has no source line or function.
         pub neighbours: Option<String>,
         /// How to record a more exact place.
@@ -367,6 +374,23 @@ data! {
         pub calls: Vec<TableRow>,
         pub copies: Vec<TableRow>,
         pub ranges: Vec<TableRow>,
+    }
+
+    /// The window's time by the ranges that PyTorch records. GPU time is that of the work issued inside a range, and
+    /// host time includes its waits.
+    pub struct Parts {
+        /// Data, forward, backward and optimizer. Forward is every operator and module outside the other three.
+        pub phases: Vec<PartRow>,
+        /// The largest, by the outermost operator.
+        pub operators: Vec<PartRow>,
+        /// The largest, each without the modules inside it.
+        pub modules: Vec<PartRow>,
+    }
+
+    pub struct PartRow {
+        pub name: String,
+        pub gpu_ns: i64,
+        pub host_ns: i64,
     }
 
     pub struct TableRow {

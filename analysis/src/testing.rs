@@ -276,9 +276,13 @@ impl Tiny {
         Timeline::new(self.finish())
     }
 
+    pub(crate) fn report(self) -> crate::Report {
+        analyze(self.finish(), &Options::default()).unwrap()
+    }
+
     /// The status and the window's length, then a line for each finding.
     pub(crate) fn diagnosis(self) -> String {
-        let report = analyze(self.finish(), &Options::default()).unwrap();
+        let report = self.report();
         let line = |finding: &Finding| {
             let saving = finding.saving_ns.map(|saving| format!(", saves {}", time(saving)));
             let worth = saving.or(finding.held_ns.map(|held| format!(", held {}", time(held)))).unwrap_or_default();

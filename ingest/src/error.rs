@@ -26,10 +26,18 @@ pub enum Cause {
     #[error("this is a Git LFS pointer, not the trace; run `git lfs pull`")]
     LfsPointer,
     #[error(
-        "this is text (CSV or JSON, such as the output of `nsys stats`), not an SQLite export; make one with `nsys \
-         export --type sqlite REPORT.nsys-rep`"
+        "this is text (such as the output of `nsys stats`), not an SQLite export; make one with `nsys export --type \
+         sqlite REPORT.nsys-rep`"
     )]
     Text,
+    #[error("this is {0}; give a trace of torch.profiler's export_chrome_trace, or an SQLite export of Nsight Systems")]
+    OtherJson(&'static str),
+    #[error("the JSON is malformed near byte {0}; export the trace again")]
+    BrokenJson(u64),
+    #[error("the JSON value at byte {at} is longer than the limit of {} MiB", limit >> 20)]
+    ValueTooLong { at: u64, limit: usize },
+    #[error("its events need more memory than the limit of {:.1} MB; profile fewer steps, or raise --max-memory", *.0 as f64 / 1e6)]
+    TooManyEvents(u64),
     #[error("this is an archive of files; unpack it and give the export inside")]
     Archive,
     #[error("this is not an SQLite export; make one with `nsys export --type sqlite REPORT.nsys-rep`")]

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::builder::TraceBuilder;
-use crate::{Advice, Cause, Options, Source, nsight};
+use crate::{Advice, Cause, Options, Source, kineto, nsight};
 
 /// A kind of file, and its reader.
 pub struct Format {
@@ -14,14 +14,16 @@ pub struct Format {
     pub raw_suffixes: &'static [&'static str],
     /// Whether an unpacked file that begins like this has this format.
     pub recognises: fn(&[u8]) -> bool,
+    /// Whether the first part of a file is of use without the rest.
+    pub(crate) reads_cut_off: bool,
     pub advice: Advice,
     pub(crate) read: fn(&Path, &Options) -> Result<TraceBuilder, Cause>,
 }
 
-pub static FORMATS: [Format; 1] = [nsight::FORMAT];
+pub static FORMATS: [Format; 2] = [nsight::FORMAT, kineto::FORMAT];
 
 /// The format of an unpacked file that begins with `head`.
-pub fn format_of(head: &[u8]) -> Option<&'static Format> {
+pub(crate) fn format_of(head: &[u8]) -> Option<&'static Format> {
     FORMATS.iter().find(|format| (format.recognises)(head))
 }
 

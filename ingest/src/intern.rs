@@ -43,3 +43,25 @@ impl<K: Hash + Eq + Copy> Memo<K> {
         *self.0.entry(key).or_insert_with(|| look_up(key))
     }
 }
+
+/// The indexes of texts in `N` separate lists. Looking one up copies nothing.
+pub(crate) struct Names<const N: usize> {
+    lists: [FxHashMap<String, u32>; N],
+    /// About how much memory they take, here and in the trace.
+    pub bytes: u64,
+}
+
+impl<const N: usize> Default for Names<N> {
+    fn default() -> Self {
+        Self { lists: std::array::from_fn(|_| FxHashMap::default()), bytes: 0 }
+    }
+}
+
+impl<const N: usize> Names<N> {
+    pub(crate) fn index(&mut self, list: usize, text: &str, add: impl FnOnce() -> u32) -> u32 {
+        self.lists[list].get(text).copied().unwrap_or_else(|| {
+            self.bytes += 2 * text.len() as u64;
+            *self.lists[list].entry(text.to_owned()).or_insert(add())
+        })
+    }
+}

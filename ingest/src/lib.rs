@@ -1,8 +1,8 @@
 //! Reads a profiler's output into a [`Trace`].
 //!
-//! Nsight Systems exports from 2020 on are read, at tens of millions of rows. The input is never written to, and
-//! nothing is left beside it. This crate does not judge: what is damaged or missing is counted in
-//! [`Trace::damage`]. No format's table or field names leave it.
+//! It reads Nsight Systems exports from 2020 on and PyTorch profiler traces from 2021 on, at tens of millions of
+//! rows. The input is never written to, and nothing is left beside it. This crate does not judge: what is damaged or
+//! missing is counted in [`Trace::damage`]. No format's table or field names leave it.
 
 #[doc(hidden)]
 pub mod builder;
@@ -10,6 +10,7 @@ mod error;
 mod formats;
 mod input;
 mod intern;
+mod kineto;
 mod nsight;
 mod options;
 mod source;
@@ -22,9 +23,9 @@ use std::path::Path;
 
 pub use error::{Cause, Error};
 #[doc(hidden)]
-pub use formats::{FORMATS, Format, format_of};
+pub use formats::{FORMATS, Format};
 #[doc(hidden)]
-pub use input::declared_size;
+pub use input::{declared_size, is_trace};
 #[doc(hidden)]
 pub use nsight::bare_read;
 #[doc(hidden)]
@@ -40,7 +41,7 @@ pub use trace::{
     Samples, Shape, Stream, StreamKind, Targets, Thread, Totals, Trace, Work,
 };
 
-/// Reads a plain, gzip or zstd export, whatever its name, or a report that nsys can export.
+/// Reads a plain, gzip or zstd trace, whatever its name, or a report that nsys can export.
 pub fn open(path: &Path, options: &Options) -> Result<Trace, Error> {
     input::prepare(path, options)
         .and_then(|(format, file)| (format.read)(file.path(), options))

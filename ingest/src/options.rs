@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+/// About what a whole analysis needs of a large trace. docs/performance.md has the range.
+pub(crate) const BYTES_PER_ROW: u64 = 120;
+
 /// The part of an export to read. Only large exports are cut down; small ones are read whole.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

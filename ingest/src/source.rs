@@ -7,6 +7,8 @@ pub enum Source {
     /// Nsight Systems.
     #[default]
     Nsight,
+    /// `torch.profiler`.
+    TorchProfiler,
 }
 
 /// How to get what a trace lacks, in the terms of its profiler.
@@ -34,4 +36,9 @@ pub struct Advice {
     pub ranges: &'static str,
     pub graph_nodes: &'static str,
     pub gpu_size: &'static str,
+    pub sync_targets: &'static str,
+    /// Whether a Python frame's line is where its function starts.
+    pub names_functions: bool,
+    /// What this profiler never records and so cannot be checked, and what does record it.
+    pub never_recorded: Option<(&'static str, &'static str)>,
 }

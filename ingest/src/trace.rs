@@ -153,12 +153,41 @@ pub struct Shape {
     pub pageable: bool,
 }
 
+impl Shape {
+    pub(crate) fn named(kind: Kind, name: &str) -> Self {
+        Self { kind, name: name.to_owned(), full_name: name.to_owned(), ..Self::default() }
+    }
+
+    pub(crate) fn copy(direction: Direction, bytes: u64, pageable: bool) -> Self {
+        let name = match direction {
+            Direction::Upload => "copy to device",
+            Direction::Download => "copy to host",
+            Direction::Peer => "copy to peer",
+            Direction::Host => "copy within host",
+            Direction::Migration => "page migration",
+            Direction::Device => "copy within device",
+        };
+        Self { bytes, direction, pageable, ..Self::named(Kind::Copy, name) }
+    }
+
+    pub(crate) fn memset(bytes: u64) -> Self {
+        Self { bytes, ..Self::named(Kind::Memset, "memset") }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct RangeName {
     pub text: String,
     /// The NVTX domain, which libraries use. Empty for the default one.
     pub domain: String,
+}
+
+/// The domains of ranges that a framework's own profiler records.
+#[doc(hidden)]
+impl RangeName {
+    pub const OPERATORS: &str = "framework operators";
+    pub const MODULES: &str = "framework modules";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -265,6 +294,8 @@ pub struct Capture {
     pub errors: Vec<String>,
     /// Set if the profiler failed to process its records: the share of them that it kept, or 0 if it does not say.
     pub kept: Option<f64>,
+    /// Pieces of GPU work that are known to have been issued before the capture began.
+    pub earlier_work: u64,
     /// Set if only this span, and the capture's last calls, were read.
     pub part: Option<(i64, i64)>,
 }
@@ -294,4 +325,10 @@ pub enum Damage {
     OtherTables,
     /// Python stacks whose frames were not exported.
     PythonFrames,
+    /// Events that could not be parsed.
+    Events,
+    /// Launches that were not recorded, and whose times are inferred.
+    Launches,
+    /// The file ends among its events.
+    CutOff,
 }

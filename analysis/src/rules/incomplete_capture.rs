@@ -72,6 +72,7 @@ fn missing_records(scope: &Scope) -> Vec<Gap> {
     let is_much = |rows: usize| 5 * rows > timeline.ops.len();
     let calls = if timeline.capture.part.is_some() { scope.window.calls } else { timeline.calls.ids() };
     let orphans = calls.iter().filter(|&call| timeline.calls[call].class == Class::Unrecorded).count();
+    let orphans = orphans.saturating_sub(timeline.capture.earlier_work as usize);
     if orphans > 0 {
         let text = format!(
             "{} of {} pieces of GPU work have no launch call, so the trace cannot tell why they started when they did",
@@ -119,10 +120,16 @@ fn find(scope: &Scope) -> Vec<Candidate> {
             Damage::Ranges => ("NVTX range", "with impossible times left out", false),
             Damage::Names => ("name", "missing from the string table", false),
             Damage::CoreTables => ("table", "of calls or GPU work corrupt, and read only in part", true),
+            Damage::Events => ("event", "malformed, and left out", 4 * rows > timeline.calls.len()),
+            Damage::Launches => {
+                ("launch", "not recorded, and placed between the calls before and after", 2 * rows > timeline.ops.len())
+            }
+            Damage::CutOff => ("file", "cut off among its events; what came before the cut is analysed", true),
             Damage::PythonFrames => ("Python stack", "exported without frames", false),
             _ => ("table", "corrupt, and read only in part", false),
         };
-        gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, fix: advice.export_again });
+        let fix = if kind == Damage::Launches { advice.newer_profiler } else { advice.export_again };
+        gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, fix });
     }
     gaps.extend(timeline.capture.kept.map(|kept| Gap {
         text: format!("the profiler failed while it processed its records, and kept {} of them", percent(kept)),

@@ -7,6 +7,7 @@ use crate::frame::rows;
 use crate::report::{Confidence, Role};
 use crate::scope::Scope;
 use crate::timeline::Framework::{Jax, PyTorch};
+use crate::timeline::Phase;
 use crate::timeline::frames::Frames;
 use crate::units::{MS, bytes, time};
 
@@ -52,6 +53,9 @@ fn describe(scope: &Scope, pauses: &Pauses) -> Candidate {
     let (typical, size) = (pauses.typical(), bytes(timeline.uploaded_after(pauses.typical())));
     // A loader runs once a step. What is built several times a step is part of the model.
     let is_in_model = steps > 0 && 2 * pauses.len() >= 3 * steps;
+    let in_loader = timeline.time_in_phase(Phase::Data, typical.span);
+    let is_loader = 2 * in_loader >= typical.span.length();
+    let is_in_model = is_in_model && !is_loader;
     let follows_reply = !timeline.fetched_before(typical).is_empty();
     let fix = if is_in_model {
         scope.advice(
@@ -80,7 +84,7 @@ fn describe(scope: &Scope, pauses: &Pauses) -> Candidate {
         )
     };
     let mut assumes = vec!["the data does not depend on the results just before it".to_owned()];
-    assumes.extend((!is_in_model).then(|| {
+    assumes.extend((!is_in_model && !is_loader).then(|| {
         "the host works in these pauses: a server that waits for its next request looks the same, and needs no fix"
             .to_owned()
     }));
@@ -90,8 +94,9 @@ fn describe(scope: &Scope, pauses: &Pauses) -> Candidate {
             if is_in_model { "builds data to upload" } else { "prepares its input" }
         ),
         evidence: vec![format!(
-            "the host's own code typically takes {} before an upload of {size}; {}",
+            "the host's own code typically takes {}{} before an upload of {size}; {}",
             time(typical.span.length()),
+            if is_loader { format!(", {} of it in the data loader,", time(in_loader)) } else { String::new() },
             pauses.idle_text()
         )],
         fix,

@@ -55,13 +55,19 @@ fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
 }
 
 /// The title and the fix, and whether that fix must wait for others.
-fn advice(scope: &Scope, part: Part) -> (&'static str, String, Standing) {
+fn advice(scope: &Scope, part: Part, ranges: &str) -> (&'static str, String, Standing) {
     const KERNELS: &str = "the GPU drains faster than the host launches";
     let waits = if part == Part::Rest { parts::waits_inside_a_step(scope) } else { 0 };
     match (part, scope.timeline.framework) {
         (Part::Optimizer, _) => (
             "the optimizer launches small kernels for one parameter after another",
             "create the optimizer with fused=True, or with foreach=True if it has no fused form".to_owned(),
+            Standing::Usual,
+        ),
+        (Part::Copies, PyTorch) if ranges.contains("DistributedDataParallel") || ranges.contains("ddp.reducer") => (
+            "DistributedDataParallel copies buffers and gradients one by one",
+            "pass it gradient_as_bucket_view=True, and broadcast_buffers=False if each rank may keep its own buffers"
+                .to_owned(),
             Standing::Usual,
         ),
         (Part::Copies, _) => (
@@ -148,7 +154,7 @@ fn describe(scope: &Scope, part: Part, runs: &[Vec<CallId>]) -> Option<Candidate
         format!("{} of them are the backward pass", percent(share(backward as i64, sampled().count() as i64)))
     }));
     let shown = &typical[typical.len().saturating_sub(24) / 2..][..typical.len().min(24)];
-    let (title, fix, standing) = advice(scope, part);
+    let (title, fix, standing) = advice(scope, part, timeline.places[timeline.calls[sites[0][0]].site].path());
     let mut assumes = vec![
         "the profiler inflates this part, as it makes each launch slower; the range's lower end allows for that"
             .to_owned(),

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use super::marks;
 use super::rhythm::{Rhythm, median};
 use super::sequence::Sequence;
 use crate::intervals::Span;
@@ -22,7 +23,9 @@ pub(super) struct Choice {
 
 pub(super) fn choose(sequence: &Sequence) -> Option<Choice> {
     let by_work = outermost(sequence);
-    by_range(sequence, by_work.as_ref()).or_else(|| Some(Choice { rhythm: aligned(sequence, by_work?), range: None }))
+    let unnamed = |rhythm: Rhythm| Choice { rhythm, range: None };
+    by_range(sequence, by_work.as_ref())
+        .or_else(|| marks::overrule(sequence, by_work.map(|rhythm| aligned(sequence, rhythm))).map(unnamed))
 }
 
 fn outermost(sequence: &Sequence) -> Option<Rhythm> {

@@ -4,6 +4,7 @@
 //! much of the time, the outermost is the step, unless it is just an inner loop with something rare added.
 
 mod choice;
+mod marks;
 mod rhythm;
 mod sequence;
 

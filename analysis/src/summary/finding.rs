@@ -3,7 +3,7 @@
 use super::excerpt;
 use super::lacks::stack_flags;
 use crate::candidate::{Candidate, Worth};
-use crate::ids::CallId;
+use crate::ids::{CallId, grouped};
 use crate::ranking::Ranked;
 use crate::report::{Confidence, Finding, Mask, Replay, Site, SiteKind};
 use crate::scope::Scope;
@@ -74,16 +74,17 @@ fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
         return Site { label: function.clone().unwrap_or_default(), kind, function, ..Site::default() };
     };
     let place = &timeline.places[candidate.sites.first().copied().unwrap_or(timeline.calls[call].site)];
-    let others =
-        candidate.sites.iter().skip(1).map(|&site| timeline.places[site].label()).filter(|label| !label.is_empty());
+    let others = candidate.sites.iter().skip(1).map(|&site| timeline.places[site].label());
+    let others = grouped(others.filter(|label| !label.is_empty() && *label != place.label()), String::clone);
     let mut site = Site {
         label: place.label(),
         nvtx: ranges_around(timeline, call),
-        others: others.take(10).collect(),
+        others: others.into_iter().take(10).filter_map(|mut same| same.pop()).collect(),
         ..Site::default()
     };
     match place {
-        Place::Line { file, line, function } => {
+        Place::Line { file, line, function, path } => {
+            site.operation = Some(path.clone()).filter(|path| !path.is_empty());
             site.kind = SiteKind::Line;
             (site.source, site.function) = (Some(format!("{}:{line}", clip(file, 300))), Some(clip(function, 80)))
         }

@@ -47,7 +47,19 @@ pub(super) fn lacks(timeline: &Timeline, window: &Window) -> Vec<Lack> {
         )
     });
     let unknown = unknown_calls(timeline, window);
+    let inferred = format!(
+        "the stream or event of {}, so what each waited for is inferred from the times",
+        counted(timeline.rare.inferred_waits, "wait")
+    );
+    let (never, other_profiler) = advice.never_recorded.unwrap_or_default();
     let lacks = [
+        (timeline.rare.inferred_waits > 0, &*inferred, advice.sync_targets),
+        (!never.is_empty(), never, other_profiler),
+        (
+            has_stacks && advice.names_functions,
+            "the line that ran, so a source line is the first of its function",
+            other_profiler,
+        ),
         (!has_stacks, "stacks, so findings cannot name a line or a function", stack_flags(timeline)),
         (
             timeline.ranges().len() == 0,

@@ -5,6 +5,7 @@ mod excerpt;
 mod finding;
 mod lacks;
 mod overview;
+mod parts;
 mod steps;
 mod tables;
 mod verdict;
@@ -43,6 +44,7 @@ pub(crate) fn report(scope: &Scope, ranking: &Ranking, tables: Tables, name: &st
         verdict: Default::default(),
         window: window.facts(),
         steps: steps::describe(scope),
+        parts: parts::describe(scope),
         totals: Totals { kernels: totals.kernels, kernel_ns: totals.kernel_ns, copies: totals.copies },
         replay: ranking.replay,
         combined_saving_ns: ranking.combined.as_ref().map_or(0, |(saving, _)| *saving),
@@ -84,6 +86,7 @@ fn facts(scope: &Scope, name: &str) -> TraceFacts {
         duration_ns: timeline.capture.end,
         utc_start_ns: timeline.capture.utc_start_ns,
         exporter: timeline.capture.exporter.as_deref().map(|version| clip(version, 40)),
+        unchecked: timeline.advice().never_recorded.map(|(what, _)| what.to_owned()),
         rank: timeline.capture.rank,
         collectives: collectives.clone().count() as u64,
         collective_ns: collectives.map(|op| timeline.duration(op)).sum(),

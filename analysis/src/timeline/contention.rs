@@ -132,17 +132,18 @@ impl Gpu {
 }
 
 /// Ties a late start to the work that ended just then: a dependency that the export does not show, such as a wait
-/// on a value or on an unlisted event.
-fn tie_to_last_end(draft: &mut Draft, id: OpId) {
+/// on a value or on an unlisted event. Returns whether there was any.
+fn tie_to_last_end(draft: &mut Draft, id: OpId, within: i64) -> bool {
     let (start, process) = (draft.ops[id].span.start, draft.stream(id).process);
-    let Some(call) = draft.ops[id].call.filter(|&call| draft.calls[call].op == Some(id)) else { return };
+    let Some(call) = draft.ops[id].call.filter(|&call| draft.calls[call].op == Some(id)) else { return false };
     let is_earlier = |&other: &OpId| {
         draft.ops[other].call.is_some_and(|issuer| issuer < call) && draft.stream(other).process == process
     };
-    let ended = draft.ended_in(Span::new(start - CLOCK_SLACK, start)).find(is_earlier);
+    let ended = draft.ended_in(Span::new(start - within, start)).find(is_earlier);
     if let Some(other) = ended {
         (draft.ops[id].after, draft.calls[call].follows) = (Some(other), draft.ops[other].call);
     }
+    ended.is_some()
 }
 
 /// Fills in `alone`, and explains late starts: by capacity, or else by the work that ended just then.
@@ -168,10 +169,13 @@ pub(super) fn undo(draft: &mut Draft) {
         };
         let is_foreign = last.is_some_and(|last| draft.stream(last).process != stream.process);
         let is_late = op.cause == Cause::Unexplained;
-        if is_late && (was_full || is_foreign) && draft.end_of(*last) > recently {
+        // Where event waits name no stream, one of them is the likelier cause.
+        if is_late && draft.rare.inferred_waits > 0 && tie_to_last_end(draft, id, 4 * LATE) {
+            draft.ops[id].cause = Cause::Event;
+        } else if is_late && (was_full || is_foreign) && draft.end_of(*last) > recently {
             (draft.ops[id].cause, draft.ops[id].after) = (Cause::Capacity, *last);
         } else if is_late {
-            tie_to_last_end(draft, id);
+            tie_to_last_end(draft, id, CLOCK_SLACK);
         } else if let Some(call) = op.call.filter(|_| !had_room && draft.end_of(*last) > op.span.start + LATE) {
             draft.calls[call].admitted = true;
         }

@@ -41,7 +41,7 @@ pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};
 pub(crate) use framework::{Framework, is_autotuning};
 pub(crate) use needs::Exchange;
 pub(crate) use pauses::Pause;
-pub(crate) use range_names::is_plumbing;
+pub(crate) use range_names::{Layer, Phase, is_plumbing, layer_of};
 pub(crate) use releases::LongKernel;
 pub(crate) use rows::{Block, Bookkeeping, Call, Cause, Op, Range, Sample, Signs, Stream, Thread, Wait};
 pub(crate) use stacks::{Place, user_frame};
@@ -72,6 +72,8 @@ pub(crate) struct Rare {
     pub callbacks: Vec<(CallId, Option<OpId>)>,
     /// Successful launches that have no GPU work, in order.
     pub unfinished: Vec<CallId>,
+    /// How many syncs and event waits named no stream or event, so that their target is inferred.
+    pub inferred_waits: usize,
 }
 
 #[derive(Default)]

@@ -38,6 +38,7 @@ impl Follower<'_> {
     /// An event record, or something that holds a stream: a wait for an event or a value, or a host function.
     fn mark(&mut self, id: CallId) {
         let (call, named) = (self.draft.calls[id], self.named_stream(id));
+        self.draft.rare.inferred_waits += usize::from(call.class == Class::WaitEvent && named.is_none());
         let Some(stream) = named.or(self.threads[call.thread].touched) else { return };
         match call.class {
             Class::Record => {

@@ -2,10 +2,10 @@
 
 use unstall_ingest::Direction;
 
-use super::{LONG_GAP, SCALAR_BYTES, Timeline};
+use super::{LONG_GAP, Phase, SCALAR_BYTES, Timeline};
 use crate::api::Class;
 use crate::ids::CallId;
-use crate::intervals::Span;
+use crate::intervals::{Intervals, Span};
 use crate::units::MS;
 
 /// Compiling takes this long or more. Loading a kernel that was compiled before takes less.
@@ -74,6 +74,15 @@ impl Timeline {
             .take_while(|call| call.start < pause.span.end)
             .filter(|call| call.thread == self.calls[pause.call].thread);
         4 * inside.map(|call| i64::from(call.length)).sum::<i64>() > pause.span.length()
+    }
+
+    /// How much of a span lies in the ranges of a phase.
+    pub(crate) fn time_in_phase(&self, phase: Phase, span: Span) -> i64 {
+        let is_wanted = self.range_names.map(|name| Phase::of(&name.text) == Some(phase));
+        if !is_wanted.contains(&true) {
+            return 0;
+        }
+        Intervals::union(self.ranges().filter(|range| is_wanted[range.name]).map(|range| range.span), span).length()
     }
 
     /// Whether a pause is long, and leads to a module load, to a kernel that has not run before, or to autotuning.

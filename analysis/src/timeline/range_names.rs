@@ -21,20 +21,59 @@ const PLUMBING: [&str; 8] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Layer {
+pub(crate) enum Layer {
     User,
     /// A PyTorch module, or an optimizer's step.
     Module,
     Operator,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Data,
+    Forward,
+    Backward,
+    Optimizer,
+}
+
+impl Phase {
+    /// By the ranges that PyTorch sets, or the names that people give their own.
+    pub(crate) fn of(range: &str) -> Option<Self> {
+        let is = |words: &[&str]| words.iter().any(|word| range.eq_ignore_ascii_case(word));
+        let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| range.starts_with(prefix));
+        let is_node = range.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with("Backward");
+        match () {
+            () if begins(&["enumerate(DataLoader)"]) || is(&["data", "dataloader"]) => Some(Self::Data),
+            () if is(&["forward"]) => Some(Self::Forward),
+            () if begins(&["autograd::engine", "torch::autograd::"]) || is(&["backward"]) || is_node => {
+                Some(Self::Backward)
+            }
+            () if begins(&["Optimizer.", "torch.optim."]) || is(&["optimizer"]) => Some(Self::Optimizer),
+            () => None,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Forward => "forward",
+            Self::Backward => "backward",
+            Self::Optimizer => "optimizer",
+        }
+    }
+}
+
 /// A range's name as part of a path, unless it is a library's own.
-pub(super) fn layer_of(name: &RangeName) -> Option<(Layer, String)> {
+pub(crate) fn layer_of(name: &RangeName) -> Option<(Layer, String)> {
     let text = name.text.as_str();
     if LIBRARY_DOMAINS.iter().any(|domain| name.domain.starts_with(domain)) || is_plumbing(text) {
         None
-    } else if text.starts_with("aten::") || text.starts_with("c10d::") {
+    } else if name.domain == RangeName::OPERATORS || text.starts_with("aten::") || text.starts_with("c10d::") {
         Some((Layer::Operator, clip(text, 60)))
+    } else if name.domain == RangeName::MODULES {
+        Some((Layer::Module, clip(text, 60)))
+    } else if text.starts_with("enumerate(DataLoader)") {
+        Some((Layer::User, "DataLoader".to_owned()))
     } else if let Some(module) = text.strip_prefix("torch.nn.modules.") {
         Some((Layer::Module, clip(module, 60)))
     } else if text.starts_with("torch.optim.") {
@@ -67,6 +106,9 @@ pub(super) fn path<'a>(outermost_first: impl Iterator<Item = &'a (Layer, String)
     let of = |wanted: Layer| {
         outermost_first.clone().filter(move |(layer, _)| *layer == wanted).map(|(_, label)| label.as_str())
     };
-    let users = of(Layer::User).skip(of(Layer::User).count().saturating_sub(PATH_LENGTH));
-    users.chain(of(Layer::Module).last()).chain(of(Layer::Operator).next()).collect::<Vec<_>>().join(" > ")
+    let users = of(Layer::User).filter(|&label| label != "ProfilerStep#");
+    let users = users.clone().skip(users.count().saturating_sub(PATH_LENGTH));
+    // A compiled region or a custom function has no namespace, and stands in only if there is no other.
+    let operator = of(Layer::Operator).find(|label| label.contains("::")).or_else(|| of(Layer::Operator).last());
+    users.chain(of(Layer::Module).last()).chain(operator).collect::<Vec<_>>().join(" > ")
 }

@@ -23,6 +23,7 @@ struct Places {
     by_place: FxHashMap<Place, SiteId>,
     by_path: FxHashMap<Vec<RangeNameId>, SiteId>,
     by_stack: FxHashMap<StackId, Option<SiteId>>,
+    by_line_and_path: FxHashMap<(SiteId, SiteId), SiteId>,
     /// None for a range that says nothing of the place.
     parts: ById<RangeNameId, Option<(Layer, String)>>,
     scratch: Vec<RangeNameId>,
@@ -35,6 +36,7 @@ impl Places {
             by_place: FxHashMap::default(),
             by_path: FxHashMap::default(),
             by_stack: FxHashMap::default(),
+            by_line_and_path: FxHashMap::default(),
             parts: timeline.range_names.map(layer_of),
             scratch: Vec::new(),
         };
@@ -52,6 +54,20 @@ impl Places {
         }
         let site = place_of(&timeline.stacks[stack], is_launch, &timeline.shapes).map(|place| self.site(place));
         self.by_stack.insert(stack, site);
+        site
+    }
+
+    /// A source line within some ranges. Any other place stays as it is.
+    fn within(&mut self, line: SiteId, ranges: SiteId) -> SiteId {
+        if let Some(&site) = self.by_line_and_path.get(&(line, ranges)) {
+            return site;
+        }
+        let mut place = self.all[line].clone();
+        if let Place::Line { path, .. } = &mut place {
+            self.all[ranges].path().clone_into(path);
+        }
+        let site = self.site(place);
+        self.by_line_and_path.insert((line, ranges), site);
         site
     }
 
@@ -128,7 +144,10 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
             self.threads[call.thread].python.take().filter(|sample| sample.time >= call.span.start - STAMP_SLACK);
         let mut stacks = stamp.and_then(|sample| sample.stack).into_iter().chain(timeline.stack_of(id));
         match stacks.find_map(|stack| self.places.of_stack(timeline, stack, call.class.launches())) {
-            Some(site) => site,
+            Some(site) => {
+                let ranges = self.by_ranges(call.thread, call.span.start);
+                self.places.within(site, ranges)
+            }
             None if call.class == Class::OutsideWait => self.of_outside_wait(call.thread, call.span),
             None => self.by_ranges(call.thread, call.span.start),
         }

@@ -52,6 +52,8 @@ pub(crate) enum Place {
         file: String,
         line: u32,
         function: String,
+        /// The ranges round the call, as for `Nvtx`. One line can call several operators.
+        path: String,
     },
 }
 
@@ -62,6 +64,14 @@ impl Place {
             Self::Nvtx(_) => 1,
             Self::Function(_) => 2,
             Self::Line { .. } => 3,
+        }
+    }
+
+    /// The ranges round it.
+    pub(crate) fn path(&self) -> &str {
+        match self {
+            Self::Nvtx(path) | Self::Line { path, .. } => path,
+            Self::Unknown | Self::Function(_) => "",
         }
     }
 
@@ -117,7 +127,12 @@ pub(super) fn place_of(stack: &[Frame], is_launch: bool, shapes: &[Shape]) -> Op
         .find(is_users)
         .or(stack.first().filter(|frame| frame.line.is_some()))
     {
-        return Some(Place::Line { file: frame.file.clone(), line: frame.line?, function: frame.function.clone() });
+        return Some(Place::Line {
+            file: frame.file.clone(),
+            line: frame.line?,
+            function: frame.function.clone(),
+            path: String::new(),
+        });
     }
     // A launch goes through a host stub that is named like its kernel.
     let bare = |name: &str| {

@@ -20,4 +20,7 @@ pub(super) const ADVICE: Advice = Advice {
     ranges: "nvtxRangePush in C++, or torch.cuda.nvtx.range, with nsys profile -t cuda,nvtx",
     graph_nodes: "nsys profile --cuda-graph-trace=node",
     gpu_size: "record and export with a newer nsys",
+    sync_targets: "record with a newer nsys, and export the whole report",
+    names_functions: false,
+    never_recorded: None,
 };

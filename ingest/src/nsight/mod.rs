@@ -31,6 +31,7 @@ pub(crate) const FORMAT: Format = Format {
     suffixes: &[".sqlite", ".sqlite3"],
     raw_suffixes: &[".nsys-rep", ".qdrep"],
     recognises: |head| head.starts_with(b"SQLite format 3\0"),
+    reads_cut_off: false,
     advice: advice::ADVICE,
     read,
 };

@@ -3,11 +3,10 @@
 use super::db::Select;
 use super::reader::Reader;
 use super::{calls, nvtx};
+use crate::options::BYTES_PER_ROW;
 use crate::trace::CallRows;
 use crate::{Cause, Options, Part};
 
-/// Peak memory of a whole analysis, as measured by the benchmark, rounded up.
-const BYTES_PER_ROW: u64 = 120;
 /// Below this, cutting an export down saves nothing that a user would notice.
 const LARGE_ROWS: u64 = 500_000;
 /// Read on either side of the window, so that its first calls have their history.

@@ -91,7 +91,6 @@ fn copy(row: &Row) -> Key {
 }
 
 fn shape(reader: &Reader, key: Key) -> Shape {
-    let named = |kind: Kind, name: String| Shape { kind, full_name: name.clone(), name, ..Shape::default() };
     match key {
         Key::Kernel { name, full_name, blocks, threads, registers, shared, cooperative } => Shape {
             name: reader.strings.name(name.or(full_name)),
@@ -103,19 +102,9 @@ fn shape(reader: &Reader, key: Key) -> Shape {
             cooperative,
             ..Shape::default()
         },
-        Key::Copy { bytes, direction, pageable } => {
-            let name = match direction {
-                Direction::Upload => "copy to device",
-                Direction::Download => "copy to host",
-                Direction::Peer => "copy to peer",
-                Direction::Host => "copy within host",
-                Direction::Migration => "page migration",
-                Direction::Device => "copy within device",
-            };
-            Shape { bytes, direction, pageable, ..named(Kind::Copy, name.to_owned()) }
-        }
-        Key::Memset { bytes } => Shape { bytes, ..named(Kind::Memset, "memset".to_owned()) },
-        Key::Graph { id } => named(Kind::Graph, format!("graph {id}")),
+        Key::Copy { bytes, direction, pageable } => Shape::copy(direction, bytes, pageable),
+        Key::Memset { bytes } => Shape::memset(bytes),
+        Key::Graph { id } => Shape::named(Kind::Graph, &format!("graph {id}")),
     }
 }
 

@@ -1,12 +1,11 @@
 //! Which files a batch covers, and where each one's report goes.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use unstall_ingest::{FORMATS, format_of, printable};
+use unstall_ingest::{FORMATS, is_trace, printable};
 use walkdir::WalkDir;
 
 use super::layout::OWN_FILES;
@@ -44,12 +43,6 @@ fn stem(path: &Path) -> Option<(String, bool)> {
     })
 }
 
-fn is_trace(path: &Path) -> bool {
-    let mut head = Vec::new();
-    std::fs::File::open(path).and_then(|file| file.take(512).read_to_end(&mut head)).is_ok()
-        && format_of(&head).is_some()
-}
-
 /// A folder's traces, in order. A report is passed over where its export lies beside it.
 fn traces_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_visible =
@@ -65,7 +58,10 @@ fn traces_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let exports: std::collections::HashSet<_> = found.iter().filter_map(|path| key(path)).collect();
     found.retain(|path| key(path).is_none_or(|(stem, is_export)| is_export || !exports.contains(&(stem, true))));
     if found.is_empty() {
-        bail!("{}: no traces in this folder (.sqlite, .sqlite.gz, .sqlite.zst, .nsys-rep or .qdrep)", folder.display());
+        bail!(
+            "{}: no traces in this folder (.sqlite or .pt.trace.json, plain or packed, .nsys-rep or .qdrep)",
+            folder.display()
+        );
     }
     Ok(found)
 }

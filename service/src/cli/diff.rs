@@ -34,7 +34,8 @@ fn load(path: &Path, input: &Input) -> Result<Report> {
     let path = if path.is_dir() { path.join(files::REPORT_JSON) } else { path.to_owned() };
     let mut head = Vec::new();
     _ = std::fs::File::open(&path).and_then(|file| file.take(64).read_to_end(&mut head));
-    if !String::from_utf8_lossy(&head).trim_start_matches('\u{feff}').trim_start().starts_with('{') {
+    let is_json = String::from_utf8_lossy(&head).trim_start_matches('\u{feff}').trim_start().starts_with('{');
+    if !is_json || unstall_ingest::is_trace(&path) {
         return input.analyze(&path, &[]);
     }
     let report = read_report(&path)?;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{ValueEnum, value_parser};
 use unstall_analysis::units::{counted, time};
@@ -63,6 +63,8 @@ enum Schema {
     Old,
     /// 3.20.3, of Nsight Systems 2025.3
     New,
+    /// The JSON of torch.profiler, for one process
+    Torch,
 }
 
 fn calibration(source: &Path) -> Result<Calibration> {
@@ -72,13 +74,13 @@ fn calibration(source: &Path) -> Result<Calibration> {
 }
 
 /// Each rank's export, and the truth. Several ranks go into `out` if it is a folder or has no extension.
-fn paths(out: &Path, scenario: &str, ranks: u32) -> (Vec<PathBuf>, PathBuf) {
+fn paths(out: &Path, scenario: &str, ranks: u32, extension: &str) -> (Vec<PathBuf>, PathBuf) {
     let is_folder = out.is_dir() || ranks > 1 && out.extension().is_none();
-    let base = if is_folder { out.join(scenario).with_extension("sqlite") } else { out.to_owned() };
+    let base = if is_folder { out.join(scenario) } else { out.to_owned() };
     let exports = if ranks == 1 {
-        vec![base.clone()]
+        vec![if is_folder { base.with_extension(extension) } else { base.clone() }]
     } else {
-        (0..ranks).map(|rank| base.with_extension(format!("rank{rank:03}.sqlite"))).collect()
+        (0..ranks).map(|rank| base.with_extension(format!("rank{rank:03}.{extension}"))).collect()
     };
     (exports, base.with_extension("truth.json"))
 }
@@ -113,9 +115,11 @@ pub fn run(args: &Args) -> Result<Outcome> {
         old_schema: args.schema == Schema::Old,
     };
     let calibration = calibration(&args.calibration)?;
-    let (exports, truth_path) = paths(out, scenario.name, ranks);
+    let is_torch = args.schema == Schema::Torch;
+    ensure!(!is_torch || processes == 1, "a trace of torch.profiler holds one process; use --ranks for several");
+    let (exports, truth_path) = paths(out, scenario.name, ranks, if is_torch { "pt.trace.json" } else { "sqlite" });
     files::create_folder(std::path::absolute(&truth_path)?.parent().context("--out must name a file")?)?;
-    let partials = exports
+    let mut partials = exports
         .iter()
         .map(|path| {
             anyhow::Ok(
@@ -129,6 +133,11 @@ pub fn run(args: &Args) -> Result<Outcome> {
         &calibration,
         &partials.iter().map(AsRef::as_ref).collect::<Vec<&Path>>(),
     )?;
+    for (rank, partial) in partials.iter_mut().enumerate().filter(|_| is_torch) {
+        let trace = files::partial(&exports[rank])?.into_temp_path();
+        generator::write_torch_trace(partial, (ranks > 1).then_some(rank), &trace)?;
+        *partial = trace;
+    }
     partials.into_iter().zip(&exports).try_for_each(|(partial, path)| {
         partial.persist(path).with_context(|| format!("could not write {}", path.display()))
     })?;

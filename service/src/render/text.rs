@@ -106,8 +106,11 @@ pub fn report(report: &Report) -> String {
         page.line(&format!("\n{heading}"));
         slowest.iter().for_each(|line| page.wrapped("  ", "    ", line));
     }
+    words::phases(report).iter().for_each(|line| page.line(&format!("\n{line}")));
+    let unchecked = report.trace.unchecked.as_ref().map(|what| format!("Not in this kind of trace: {what}."));
     let hint = report.alarms().find_map(|finding| finding.site.hint.as_ref()).map(|hint| format!("Hint: {hint}."));
-    let footer: Vec<String> = report.replay.filter(|_| !is_hung).map(words::fidelity).into_iter().chain(hint).collect();
+    let footer: Vec<String> =
+        report.replay.filter(|_| !is_hung).map(words::fidelity).into_iter().chain(unchecked).chain(hint).collect();
     if !footer.is_empty() {
         page.line("");
         footer.iter().for_each(|line| page.line(&format!("{DIM}{line}{DIM:#}")));

@@ -130,6 +130,7 @@ pub fn place(finding: &Finding, report: &Report) -> String {
         _ if site.kind == SiteKind::Range => format!("in {}", site.label),
         _ => site.label.clone(),
     }];
+    parts.extend(site.operation.clone());
     parts.extend(site.neighbours.clone().filter(|neighbours| *neighbours != site.label));
     parts.extend((!site.others.is_empty()).then(|| format!("also {}", unstall_analysis::units::list(&site.others))));
     parts.retain(|part| !part.is_empty());
@@ -143,6 +144,16 @@ pub fn place(finding: &Finding, report: &Report) -> String {
             .map(|blocked| format!("{} blocked", report.per_step(blocked))),
     );
     parts.join(" · ")
+}
+
+/// The GPU's and the host's time in each phase, if there are several.
+pub fn phases(report: &Report) -> Option<String> {
+    let phases = &report.parts.as_ref().filter(|parts| parts.phases.len() > 1)?.phases;
+    let steps = report.window_steps().map(|steps| steps.count as i64);
+    let each = |ns: i64| time(ns / steps.unwrap_or(1).max(1));
+    let listed: Vec<String> =
+        phases.iter().map(|row| format!("{} {} / {}", row.name, each(row.gpu_ns), each(row.host_ns))).collect();
+    Some(format!("GPU / host time{}: {}.", if steps.is_some() { " a step" } else { "" }, listed.join(", ")))
 }
 
 /// A finding's labelled paragraphs, without the empty ones.

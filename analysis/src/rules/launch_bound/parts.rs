@@ -30,7 +30,7 @@ fn marks_optimizer(timeline: &Timeline, call: CallId, is_optimizer_site: bool) -
 pub(super) fn split<'a>(timeline: &Timeline, bursts: &'a [Vec<CallId>]) -> Vec<(Part, &'a [CallId])> {
     let sites = timeline
         .places
-        .map(|place| ["optimizer.step", "torch.optim."].iter().any(|name| place.label().to_lowercase().contains(name)));
+        .map(|place| ["optimizer.step", "torch.optim."].iter().any(|name| place.path().to_lowercase().contains(name)));
     let shapes = timeline.shapes.iter().any(|shape| shape.full_name.contains("addcdiv"));
     let may_optimize = timeline.framework == Framework::PyTorch && (shapes || sites.contains(&true));
     let mut parts = Vec::new();

@@ -92,7 +92,7 @@ impl Follower<'_> {
         let named_context = draft.target_of(id).map(|target| draft.streams[target.stream].context);
         let by_rule = match class {
             Class::OutsideWait => copy.map(|copy| (Block::Call(copy), draft.calls[copy].op)),
-            Class::StreamSync => on_stream(),
+            Class::StreamSync => on_stream().or_else(|| self.on_own_stream(id)),
             Class::EventSync => on_event(),
             Class::Poll => on_event().or_else(on_stream),
             Class::DeviceSync | Class::Module => self.on_context(id, named_context),
@@ -106,6 +106,8 @@ impl Follower<'_> {
             None if class == Class::Module => return,
             None => (Block::No, None),
         };
+        let is_aimless = matches!(class, Class::StreamSync | Class::EventSync) && self.draft.target_of(id).is_none();
+        self.draft.rare.inferred_waits += usize::from(is_aimless);
         if let Block::Context(context) = block {
             self.contexts[context].unsynced = false;
         }
@@ -122,6 +124,14 @@ impl Follower<'_> {
         let context =
             named.or_else(|| drained.max_by_key(|&context| (self.contexts[context].unsynced, done(context))))?;
         Some((Block::Context(context), self.contexts[context].all))
+    }
+
+    /// A stream sync that names no stream is for its thread's last, unless it outlasted that until other work ended.
+    fn on_own_stream(&self, call: CallId) -> Option<(Block, Last)> {
+        let stream = self.threads[self.draft.calls[call].thread].stream?;
+        let (own, by_timing) = (self.position(stream), self.by_timing(call).1);
+        let waited_from = self.draft.end_of(own).max(self.draft.calls[call].span.start);
+        (self.draft.end_of(by_timing) <= waited_from + LATE).then_some((Block::Stream(stream), own))
     }
 
     /// With no usable target, a sync waited for the last earlier work that ended inside it.

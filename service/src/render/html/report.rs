@@ -109,6 +109,12 @@ fn time_spent(report: &Report) -> Result<Markup> {
             div { h3 { "GPU busy and idle" } (tables::shares(&report.breakdown, window, true)) }
             div { h3 { "Critical path" } (tables::shares(&report.critical_path, window, false)) }
         }
+        @if let Some(parts) = &report.parts {
+            @let steps = report.window_steps().map(|steps| steps.count);
+            (tables::parts("Phase", &parts.phases, steps, true))
+            (tables::parts("Operator", &parts.operators, steps, false))
+            (tables::parts("Module", &parts.modules, steps, false))
+        }
         h3 { "GPU busy against SM fill" }
         (svg((WIDTH, overview::USAGE_HEIGHT), "GPU busy and SM fill over time", |canvas| overview::usage(canvas, report))?)
         h3 { "The whole window" }
@@ -136,7 +142,7 @@ pub fn report(report: &Report) -> Result<String> {
             (tables::totals("Kernels and graphs", &totals.kernels, true))
             (tables::totals("API calls", &totals.calls, false))
             (tables::totals("Copies and memsets", &totals.copies, false))
-            (tables::totals("NVTX ranges", &totals.ranges, false))
+            (tables::totals("Ranges", &totals.ranges, false))
         }
         @if !report.lacks.is_empty() {
             h2 #lacks { "What the capture lacks" }

@@ -1,7 +1,7 @@
 //! Sortable tables, and shares as bars.
 
 use maud::{Markup, html};
-use unstall_analysis::report::{Share, ShareGroup, TableRow};
+use unstall_analysis::report::{PartRow, Share, ShareGroup, TableRow};
 use unstall_analysis::units::{bytes, number, percent, share, shorten, time};
 
 /// Headers that sort their column. The first `texts` columns hold text, and the others numbers.
@@ -44,6 +44,20 @@ pub(super) fn totals(title: &str, rows: &[TableRow], is_open: bool) -> Markup {
             details.totals open[is_open] {
                 summary { h3 { (title) } " " span.faint { (number(rows.iter().map(|row| row.count).sum())) " in " (time(all)) } }
                 (sortable(&headers[..7 + usize::from(has_bytes)], 1, &body))
+            }
+        }
+    }
+}
+
+/// GPU and host time, for each step if the window has `steps` of them.
+pub(super) fn parts(noun: &str, rows: &[PartRow], steps: Option<u64>, is_open: bool) -> Markup {
+    let each = |ns: i64| time_cell(ns / steps.unwrap_or(1).max(1) as i64);
+    let body = html! { @for row in rows { tr { td.name { (row.name) } (each(row.gpu_ns)) (each(row.host_ns)) } } };
+    html! {
+        @if !rows.is_empty() {
+            details.totals open[is_open] {
+                summary { h3 { "By " (noun.to_lowercase()) } @if steps.is_some() { " " span.faint { "for each step" } } }
+                (sortable(&[noun, "GPU time", "Host time, with its waits"], 1, &body))
             }
         }
     }

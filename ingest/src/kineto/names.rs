@@ -1,0 +1,112 @@
+//! What the profiler says only in names: a kernel's bare name, a copy's direction, a Python function's place.
+
+use crate::{Direction, Frame};
+
+/// Frames in these folders and files are PyTorch's or Python's own. The profiler cuts `sys.path` off a file's path.
+const PLUMBING: [&str; 24] = [
+    "torch/",
+    "triton/",
+    "numpy/",
+    "asyncio/",
+    "collections/",
+    "concurrent/",
+    "importlib/",
+    "logging/",
+    "multiprocessing/",
+    "contextlib.py",
+    "copy.py",
+    "dataclasses.py",
+    "enum.py",
+    "functools.py",
+    "inspect.py",
+    "queue.py",
+    "runpy.py",
+    "selectors.py",
+    "threading.py",
+    "typing.py",
+    "weakref.py",
+    "torchinductor_",
+    "<",
+    "abc.py",
+];
+
+/// Without the return type, namespaces, templates and parameters.
+pub(super) fn bare_kernel(full: &str) -> String {
+    let (mut depth, mut bare) = (0, String::new());
+    for c in full.replace("(anonymous namespace)", "").chars() {
+        match c {
+            '<' => depth += 1,
+            '>' => depth -= 1,
+            _ if depth != 0 => {}
+            '(' => break,
+            ' ' | ':' => bare.clear(),
+            _ => bare.push(c),
+        }
+    }
+    if bare.is_empty() { full.to_owned() } else { bare }
+}
+
+/// Of `Memcpy HtoD (Pageable -> Device)`.
+pub(super) fn direction(copy: &str) -> Direction {
+    match copy.split(' ').nth(1) {
+        Some("HtoD" | "HtoA") => Direction::Upload,
+        Some("DtoH" | "AtoH") => Direction::Download,
+        Some("HtoH") => Direction::Host,
+        Some("PtoP") => Direction::Peer,
+        _ => Direction::Device,
+    }
+}
+
+/// Without a version, as in `cudaStreamGetCaptureInfo_v2` and `hipGetDevicePropertiesR0600`.
+pub(super) fn bare_call(name: &str) -> &str {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let bare = stem.strip_suffix("_v").or_else(|| stem.strip_suffix('R'));
+    bare.filter(|_| stem.len() < name.len()).unwrap_or(name)
+}
+
+/// The class in `nn.Module: Block_3`, unless it only holds other modules.
+pub(super) fn module(function: &str) -> Option<&str> {
+    let (class, _) = function.strip_prefix("nn.Module: ")?.rsplit_once('_')?;
+    (!["Sequential", "ModuleList", "OptimizedModule", "DistributedDataParallel"].contains(&class)).then_some(class)
+}
+
+/// Of `train.py(20): step`, unless it is plumbing. Also whether it is an installed library's.
+///
+/// A whole path can hold its user's name, so it loses its folders.
+pub(super) fn frame(function: &str) -> Option<(Frame, bool)> {
+    let (place, name) = function.split_once("): ")?;
+    let (path, line) = place.rsplit_once('(')?;
+    let path = path.replace('\\', "/");
+    let installed = path.rsplit_once("-packages/").map(|(_, inner)| inner);
+    let is_whole = path.starts_with(['/', '.']) || path.contains(":/");
+    let file = installed.or_else(|| path.rsplit('/').next().filter(|_| is_whole)).unwrap_or(&path);
+    let is_pythons = installed.is_none() && path.contains("/lib/python") || path.contains("/torchinductor_");
+    // A notebook's cell is the user's.
+    let is_plumbing = PLUMBING.iter().any(|prefix| file.starts_with(prefix)) && !file.starts_with("<ipython");
+    let frame = Frame { function: name.to_owned(), file: file.to_owned(), line: Some(line.parse().ok()?) };
+    (!is_pythons && !is_plumbing).then_some((frame, installed.is_some()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_and_calls_get_their_bare_names() {
+        let kernel = "void at::native::(anonymous namespace)::apply<at::Sum<float>, 4>(int, at::Sum<float>)";
+        assert_eq!([kernel, "triton_poi_0"].map(bare_kernel), ["apply", "triton_poi_0"]);
+        let calls = ["cuMemAlloc_v2", "hipGetDevicePropertiesR0600", "cuMemsetD32"];
+        assert_eq!(calls.map(bare_call), ["cuMemAlloc", "hipGetDeviceProperties", "cuMemsetD32"]);
+    }
+
+    #[test]
+    fn a_frame_keeps_no_home_folder_and_plumbing_has_none() {
+        let file = |function| frame(function).map(|(frame, _)| frame.file);
+        assert_eq!(file("/home/someone/train.py(3): f").unwrap(), "train.py");
+        assert_eq!(file("C:\\Users\\someone\\train.py(3): f").unwrap(), "train.py");
+        assert_eq!(file("/home/someone/lib/python3.9/site-packages/timm/vit.py(3): f").unwrap(), "timm/vit.py");
+        assert_eq!(file("models/gpt.py(3): f").unwrap(), "models/gpt.py");
+        let plumbing = ["torch/nn/module.py(3): f", "/usr/lib/python3.9/os.py(3): f", "<built-in method to>"];
+        assert_eq!(plumbing.map(file), [None, None, None]);
+    }
+}
