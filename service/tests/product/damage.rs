@@ -19,7 +19,7 @@ pub fn tables(db: &rusqlite::Connection) -> Vec<String> {
     strings(db, "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'ENUM%'")
 }
 
-fn gzip(content: &[u8]) -> Vec<u8> {
+pub fn gzip(content: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(content).unwrap();
     encoder.finish().unwrap()

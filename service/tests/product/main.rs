@@ -15,4 +15,5 @@ mod recordings;
 mod server;
 mod steps;
 mod support;
+mod torch;
 mod with_nsys;
