@@ -1,11 +1,13 @@
 //! Moves through a large JSON file one value at a time.
 //!
-//! serde_json is several times as fast on a slice as on a reader, and only from a slice can it lend its strings. So it
+//! serde_json is several times as fast on a string as on a reader, and only from a string can it lend its strings. So it
 //! is given a window of the file, which grows until it holds the next value.
 
-use std::io::Read;
+use std::io::{BufRead, Read};
+use std::iter::successors;
 
 use memchr::memmem;
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
@@ -14,9 +16,11 @@ use super::event::Event;
 use crate::Cause;
 
 const CHUNK: u64 = 1 << 20;
+/// What one core parses at a time.
+const PIECE: usize = 32 << 10;
 /// The limit for one event or one top-level value, and so for any string and any nesting in it.
 const LONGEST_VALUE: usize = 16 << 20;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 pub(super) enum Stop {
     /// The file ends too early.
@@ -27,7 +31,7 @@ pub(super) enum Stop {
 
 /// Whether a file begins with an object, or with a list of them.
 pub(super) fn begins(head: &[u8]) -> bool {
-    let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).trim_ascii_start();
+    let text = head.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(head).trim_ascii_start();
     text.strip_prefix(b"[").unwrap_or(text).trim_ascii_start().starts_with(b"{")
 }
 
@@ -37,15 +41,17 @@ pub(super) fn has_string(head: &[u8], text: &str) -> bool {
 
 pub(super) struct Json<R> {
     file: R,
-    window: Vec<u8>,
+    window: String,
     at: usize,
     /// The bytes of the file before the window.
     passed: u64,
+    /// How far [`Self::many_events`] has looked.
+    tried: u64,
 }
 
 /// Parses the value that `text` begins with, and gives its length too. None if more of it may follow.
-fn first<'a, T: serde::Deserialize<'a>>(text: &'a [u8]) -> Result<Option<(T, usize)>, Stop> {
-    let mut values = Deserializer::from_slice(text).into_iter();
+fn first<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<Option<(T, usize)>, Stop> {
+    let mut values = Deserializer::from_str(text).into_iter();
     match values.next() {
         Some(Ok(value)) => Ok((values.byte_offset() < text.len()).then(|| (value, values.byte_offset()))),
         Some(Err(error)) if !error.is_eof() => Err(Stop::Malformed),
@@ -53,9 +59,29 @@ fn first<'a, T: serde::Deserialize<'a>>(text: &'a [u8]) -> Result<Option<(T, usi
     }
 }
 
-impl<R: Read> Json<R> {
+/// Where the next `{` after a comma is. Inside an event, an object follows a colon.
+fn next_object(text: &str, from: usize) -> Option<usize> {
+    let commas = memchr::memchr_iter(b',', text.as_bytes().get(from..)?);
+    let mut rests = commas.map(|comma| text[from + comma + 1..].trim_ascii_start());
+    rests.find(|rest| rest.starts_with('{')).map(|rest| text.len() - rest.len())
+}
+
+/// The events from `at` until `end`, or until anything unusual, and where they stop.
+fn run_of_events(text: &str, mut at: usize, end: usize) -> (Vec<Event<'_>>, usize) {
+    let mut events = Vec::with_capacity(PIECE / 128);
+    while at < end
+        && let Ok(Some((event, length))) = first(&text[at..])
+        && let Some(rest) = text[at + length..].trim_ascii_start().strip_prefix(',')
+    {
+        events.push(event);
+        at = text.len() - rest.trim_ascii_start().len();
+    }
+    (events, at)
+}
+
+impl<R: BufRead> Json<R> {
     pub(super) fn new(file: R) -> Self {
-        Self { file, window: Vec::new(), at: 0, passed: 0 }
+        Self { file, window: String::new(), at: 0, passed: 0, tried: 0 }
     }
 
     pub(super) fn offset(&self) -> u64 {
@@ -63,17 +89,22 @@ impl<R: Read> Json<R> {
     }
 
     fn read_more(&mut self) -> Result<(), Stop> {
-        self.passed += self.window.drain(..std::mem::take(&mut self.at)).len() as u64;
+        self.passed += self.at as u64;
+        self.window.drain(..std::mem::take(&mut self.at));
         if self.window.len() > LONGEST_VALUE {
             return Err(Stop::Refused(Cause::ValueTooLong { at: self.passed, limit: LONGEST_VALUE }));
         }
-        let read = (&mut self.file).take(CHUNK).read_to_end(&mut self.window);
-        if read.map_err(|error| Stop::Refused(error.into()))? == 0 { Err(Stop::Ended) } else { Ok(()) }
-    }
-
-    pub(super) fn skip_byte_order_mark(&mut self) -> Result<(), Stop> {
-        self.read_more()?;
-        self.at = if self.window.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        // A chunk ends with a quotation mark, and so never inside a character.
+        let mut chunk = Vec::with_capacity(CHUNK as usize + PIECE);
+        let read = (&mut self.file).take(CHUNK).read_to_end(&mut chunk);
+        read.and_then(|_| (&mut self.file).take(CHUNK).read_until(b'"', &mut chunk))
+            .map_err(|error| Stop::Refused(error.into()))?;
+        if chunk.is_empty() {
+            return Err(Stop::Ended);
+        }
+        self.window +=
+            &String::from_utf8(chunk).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
+        self.at = if self.passed == 0 && self.window.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         Ok(())
     }
 
@@ -82,7 +113,7 @@ impl<R: Read> Json<R> {
         loop {
             let rest = self.window[self.at..].trim_ascii_start();
             self.at = self.window.len() - rest.len();
-            if let Some(&next) = rest.first() {
+            if let Some(next) = rest.bytes().next() {
                 self.at += usize::from(next == wanted);
                 return Ok(next == wanted);
             }
@@ -94,7 +125,7 @@ impl<R: Read> Json<R> {
         self.take(wanted)?.then_some(()).ok_or(Stop::Malformed)
     }
 
-    fn value<T>(&mut self, mut parse: impl FnMut(&[u8]) -> Result<Option<(T, usize)>, Stop>) -> Result<T, Stop> {
+    fn value<T>(&mut self, mut parse: impl FnMut(&str) -> Result<Option<(T, usize)>, Stop>) -> Result<T, Stop> {
         loop {
             if let Some((value, length)) = parse(&self.window[self.at..])? {
                 self.at += length;
@@ -116,21 +147,36 @@ impl<R: Read> Json<R> {
         self.value(|text| Ok(first(text)?.map(|(event, length)| (with(&event), length))))
     }
 
-    /// To the next `{` after a comma. Inside an event, an object follows a colon.
+    /// Parses the window's events on all cores, each with its comma. Where a piece begins is a guess, which holds if
+    /// the piece before ends there. So that damage cannot make it slow, no stretch of the file is tried twice.
+    pub(super) fn many_events(&mut self, mut with: impl FnMut(&Event) -> Result<(), Cause>) -> Result<(), Stop> {
+        if self.offset() < self.tried {
+            return Ok(());
+        }
+        let text = self.window.as_str();
+        self.tried = self.passed + text.len() as u64;
+        let starts: Vec<usize> = successors(Some(self.at), |&start| next_object(text, start + PIECE)).collect();
+        let piece =
+            |(at, &start): (usize, &usize)| run_of_events(text, start, *starts.get(at + 1).unwrap_or(&text.len()));
+        let runs: Vec<_> = starts.par_iter().enumerate().map(piece).collect();
+        for (&start, (events, end)) in starts.iter().zip(runs) {
+            if start != self.at {
+                break;
+            }
+            events.iter().try_for_each(&mut with).map_err(Stop::Refused)?;
+            self.at = end;
+        }
+        Ok(())
+    }
+
     pub(super) fn skip_to_next_object(&mut self) -> Result<(), Stop> {
         loop {
-            match memchr::memchr(b',', &self.window[self.at..]) {
-                Some(comma) => self.at += comma + 1,
-                None => {
-                    self.at = self.window.len();
-                    self.read_more()?;
-                    continue;
-                }
-            }
-            if self.take(b'{')? {
-                self.at -= 1;
+            if let Some(object) = next_object(&self.window, self.at) {
+                self.at = object;
                 return Ok(());
             }
+            self.at = self.window[self.at..].rfind(',').map_or(self.window.len(), |comma| self.at + comma);
+            self.read_more()?;
         }
     }
 }

@@ -10,6 +10,7 @@ mod names;
 mod scopes;
 
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use crate::builder::TraceBuilder;
@@ -49,7 +50,7 @@ pub(crate) fn describe_other(head: &[u8]) -> Option<&'static str> {
 }
 
 fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
-    let (mut json, mut facts) = (Json::new(File::open(path)?), Facts::default());
+    let (mut json, mut facts) = (Json::new(BufReader::new(File::open(path)?)), Facts::default());
     let mut collector = Collector::new(options.max_memory);
     match document(&mut json, &mut facts, &mut collector) {
         Ok(()) => {}
@@ -62,8 +63,7 @@ fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
     Ok(collector.finish(&facts))
 }
 
-fn document(json: &mut Json<File>, facts: &mut Facts, collector: &mut Collector) -> Result<(), Stop> {
-    json.skip_byte_order_mark()?;
+fn document(json: &mut Json<impl BufRead>, facts: &mut Facts, collector: &mut Collector) -> Result<(), Stop> {
     if json.take(b'[')? {
         return events(json, collector);
     }
@@ -83,7 +83,7 @@ fn document(json: &mut Json<File>, facts: &mut Facts, collector: &mut Collector)
 }
 
 /// The profiler does not escape every name, so single events of a sound file can be malformed.
-fn events(json: &mut Json<File>, collector: &mut Collector) -> Result<(), Stop> {
+fn events(json: &mut Json<impl BufRead>, collector: &mut Collector) -> Result<(), Stop> {
     while !json.take(b']')? {
         match json.event(|event| collector.add(event)) {
             Ok(added) => added.map_err(Stop::Refused)?,
@@ -94,6 +94,7 @@ fn events(json: &mut Json<File>, collector: &mut Collector) -> Result<(), Stop> 
             Err(stop) => return Err(stop),
         }
         json.take(b',')?;
+        json.many_events(|event| collector.add(event))?;
     }
     collector.has_all_events = true;
     Ok(())
