@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::marks;
@@ -29,7 +30,7 @@ pub(super) fn choose(sequence: &Sequence) -> Option<Choice> {
 }
 
 fn outermost(sequence: &Sequence) -> Option<Rhythm> {
-    let landmarks = sequence.landmarks().into_iter().filter(|places| places.len() > FEWEST);
+    let landmarks = sequence.landmarks().into_par_iter().filter(|places| places.len() > FEWEST);
     let mut rhythms: Vec<Rhythm> = landmarks.filter_map(|places| Rhythm::new(sequence, places, FEWEST)).collect();
     let heaviest = rhythms.iter().map(|rhythm| rhythm.weight).max()?;
     rhythms.retain(|rhythm| 4 * rhythm.weight >= heaviest);

@@ -17,6 +17,8 @@ pub(super) struct Sequence<'a> {
     pub process: ProcessId,
     pub calls: Vec<CallId>,
     pub symbols: Vec<Symbol>,
+    /// When the work of each call ended.
+    ends: Vec<i64>,
     /// Whether a symbol is a kernel or a graph.
     pub computes: ById<Symbol, bool>,
     /// The places, in order, at which a kernel runs for the first time, a module was just loaded, or a compiler is at
@@ -32,6 +34,7 @@ impl<'a> Sequence<'a> {
             process,
             calls: Vec::new(),
             symbols: Vec::new(),
+            ends: Vec::new(),
             computes: ById::default(),
             novelties: Vec::new(),
         };
@@ -55,14 +58,17 @@ impl<'a> Sequence<'a> {
             *known = Some((owner, symbol));
             own.calls.push(id);
             own.symbols.push(symbol);
+            own.ends.push(timeline.end_of(timeline.last_op(id)));
         }
         sequences
     }
 
     /// When the work before a place ended. For the first place, when its own began.
     pub(super) fn time_at(&self, place: usize) -> i64 {
-        let work = self.timeline.work_span(self.calls[place.saturating_sub(1)]).unwrap_or_default();
-        if place == 0 { work.start } else { work.end }
+        place.checked_sub(1).map_or_else(
+            || self.timeline.work_span(self.calls[0]).unwrap_or_default().start,
+            |before| self.ends[before],
+        )
     }
 
     /// The first place whose call starts at `time` or later.
