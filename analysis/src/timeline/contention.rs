@@ -169,8 +169,9 @@ pub(super) fn undo(draft: &mut Draft) {
         };
         let is_foreign = last.is_some_and(|last| draft.stream(last).process != stream.process);
         let is_late = op.cause == Cause::Unexplained;
+        let waited = op.call.map_or(0, |call| op.span.start - draft.calls[call].span.end);
         // Where event waits name no stream, one of them is the likelier cause.
-        if is_late && draft.rare.inferred_waits > 0 && tie_to_last_end(draft, id, 4 * LATE) {
+        if is_late && draft.rare.inferred_waits > 0 && tie_to_last_end(draft, id, (waited / 20).max(4 * LATE)) {
             draft.ops[id].cause = Cause::Event;
         } else if is_late && (was_full || is_foreign) && draft.end_of(*last) > recently {
             (draft.ops[id].cause, draft.ops[id].after) = (Cause::Capacity, *last);
