@@ -17,10 +17,7 @@ IDS = ("correlation", "External id", "Sequence number", "Ev Idx", "wait_on_cuda_
 HTA = """
 import sys
 from hta.trace_analysis import TraceAnalysis
-analysis = TraceAnalysis(trace_dir=sys.argv[1])
-analysis.get_temporal_breakdown(visualize=False)
-analysis.get_gpu_kernel_breakdown(visualize=False)
-analysis.get_idle_time_breakdown(visualize=False)
+TraceAnalysis(trace_dir=sys.argv[1]).get_temporal_breakdown(visualize=False)
 """
 
 
