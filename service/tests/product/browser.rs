@@ -110,7 +110,7 @@ fn the_report_works_offline_and_by_keyboard() {
             "[document.images.length, document.documentElement.scrollWidth <= innerWidth, \
              document.querySelectorAll('svg').length]"
         ),
-        json!([0, true, 3])
+        json!([0, true, 4])
     );
     let first_count = || browser.eval("+document.querySelector('.sortable tbody td.number').dataset.value");
     browser.type_in(".sortable th.number button", "\u{e007}");
