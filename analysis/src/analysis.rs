@@ -4,7 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use unstall_ingest::Trace;
 
+use crate::breakdown::Breakdown;
 use crate::ranking::{Ranking, rank};
+use crate::replay::Model;
 use crate::report::{Report, Tables};
 use crate::scope::Scope;
 use crate::steps::Loop;
@@ -18,11 +20,8 @@ use crate::{Error, Options, summary};
 pub struct Analysis {
     options: Options,
     tables: Tables,
-    timeline: Arc<Timeline>,
-    steps: Option<Arc<Loop>>,
-    window: Window,
-    /// These two wait for the first question that needs them, which a query does not.
-    scope: OnceLock<Scope>,
+    scope: Scope,
+    /// It waits for the first question that needs it, which a query does not.
     ranking: OnceLock<Ranking>,
 }
 
@@ -30,31 +29,29 @@ impl Analysis {
     pub fn new(trace: Trace, options: &Options) -> Result<Self, Error> {
         let tables = summary::tables(&trace);
         let timeline = Arc::new(Timeline::new(trace));
-        let steps = Loop::find(&timeline).map(Arc::new);
-        let window = Window::select(&timeline, steps.as_deref(), &options.window)?;
-        Ok(Self {
-            options: options.clone(),
-            tables,
-            timeline,
-            steps,
-            window,
-            scope: OnceLock::new(),
-            ranking: OnceLock::new(),
-        })
+        let judged = || {
+            let steps = Loop::find(&timeline).map(Arc::new);
+            let window = Window::select(&timeline, steps.as_deref(), &options.window)?;
+            Ok::<_, Error>((Breakdown::new(&timeline, &window), steps, window))
+        };
+        let (model, judged) = rayon::join(|| Model::new(&timeline), judged);
+        let (breakdown, steps, window) = judged?;
+        let scope = Scope { timeline, steps, window, model, breakdown };
+        Ok(Self { options: options.clone(), tables, scope, ranking: OnceLock::new() })
     }
 
     fn ranked(&self) -> Result<(&Scope, &Ranking), Error> {
-        let scope = self.scope.get_or_init(|| Scope::new(&self.timeline, self.steps.clone(), self.window.clone()));
         if let Some(ranking) = self.ranking.get() {
-            return Ok((scope, ranking));
+            return Ok((&self.scope, ranking));
         }
-        let ranking = rank(scope, &self.options.ignore)?;
-        Ok((scope, self.ranking.get_or_init(|| ranking)))
+        let ranking = rank(&self.scope, &self.options.ignore)?;
+        Ok((&self.scope, self.ranking.get_or_init(|| ranking)))
     }
 
     pub fn report(&self) -> Result<Report, Error> {
-        let (scope, ranking) = self.ranked()?;
-        Ok(summary::report(scope, ranking, self.tables.clone(), &self.options.name))
+        let describe = || summary::describe(&self.scope, self.tables.clone(), &self.options.name);
+        let (ranked, report) = rayon::join(|| self.ranked(), describe);
+        Ok(summary::judge(&self.scope, ranked?.1, report))
     }
 
     /// The window's length with chosen fixes and faster kernels.
@@ -71,6 +68,6 @@ impl Analysis {
 
     /// Runs SQL on the tables `calls`, `work` and `ranges`.
     pub fn query(&self, sql: &str) -> Result<Answer, Error> {
-        query::run(&self.timeline, &self.window, sql)
+        query::run(&self.scope.timeline, &self.scope.window, sql)
     }
 }

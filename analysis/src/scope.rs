@@ -17,11 +17,6 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    pub(crate) fn new(timeline: &Arc<Timeline>, steps: Option<Arc<Loop>>, window: Window) -> Self {
-        let (model, breakdown) = rayon::join(|| Model::new(timeline), || Breakdown::new(timeline, &window));
-        Self { timeline: timeline.clone(), steps, window, model, breakdown }
-    }
-
     /// Advice in the terms of the program's framework.
     pub(crate) fn advice(&self, cuda: &str, others: &[(Framework, &str)]) -> String {
         let own = others.iter().find(|(framework, _)| *framework == self.timeline.framework);

@@ -157,9 +157,11 @@ impl TraceBuilder {
     }
 
     fn drop_impossible_rows(&mut self, bounds: Bounds) {
-        let calls = self.calls.retain(|call| bounds.hold(call.start, call.end) && call.thread != NONE);
+        let (calls, work) = rayon::join(
+            || self.calls.retain(|call| bounds.hold(call.start, call.end) && call.thread != NONE),
+            || self.work.retain(|op| bounds.hold(op.start, op.end)),
+        );
         self.count_damage(Damage::Calls, calls);
-        let work = self.work.retain(|op| bounds.hold(op.start, op.end));
         self.count_damage(Damage::Work, work);
         self.python.retain(|sample| bounds.hold(sample.time, sample.time));
         self.samples.retain(|sample| bounds.hold(sample.time, sample.time));
@@ -173,8 +175,10 @@ impl TraceBuilder {
     }
 
     fn sort(&mut self) {
-        self.calls.sort_by(|rows, row| (rows.start[row], Reverse(rows.end[row]), rows.correlation[row]));
-        self.work.sort_by(|rows, row| (rows.start[row], rows.correlation[row], rows.end[row]));
+        rayon::join(
+            || self.calls.sort_by(|rows, row| (rows.start[row], Reverse(rows.end[row]), rows.correlation[row])),
+            || self.work.sort_by(|rows, row| (rows.start[row], rows.correlation[row], rows.end[row])),
+        );
         self.targets.sort_by(|rows, row| (rows.process[row], rows.correlation[row], rows.start[row]));
         self.python.sort_by(|rows, row| rows.time[row]);
         self.samples.sort_by(|rows, row| rows.time[row]);

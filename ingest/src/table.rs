@@ -99,10 +99,12 @@ macro_rules! table {
                 [$(self.$column.len()),+][0]
             }
 
+            #[inline]
             $inner fn push(&mut self, row: $row) {
                 $(self.$column.push(row.$column);)+
             }
 
+            #[inline]
             $inner fn row(&self, index: usize) -> $row {
                 $row { $($column: self.$column[index],)+ }
             }

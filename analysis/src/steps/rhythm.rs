@@ -8,6 +8,8 @@ use super::sequence::{Sequence, Symbol};
 
 /// Two rounds are alike if their amounts of work differ by no more than this, in percent.
 const TOLERANCE: usize = 15;
+/// About this many rounds are enough for a median.
+const TIMED_ROUNDS: usize = 1000;
 
 #[derive(Clone)]
 pub(super) struct Rhythm {
@@ -32,9 +34,12 @@ impl Rhythm {
         let length = median(places.windows(2).map(|pair| (pair[1] - pair[0]) as usize).collect())?;
         let mut rhythm = Self { places, length, settled: 0, weight: 0 };
         let settled = rhythm.usual_rounds().filter(|round| !sequence.has_novelty(round.start, round.end));
-        let times: Vec<i64> =
-            settled.map(|round| sequence.time_at(round.end) - sequence.time_at(round.start)).collect();
-        rhythm.settled = times.len();
+        let (mut times, mut count, stride) = (Vec::new(), 0, rhythm.count().div_ceil(TIMED_ROUNDS) | 1);
+        for round in settled {
+            times.extend((count % stride == 0).then(|| sequence.time_at(round.end) - sequence.time_at(round.start)));
+            count += 1;
+        }
+        rhythm.settled = count;
         rhythm.weight = median(times)? * rhythm.settled as i64;
         let is_regular = rhythm.settled >= fewest && 2 * rhythm.usual_rounds().count() >= rhythm.count();
         let computes = || sequence.symbols[rhythm.typical()].iter().any(|&symbol| sequence.computes[symbol]);

@@ -22,40 +22,34 @@ pub(crate) use tables::tables;
 /// Only this many findings carry an excerpt, which bounds the report's size.
 const EXCERPTS: usize = 8;
 
-pub(crate) fn report(scope: &Scope, ranking: &Ranking, tables: Tables, name: &str) -> Report {
+/// The parts of the report that do not depend on the findings.
+pub(crate) fn describe(scope: &Scope, tables: Tables, name: &str) -> Report {
     let (timeline, window, totals) = (&*scope.timeline, &scope.window, scope.timeline.totals);
-    let findings = || {
-        ranking
-            .findings
-            .par_iter()
-            .enumerate()
-            .map(|(place, ranked)| finding::describe(scope, ranked, ranking.replay, place < EXCERPTS))
-            .collect()
-    };
-    let predicted = ranking.combined.as_ref().filter(|(saving, _)| *saving > 0).map(|(_, times)| times);
-    let ((findings, overview), (gpu, critical_path)) = rayon::join(
-        || (findings(), overview::lanes(scope, predicted)),
-        || (overview::gpu_use(scope), critical_path::shares(timeline, window)),
-    );
-    let mut report = Report {
+    Report {
         schema_version: SCHEMA_VERSION,
         unstall_version: env!("CARGO_PKG_VERSION").to_owned(),
         trace: facts(scope, name),
-        verdict: Default::default(),
         window: window.facts(),
         steps: steps::describe(scope),
         parts: parts::describe(scope),
         totals: Totals { kernels: totals.kernels, kernel_ns: totals.kernel_ns, copies: totals.copies },
-        replay: ranking.replay,
-        combined_saving_ns: ranking.combined.as_ref().map_or(0, |(saving, _)| *saving),
-        findings,
-        gpu,
+        gpu: overview::gpu_use(scope),
         breakdown: scope.breakdown.shares(),
-        critical_path,
-        overview,
+        critical_path: critical_path::shares(timeline, window),
         tables,
         lacks: lacks::lacks(timeline, window),
-    };
+        ..Report::default()
+    }
+}
+
+/// Adds the findings, and all that follows from them.
+pub(crate) fn judge(scope: &Scope, ranking: &Ranking, mut report: Report) -> Report {
+    let describe = |(place, ranked)| finding::describe(scope, ranked, ranking.replay, place < EXCERPTS);
+    let findings = || ranking.findings.par_iter().enumerate().map(describe).collect();
+    let predicted = ranking.combined.as_ref().filter(|(saving, _)| *saving > 0).map(|(_, times)| times);
+    (report.findings, report.overview) = rayon::join(findings, || overview::lanes(scope, predicted));
+    report.replay = ranking.replay;
+    report.combined_saving_ns = ranking.combined.as_ref().map_or(0, |(saving, _)| *saving);
     report.verdict = verdict::judge(scope, &report);
     report
 }
