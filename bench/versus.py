@@ -25,7 +25,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, case in json.loads((RECORDINGS / "expected.json").read_text()).items():
             is_hung = any(rule.startswith("hung") for rule in case.get("first", []))
-            if "first" in case and not is_hung:
+            if not (is_hung or case.get("healthy") or "absent" in case or ".fixed" in name):
                 continue
             kind, export = "hung" if is_hung else "healthy or fixed", Path(folder, f"{name}.sqlite")
             output("zstd", "-dq", RECORDINGS / f"{export.name}.zst", "-o", export)
