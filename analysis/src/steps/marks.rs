@@ -13,10 +13,11 @@ fn ends(sequence: &Sequence) -> Vec<u32> {
         Some((Layer::Module, _)) => 1,
         _ => 0,
     });
-    let own = || {
-        let marks = timeline.ranges().take(if rank.iter().any(|&rank| rank > 0) { usize::MAX } else { 0 });
-        marks.filter(|range| rank[range.name] > 0 && timeline.threads[range.thread].process == sequence.process)
-    };
+    if rank.iter().all(|&rank| rank == 0) {
+        return Vec::new();
+    }
+    let marks = || timeline.ranges().filter(|range| rank[range.name] > 0);
+    let own = || marks().filter(|range| timeline.threads[range.thread].process == sequence.process);
     let mut work = timeline.range_names.each_with(0);
     own().for_each(|range| work[range.name] += sequence.place_at(range.span.end) - sequence.place_at(range.span.start));
     // A module with less than half of the work is not the model.
