@@ -1,0 +1,143 @@
+//! Writes a record as each call begins, and another as it returns.
+
+use std::ffi::{c_char, c_void};
+
+use super::cupti::{self, Cupti, Handle, RESOURCE};
+use super::recorder::{self, Local, Recorder};
+use super::signature::{self, Arguments, Signature, Waits};
+use super::streams::{self, CREATED, Defaults};
+use super::sys::{self, read};
+use super::{native, python};
+use crate::format::{NO_STREAM, Record, StreamKind};
+
+/// An async copy that takes longer has waited. A native stack costs a tenth of this.
+const SLOW_COPY_NS: u64 = 100_000;
+const NON_BLOCKING: u32 = 1;
+
+/// `CUpti_CallbackData`.
+#[repr(C)]
+struct Call {
+    is_exit: u32,
+    name: *const c_char,
+    arguments: *const u8,
+    status: *const u32,
+    kernel: *const c_char,
+    context: Handle,
+    context_id: u32,
+    scratch: *mut u64,
+    correlation: u32,
+}
+
+/// `CUpti_ResourceData`.
+#[repr(C)]
+struct Resource {
+    context: Handle,
+    stream: Handle,
+}
+
+/// A thread's calls that have not returned.
+#[derive(Default)]
+pub struct Open {
+    depth: u32,
+    /// When the outermost began, and its stack.
+    since: u64,
+    stack: u32,
+    was_query: bool,
+    /// The kind of the stream that it is creating.
+    creating: Option<StreamKind>,
+    defaults: Defaults,
+}
+
+/// # Safety
+/// Only CUPTI calls it.
+pub unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    // In the child of a fork, CUDA is of no use and locks may be held for good.
+    let (Some(cupti), true) = (cupti::get(), super::watch::is_watching()) else { return };
+    recorder::with(|recorder, local| {
+        if domain == RESOURCE {
+            // SAFETY: this is what CUPTI passes for a stream that is created or is about to be destroyed.
+            unsafe {
+                let &Resource { context, stream } = &*data.cast();
+                let kind = local.calls.creating.unwrap_or(StreamKind::Unknown);
+                if id == CREATED {
+                    streams::add(recorder, cupti, context, stream, kind)
+                } else {
+                    streams::remove(stream)
+                }
+            }
+        } else if let Some(signature) = signature::get(domain, id) {
+            // SAFETY: this is what CUPTI passes for a call.
+            let call: &Call = unsafe { &*data.cast() };
+            if call.is_exit == 0 {
+                enter(recorder, cupti, local, signature, call)
+            } else {
+                exit(recorder, local, signature, call)
+            }
+        }
+    });
+}
+
+fn enter(recorder: &Recorder, cupti: &Cupti, local: &mut Local, signature: &Signature, call: &Call) {
+    local.calls.depth += 1;
+    if local.calls.depth == 1 {
+        let (time, is_query) = (sys::now(), signature.waits == Waits::InALoop);
+        let is_repeated_query = std::mem::replace(&mut local.calls.was_query, is_query) && is_query;
+        let stack = python::stack(recorder, local).unwrap_or_else(|| match signature.waits {
+            _ if is_repeated_query => local.calls.stack,
+            Waits::Often | Waits::InALoop => native::stack(recorder, local),
+            Waits::Never | Waits::IfSlow => 0,
+        });
+        (local.calls.since, local.calls.stack) = (time, stack);
+        let name = local.text(recorder, signature.name.as_bytes());
+        recorder.log.write(Record::Enter { tid: local.tid, time, name, correlation: call.correlation, stack }, &[]);
+    }
+    if let Some(arguments) = signature.arguments {
+        aim(recorder, cupti, local, arguments, signature.per_thread, call);
+    }
+}
+
+fn aim(recorder: &Recorder, cupti: &Cupti, local: &mut Local, arguments: Arguments, per_thread: bool, call: &Call) {
+    // SAFETY: the offsets are those of this function's arguments, and the handles are CUPTI's own.
+    unsafe {
+        let base =
+            if arguments.is_indirect && !call.arguments.is_null() { read(call.arguments, 0) } else { call.arguments };
+        if base.is_null() {
+            return;
+        }
+        if let Some(offset) = arguments.flags {
+            let is_free = read::<u32>(base, offset) & NON_BLOCKING != 0;
+            local.calls.creating = Some(if is_free { StreamKind::NonBlocking } else { StreamKind::Blocking });
+            return;
+        }
+        let (tid, correlation, context) = (local.tid, call.correlation, call.context_id);
+        let handle = arguments.stream.map(|offset| read(base, offset)).or(arguments.on_default.then_some(0));
+        let number =
+            |handle| local.calls.defaults.number((recorder, cupti), (call.context, context), handle, per_thread);
+        let (stream, event) =
+            (handle.map_or(NO_STREAM, number), arguments.event.map_or(0, |offset| read(base, offset)));
+        recorder.log.write(Record::Aim { tid, correlation, context, stream, event }, &[]);
+        if let Some(offset) = arguments.shape {
+            let [blocks, threads] = read::<[[u32; 3]; 2]>(base, offset).map(volume);
+            let name = local.text(recorder, sys::bytes(call.kernel));
+            recorder.log.write(Record::Launch { tid, name, blocks, threads: threads as u32 }, &[]);
+        }
+    }
+}
+
+pub fn volume(sides: [u32; 3]) -> u64 {
+    sides.into_iter().fold(1, |product, side| product.saturating_mul(side.into()))
+}
+
+fn exit(recorder: &Recorder, local: &mut Local, signature: &Signature, call: &Call) {
+    local.calls.creating = None;
+    // The call that started CUDA, and so the recorder, has no beginning.
+    let Some(depth) = local.calls.depth.checked_sub(1) else { return };
+    local.calls.depth = depth;
+    if depth == 0 {
+        let has_waited = signature.waits == Waits::IfSlow && sys::now() - local.calls.since > SLOW_COPY_NS;
+        let stack = if has_waited && local.calls.stack == 0 { native::stack(recorder, local) } else { 0 };
+        // SAFETY: every recorded call returns a 32-bit code.
+        let status = unsafe { call.status.as_ref() }.copied().unwrap_or(0);
+        recorder.log.write(Record::Exit { tid: local.tid, time: sys::now(), status, stack }, &[]);
+    }
+}

@@ -1,0 +1,25 @@
+//! The library that `unstall run` injects into a CUDA program, and the [`format`] that it writes.
+//!
+//! It runs inside someone else's process, so it prints nothing, takes neither Python's lock nor the driver's, waits
+//! for nothing without a limit, and gives up records sooner than fail. It is the only crate with `unsafe` code.
+//! Nothing here is a stable interface; the format is.
+
+pub mod format;
+#[cfg(target_os = "linux")]
+mod inject;
+
+/// This crate as a shared library. It is empty except on Linux.
+#[cfg(not(injected))]
+pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libunstall_recorder.so"));
+
+/// The folder in which each process makes its log.
+pub const FOLDER_VARIABLE: &str = "UNSTALL_RECORDER_FOLDER";
+/// How many bytes all logs may have together.
+pub const LIMIT_VARIABLE: &str = "UNSTALL_RECORDER_LIMIT";
+/// A CUPTI library to use in place of any other.
+pub const CUPTI_VARIABLE: &str = "UNSTALL_RECORDER_CUPTI";
+/// Folders that may hold CUPTI, joined like `PATH`.
+pub const SEARCH_VARIABLE: &str = "UNSTALL_RECORDER_SEARCH";
+/// The processes record while the folder has a file of this name.
+pub const GO: &str = "go";
+pub const LOG_EXTENSION: &str = "log";
