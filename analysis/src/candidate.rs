@@ -5,7 +5,7 @@ use crate::intervals::Span;
 use crate::replay::Edit;
 use crate::report::{Confidence, Severity};
 use crate::scope::Scope;
-use crate::timeline::Timeline;
+use crate::timeline::{Place, Timeline};
 
 /// A wait that happens fewer times than this is part of a program's set-up or its end, and is needed.
 pub(crate) const REPEATED: usize = 3;
@@ -26,8 +26,8 @@ pub(crate) struct Candidate {
     pub blocked: Option<i64>,
     /// The sites that it covers, the weightiest first. Empty means that of the example's call.
     pub sites: Vec<SiteId>,
-    /// Where it happened, if no call was recorded.
-    pub function: Option<String>,
+    /// Where it happened, if no recorded call tells.
+    pub place: Option<Place>,
     pub in_collective: bool,
     /// It is about time in the program's own code, and not in CUDA calls.
     pub is_own_code: bool,
@@ -65,9 +65,8 @@ pub(crate) enum Worth {
         /// Takes away the pauses that are as long as several steps.
         stalls: Vec<Edit>,
     },
-    Hung {
-        since: i64,
-    },
+    /// From when it stood still until it was last seen. A core dump cannot tell.
+    Hung(Option<Span>),
     Fixed(Severity),
 }
 

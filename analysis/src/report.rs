@@ -50,6 +50,8 @@ data! {
     pub struct TraceFacts {
         pub name: String,
         pub program: String,
+        #[serde(default)]
+        pub source: TraceSource,
         /// `CUDA`, `PyTorch`, `JAX` or `CuPy`.
         pub framework: String,
         /// The model of each GPU that ran work.
@@ -66,6 +68,19 @@ data! {
         /// NCCL kernels in the window, and their time.
         pub collectives: u64,
         pub collective_ns: i64,
+    }
+
+    /// What made a trace.
+    #[derive(Copy, Eq)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum TraceSource {
+        #[default]
+        Nsight,
+        TorchProfiler,
+        /// `unstall run`.
+        Recorder,
+        /// It shows one moment, so the report has no times.
+        CoreDump,
     }
 
     pub struct Verdict {
@@ -249,6 +264,8 @@ data! {
         pub kind: SiteKind,
         /// `file:line`.
         pub source: Option<String>,
+        /// The text of that line, if it was at hand.
+        pub text: Option<String>,
         pub function: Option<String>,
         /// NVTX ranges, from the outermost.
         pub nvtx: Option<String>,

@@ -8,8 +8,8 @@ use crate::text::make_printable;
 pub use crate::trace::{Call, Op, Range, Sample, Target};
 use crate::trace::{CallRows, RangeRows, SampleRows, TargetRows, WorkRows};
 use crate::{
-    Capture, Damage, Device, Frame, Kind, NONE, Overhead, Process, RangeName, Shape, Source, Stream, StreamKind,
-    Thread, Totals, Trace,
+    Capture, Damage, Device, Dump, Frame, Kind, NONE, OpenCall, Overhead, Pending, Process, RangeName, Shape, Source,
+    Stream, StreamKind, Thread, Totals, Trace,
 };
 
 /// Stands for a time that the input lacks.
@@ -51,6 +51,10 @@ pub struct TraceBuilder {
     /// Set by a reader that passed over rows. Otherwise they are counted from `work`.
     pub totals: Option<Totals>,
     pub damage: BTreeMap<Damage, u64>,
+    pub pending: Vec<Pending>,
+    pub open_calls: Vec<OpenCall>,
+    pub dump: Option<Dump>,
+    pub lines: BTreeMap<(String, u32), String>,
 }
 
 /// The times that a capture can hold.
@@ -68,7 +72,7 @@ impl Bounds {
     }
 }
 
-fn append<T>(list: &mut Vec<T>, item: T) -> u32 {
+pub(crate) fn append<T>(list: &mut Vec<T>, item: T) -> u32 {
     list.push(item);
     list.len() as u32 - 1
 }
@@ -76,7 +80,7 @@ fn append<T>(list: &mut Vec<T>, item: T) -> u32 {
 /// Each of these adds an entry to a list, and returns its index.
 impl TraceBuilder {
     pub fn add_process(&mut self, pid: u32) -> u32 {
-        append(&mut self.processes, Process { pid, name: String::new(), unfinished: 0, interrupted: false })
+        append(&mut self.processes, Process { pid, ..Process::default() })
     }
 
     pub fn add_thread(&mut self, process: u32, tid: u32) -> u32 {
@@ -108,6 +112,10 @@ impl TraceBuilder {
         self.fold_twins();
         let stated = Some(self.capture.end).filter(|end| (1..LONGEST).contains(end)).unwrap_or(0);
         self.capture.end = self.calls.end.iter().chain(&self.work.end).copied().fold(stated, i64::max);
+        for process in &mut self.processes {
+            process.last_seen = process.last_seen.map(|time| time.clamp(0, self.capture.end));
+            process.timed_until = process.timed_until.clamp(0, self.capture.end);
+        }
         self.close_ranges(bounds);
         self.clamp_shapes();
         self.clean_names();
@@ -132,6 +140,10 @@ impl TraceBuilder {
             capture: self.capture,
             totals,
             damage: self.damage,
+            pending: self.pending,
+            open_calls: self.open_calls,
+            dump: self.dump,
+            lines: self.lines,
         }
     }
 
@@ -166,6 +178,7 @@ impl TraceBuilder {
         self.python.retain(|sample| bounds.hold(sample.time, sample.time));
         self.samples.retain(|sample| bounds.hold(sample.time, sample.time));
         self.overheads.retain(|overhead| bounds.hold(overhead.start, overhead.end));
+        self.open_calls.retain(|call| bounds.hold(call.start, call.start));
         // A target is found by its call, so it is still of use without a time. Event records never have one.
         for (start, end) in self.targets.start.iter_mut().zip(&mut self.targets.end) {
             if !bounds.hold(*start, *end) {
@@ -180,6 +193,7 @@ impl TraceBuilder {
             || self.work.sort_by(|rows, row| (rows.start[row], rows.correlation[row], rows.end[row])),
         );
         self.targets.sort_by(|rows, row| (rows.process[row], rows.correlation[row], rows.start[row]));
+        self.pending.sort_by_key(|work| (work.process, work.correlation));
         self.python.sort_by(|rows, row| rows.time[row]);
         self.samples.sort_by(|rows, row| rows.time[row]);
         self.overheads.sort_by_key(|overhead| (overhead.start, overhead.end));
@@ -244,6 +258,7 @@ impl TraceBuilder {
             .chain(self.devices.iter_mut().map(|device| &mut device.name))
             .chain(&mut self.capture.exporter)
             .chain(&mut self.capture.errors)
+            .chain(self.lines.values_mut())
             .for_each(make_printable);
     }
 }

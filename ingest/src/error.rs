@@ -38,6 +38,20 @@ pub enum Cause {
     ValueTooLong { at: u64, limit: usize },
     #[error("its events need more memory than the limit of {:.1} MB; profile fewer steps, or raise --max-memory", *.0 as f64 / 1e6)]
     TooManyEvents(u64),
+    #[error("the core dump is cut off or damaged ({0}); copy it again, or take another with `unstall run --dump`")]
+    BrokenDump(String),
+    #[error("the core dump has {what}, and the limit is {limit}")]
+    DumpTooLarge { what: String, limit: u64 },
+    #[error("this is a program, a library or a CPU core dump; to record a program, use `unstall run -- PROGRAM`")]
+    OtherBinary,
+    #[error("this recording has format version {0}, which needs a newer unstall")]
+    NewerRecording(u32),
+    #[error(
+        "nothing was recorded, since {0}; install the CUPTI of the program's CUDA version (it comes with the toolkit, \
+         and with `pip install nvidia-cuda-cupti`) and name its libcupti.so with --cupti, or use `unstall record`, \
+         which needs nsys"
+    )]
+    NoCupti(String),
     #[error("this is an archive of files; unpack it and give the export inside")]
     Archive,
     #[error("this is not an SQLite export; make one with `nsys export --type sqlite REPORT.nsys-rep`")]

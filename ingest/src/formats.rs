@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::builder::TraceBuilder;
-use crate::{Advice, Cause, Options, Source, kineto, nsight};
+use crate::{Advice, Cause, Options, Source, dump, kineto, nsight, recording};
 
 /// A kind of file, and its reader.
 pub struct Format {
@@ -20,7 +20,7 @@ pub struct Format {
     pub(crate) read: fn(&Path, &Options) -> Result<TraceBuilder, Cause>,
 }
 
-pub static FORMATS: [Format; 2] = [nsight::FORMAT, kineto::FORMAT];
+pub static FORMATS: [Format; 4] = [nsight::FORMAT, kineto::FORMAT, recording::FORMAT, dump::FORMAT];
 
 /// The format of an unpacked file that begins with `head`.
 pub(crate) fn format_of(head: &[u8]) -> Option<&'static Format> {

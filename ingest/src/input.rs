@@ -122,6 +122,7 @@ fn describe(head: &[u8], given: &Path) -> Cause {
         _ if head.starts_with(b"version https://git-lfs") => Cause::LfsPointer,
         _ if head.iter().all(|&byte| byte == 0) => Cause::Zeroed,
         _ if head.starts_with(b"PK\x03\x04") || head.get(257..262) == Some(b"ustar") => Cause::Archive,
+        [0x7f, b'E', b'L', b'F', ..] => Cause::OtherBinary,
         [0x80, 2..=5, ..] => Cause::OtherJson("a Python pickle, such as a memory snapshot"),
         _ if has_extension(given, "qdstrm") => Cause::RawStream,
         _ if head.iter().all(is_text) => Cause::Text,

@@ -1,11 +1,13 @@
 //! Reads a profiler's output into a [`Trace`].
 //!
-//! It reads Nsight Systems exports from 2020 on and PyTorch profiler traces from 2021 on, at tens of millions of
-//! rows. The input is never written to, and nothing is left beside it. This crate does not judge: what is damaged or
-//! missing is counted in [`Trace::damage`]. No format's table or field names leave it.
+//! It reads Nsight Systems exports from 2020 on, PyTorch profiler traces from 2021 on, recordings of `unstall run` and
+//! GPU core dumps, at tens of millions of rows. The input is never written to, and nothing is left beside it. This
+//! crate does not judge: what is damaged or missing is counted in [`Trace::damage`]. No format's table or field names
+//! leave it.
 
 #[doc(hidden)]
 pub mod builder;
+mod dump;
 mod error;
 mod formats;
 mod input;
@@ -13,7 +15,11 @@ mod intern;
 mod kineto;
 mod nsight;
 mod options;
+mod recording;
 mod source;
+mod sources;
+mod stop;
+mod symbols;
 #[doc(hidden)]
 pub mod table;
 mod text;
@@ -21,6 +27,8 @@ mod trace;
 
 use std::path::Path;
 
+#[doc(hidden)]
+pub use dump::is_whole as is_whole_dump;
 pub use error::{Cause, Error};
 #[doc(hidden)]
 pub use formats::{FORMATS, Format};
@@ -32,8 +40,14 @@ pub use nsight::bare_read;
 pub use nsight::export::{command_for as export_command, export as export_report, find as find_nsys, is_nsys_report};
 pub use options::{Converter, Options, Part, Progress};
 #[doc(hidden)]
+pub use recording::pack as pack_recording;
+#[doc(hidden)]
 pub use source::Advice;
 pub use source::Source;
+#[doc(hidden)]
+pub use sources::is_library_file;
+#[doc(hidden)]
+pub use stop::{Dump, Fault, Loss, OpenCall, Pending, Resident, Spot};
 #[doc(hidden)]
 pub use text::printable;
 pub use trace::{

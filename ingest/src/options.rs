@@ -43,4 +43,6 @@ pub struct Options {
     /// Refuse a compressed file that unpacks to more bytes than this.
     pub max_unpacked: Option<u64>,
     pub progress: Option<Progress>,
+    /// Read the source lines that a core dump names from this machine's files. Never set it for an upload.
+    pub read_sources: bool,
 }

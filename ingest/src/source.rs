@@ -9,6 +9,10 @@ pub enum Source {
     Nsight,
     /// `torch.profiler`.
     TorchProfiler,
+    /// `unstall run`.
+    Recorder,
+    /// A GPU core dump, which shows one moment and has no times.
+    CoreDump,
 }
 
 /// How to get what a trace lacks, in the terms of its profiler.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Source, table};
+use crate::{Dump, Loss, OpenCall, Pending, Source, table};
 
 /// No index.
 pub const NONE: u32 = u32::MAX;
@@ -100,6 +100,17 @@ pub struct Trace {
     pub totals: Totals,
     /// How many rows each kind of damage cost.
     pub damage: BTreeMap<Damage, u64>,
+    /// Work that is not known to have ended, by process and correlation. Only `unstall run` records it.
+    #[doc(hidden)]
+    pub pending: Vec<Pending>,
+    /// The same for calls that never returned.
+    #[doc(hidden)]
+    pub open_calls: Vec<OpenCall>,
+    #[doc(hidden)]
+    pub dump: Option<Dump>,
+    /// The text of source lines, by file and line.
+    #[doc(hidden)]
+    pub lines: BTreeMap<(String, u32), String>,
 }
 
 impl Trace {
@@ -195,12 +206,12 @@ impl RangeName {
 pub struct Frame {
     /// Empty where the symbol is unknown.
     pub function: String,
-    /// A Python source file, or a native frame's binary.
+    /// A source file, or the binary of a native frame that has no line.
     pub file: String,
     pub line: Option<u32>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Process {
     pub pid: u32,
@@ -210,6 +221,14 @@ pub struct Process {
     pub unfinished: u64,
     /// The profiler warned that CUDA records may be missing. It does so for every run that it stops itself.
     pub interrupted: bool,
+    /// The rank that the job's launcher gave it.
+    pub rank: Option<u32>,
+    /// When it was last recorded, if the trace tells.
+    #[doc(hidden)]
+    pub last_seen: Option<i64>,
+    /// Its first pending work is known to have been unfinished until then. After that it may only lack its times.
+    #[doc(hidden)]
+    pub timed_until: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -298,6 +317,8 @@ pub struct Capture {
     pub earlier_work: u64,
     /// Set if only this span, and the capture's last calls, were read.
     pub part: Option<(i64, i64)>,
+    #[doc(hidden)]
+    pub losses: Vec<Loss>,
 }
 
 /// Counts over the whole export, whatever part was read.

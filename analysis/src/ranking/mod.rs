@@ -33,7 +33,7 @@ pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
     let pricer = Pricer::new(scope);
     let is_wanted = |found: &Ranked| !ignore.iter().any(|id| id == found.rule.id);
     // In a run that hung, or a capture that cannot be trusted, a saving is no reason for a warning.
-    let is_moot = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung { .. }))
+    let is_moot = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung(_)))
         || findings
             .iter()
             .any(|found| is_wanted(found) && matches!(found.candidate.worth, Worth::Fixed(Severity::Warning)));
@@ -63,7 +63,7 @@ pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
 
 fn severity(pricer: &Pricer, found: &Ranked, is_moot: bool) -> Severity {
     match found.candidate.worth {
-        Worth::Hung { .. } => Severity::Error,
+        Worth::Hung(_) => Severity::Error,
         Worth::Fixed(severity) => severity,
         Worth::Priced { .. } if is_moot => Severity::Note,
         _ if pricer.pays(found) => Severity::Warning,

@@ -57,7 +57,7 @@ impl Ranked {
             Worth::Priced { .. } => self.mask.as_ref().map_or(self.saving.unwrap_or(0), |mask| mask.adds),
             Worth::Held(time) => time,
             // A hang comes before a failed call, and a capture that cannot be trusted before all that it shows.
-            Worth::Hung { since } => i64::MAX - since.max(0),
+            Worth::Hung(stood) => i64::MAX - stood.map_or(0, |stood| stood.start).max(0),
             Worth::Fixed(Severity::Warning) => i64::MAX,
             Worth::Fixed(_) | Worth::Leftover { .. } => -1,
         }

@@ -1,3 +1,5 @@
+mod crash;
+
 use polars::prelude::{PolarsResult, SortMultipleOptions, col, lit, when};
 
 use super::rule::{Find, Rule, TRUST};
@@ -9,9 +11,9 @@ use crate::ids::CallId;
 use crate::intervals::Span;
 use crate::report::{Role, Severity};
 use crate::scope::Scope;
-use crate::timeline::Timeline;
 use crate::timeline::frames::Frames;
-use crate::units::{counted, time};
+use crate::timeline::{Pending, Timeline};
+use crate::units::{counted, shorten, time};
 
 pub(super) const RULE: Rule = Rule {
     id: "failed-call",
@@ -22,11 +24,11 @@ pub(super) const RULE: Rule = Rule {
                   an error, anywhere in the capture, and all calls that fail after a kernel has crashed as one. It \
                   passes over \"not ready\" from a query, and errors while the program exits. An allocation that \
                   succeeds on a retry is a note, and so is a question that a library asks to see whether something \
-                  exists.",
+                  exists. In the core dump of a crash it reports the exception and its line.",
     fix: "Check `cudaGetLastError()` after each launch, and every call's return value.",
     ignore_when: "The program expects the error and handles it.",
     role: Role::Failure,
-    find: Find::Whole(find),
+    find: Find::Each(&[Find::Whole(find), Find::Plain(crash::find)]),
 };
 
 const OUT_OF_MEMORY: u32 = 2;
@@ -71,14 +73,31 @@ fn describe(timeline: &Timeline, calls: Vec<CallId>) -> Candidate {
         nearby(&mut timeline.calls_before(call)).map_or(start, |span| span.start),
         nearby(&mut timeline.calls_after(call)).map_or(end, |span| span.start),
     );
+    // A recording of `unstall run` lists the work that has no end.
+    let is_suspect = |work: &&Pending| {
+        work.call < call
+            && timeline.process(work.call) == timeline.process(call)
+            && timeline.calls[work.call].class.launches()
+    };
+    let suspect = timeline.rare.pending.iter().find(is_suspect).filter(|_| errors::is_sticky(status)).map(|work| {
+        format!(
+            "the first kernel that did not finish is {}, launched at {}; `unstall run --dump` shows the line of a \
+             crash",
+            shorten(&timeline.shapes[work.shape].name, 60),
+            time(timeline.calls[work.call].span.start)
+        )
+    });
     Candidate {
         title: format!("{} failed with error {status} ({error})", timeline.call_name(call)),
-        evidence: vec![format!(
+        evidence: [format!(
             "{} to {} failed, the first at {}; {effect}",
             counted(calls.len(), "call"),
             timeline.names_of_calls(calls.iter().copied()),
             time(start)
-        )],
+        )]
+        .into_iter()
+        .chain(suspect)
+        .collect(),
         fix: format!(
             "{advice}; and check {}",
             if class.launches() { "cudaGetLastError() after each launch" } else { "what each call returns" }

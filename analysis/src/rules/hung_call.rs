@@ -1,7 +1,10 @@
+use unstall_ingest::Process;
+
 use super::rule::{Find, Rule, SPIN_AND_HANG};
 use super::stuck::{self, SYMPTOMS, Stuck};
+use crate::api::Class;
 use crate::candidate::{Candidate, Example, Worth};
-use crate::ids::ProcessId;
+use crate::ids::{CallId, ProcessId};
 use crate::intervals::Span;
 use crate::report::{Confidence, Role};
 use crate::scope::Scope;
@@ -11,10 +14,11 @@ use crate::units::{MS, time};
 pub(super) const RULE: Rule = Rule {
     id: "hung-call",
     family: SPIN_AND_HANG,
-    summary: "A thread sat in a CUDA call until the capture ended, and the GPU records are lost.",
+    summary: "A thread sat in a CUDA call until the capture ended, and no unfinished kernel is known.",
     explanation: "A call that never returns has no row, and while a thread is blocked in `cudaMemcpy` the profiler \
                   cannot save its GPU records either. What remains is the CPU samples. unstall reports a thread whose \
-                  samples all show one CUDA call, for the last second of the capture or more.",
+                  samples all show one CUDA call, for the last second of the capture or more. `unstall run` records \
+                  the call itself, and it is reported here only if no kernel explains it.",
     fix: "Find the kernel that the call waits for. Stop the capture before that call, or put a \
           `cudaDeviceSynchronize` ahead of it, and the launches are kept.",
     ignore_when: "The program was merely killed while a loop spent nearly all its time in one call. Samples cannot \
@@ -24,22 +28,47 @@ pub(super) const RULE: Rule = Rule {
 };
 
 const MIN_STUCK: i64 = 1000 * MS;
+/// A sound call can take seconds to compile a module or to pin memory.
+const MIN_SET_UP: i64 = 20_000 * MS;
 
 fn find(scope: &Scope) -> Vec<Candidate> {
     let timeline = &*scope.timeline;
     // Where unfinished launches were recorded, they tell more, and `hung-kernel` judges.
     let has_launches = |process: ProcessId| {
-        timeline.processes[process].unfinished > 0
-            && timeline.rare.unfinished.iter().any(|&call| timeline.process(call) == process)
+        let is_launch = |call: CallId| timeline.process(call) == process && timeline.calls[call].class.launches();
+        match timeline.processes[process] {
+            Process { last_seen: Some(_), .. } => timeline.rare.pending.iter().any(|work| is_launch(work.call)),
+            Process { unfinished: 0, .. } => false,
+            _ => timeline.rare.unfinished.iter().any(|&call| timeline.process(call) == process),
+        }
     };
     let is_hung = |stuck: &Stuck| {
-        timeline.capture.end - stuck.since >= MIN_STUCK && !has_launches(timeline.threads[stuck.thread].process)
+        let is_set_up =
+            matches!(Class::of(&stuck.call), Class::Other | Class::Module | Class::Alloc | Class::HostAlloc);
+        let least = if is_set_up && stuck.samples.is_none() { MIN_SET_UP } else { MIN_STUCK };
+        stuck.span(timeline).length() >= least && !has_launches(timeline.threads[stuck.thread].process)
     };
-    stuck::threads(timeline).into_iter().filter(is_hung).map(|stuck| describe(timeline, &stuck)).collect()
+    let tell =
+        |stuck: Stuck| if stuck.samples.is_some() { describe(timeline, &stuck) } else { recorded(timeline, &stuck) };
+    stuck::threads(timeline).into_iter().filter(is_hung).map(tell).collect()
+}
+
+/// No launch of its process is unfinished, so the call waits for something else.
+fn recorded(timeline: &Timeline, stuck: &Stuck) -> Candidate {
+    let mut found = describe(timeline, stuck);
+    found.evidence.truncate(1);
+    found.evidence.push(
+        "no kernel of this process is known to be unfinished, so it most likely waits for a host function, a value in \
+         memory, another process, or a graph whose times are lost"
+            .to_owned(),
+    );
+    found.fix = format!("look at what was queued before it; if that is a graph, {}", stuck::TAKE_A_DUMP);
+    found.assumes = vec!["it would not have returned later: a trace cannot tell endless from very long".to_owned()];
+    found
 }
 
 fn describe(timeline: &Timeline, stuck: &Stuck) -> Candidate {
-    let end = timeline.capture.end;
+    let end = stuck.span(timeline).end;
     Candidate {
         title: format!("{} never returned", stuck.call),
         evidence: vec![
@@ -62,8 +91,8 @@ fn describe(timeline: &Timeline, stuck: &Stuck) -> Candidate {
         ],
         confidence: Confidence::Medium,
         count: 1,
-        worth: Worth::Hung { since: stuck.since },
-        function: stuck.caller.clone(),
+        worth: Worth::Hung(Some(stuck.span(timeline))),
+        place: stuck.caller.clone(),
         example: Some(Example {
             call: None,
             stretch: Span::new(stuck.since - (end - stuck.since) / 4, end),

@@ -1,20 +1,23 @@
+mod dumped;
 mod hang;
+mod history;
 mod identity;
 mod obstacle;
+mod recorded;
+
+use unstall_ingest::Source;
 
 use super::rule::{Find, Rule, SPIN_AND_HANG};
-use super::stuck::{self, SYMPTOMS, Stuck};
+use super::stuck::{self, SYMPTOMS, Stuck, TAKE_A_DUMP};
 use crate::api::is_collective;
 use crate::candidate::{Candidate, Example, OpenBar, OpenPlace, Worth};
 use crate::ids::OpId;
 use crate::intervals::Span;
-use crate::occupancy::resident_blocks;
 use crate::report::{Confidence, Role};
 use crate::scope::Scope;
 use crate::timeline::Timeline;
-use crate::units::{MS, counted, number, shorten, time};
+use crate::units::{MS, counted, shorten, time};
 use hang::{Hang, MIN_SILENCE};
-use identity::Source;
 
 pub(super) const RULE: Rule = Rule {
     id: "hung-kernel",
@@ -23,11 +26,13 @@ pub(super) const RULE: Rule = Rule {
     explanation: "A kernel that never ends leaves no row in a trace. What is left is a successful launch with no work \
                   behind it, and the profiler's count of unfinished work. A healthy run that is stopped early has \
                   both too, so unstall also requires that no later sync covered the launch, and that it stood for a \
-                  quarter of a second and far longer than any kernel that finished. The kernel is named from the \
-                  launch's backtrace, else from the repeating pattern of launches. If a host function or a wait for a \
-                  value comes straight before it, that is blamed.",
+                  quarter of a second and far longer than any kernel that finished. `unstall run` records the \
+                  kernel's name. In an export it comes from the launch's backtrace, else from the repeating pattern \
+                  of launches. If a host function or a wait for a value comes straight before it, that is blamed. In \
+                  a GPU core dump, each resident kernel is reported with the lines at which its threads stand: first \
+                  those that run, then those that wait for them at a barrier.",
     fix: "Look inside the kernel, for a loop that waits for another block, another kernel or the host. More syncs on \
-          the host cannot help. `cuda-gdb`, attached to the hung program, shows the line.",
+          the host cannot help. `unstall run --dump` shows the line.",
     ignore_when: "The kernel is meant to run that long, as a persistent kernel is. A trace cannot tell endless from \
                   very long.",
     role: Role::Hang,
@@ -35,70 +40,27 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn find(scope: &Scope) -> Vec<Candidate> {
-    hang::all(&scope.timeline).iter().map(|hang| describe(&scope.timeline, hang)).collect()
-}
-
-/// Which kernel it is, and what its earlier runs say.
-fn history(timeline: &Timeline, hang: &Hang) -> Vec<String> {
-    let Some(identity) = &hang.identity else {
-        let is_first = if timeline.calls[hang.launch].loads {
-            "it is this kernel's first launch"
-        } else {
-            "the launches before it form no pattern"
-        };
-        return vec![format!(
-            "the trace cannot name the kernel: {is_first}, and there is no backtrace ({} takes one)",
-            timeline.advice().launch_stack
-        )];
+    let timeline = &*scope.timeline;
+    let hangs = match timeline.source {
+        Source::CoreDump => return dumped::describe(timeline),
+        Source::Recorder => recorded::all(timeline),
+        _ => hang::all(timeline),
     };
-    let name = shorten(&identity.name, 60);
-    let mut lines = vec![match identity.source {
-        Source::Backtrace => format!("the launch's backtrace names the kernel: {name}"),
-        Source::Pattern(period) => format!(
-            "the name {name} is inferred from the pattern of launches, which repeats every {}",
-            counted(period, "call")
-        ),
-    }];
-    let Some(twin) = identity.twin else { return lines };
-    let runs = timeline
-        .calls_before(hang.launch)
-        .filter_map(|call| timeline.calls[call].op)
-        .filter(|&op| timeline.shape(op).name == identity.name);
-    let (count, longest) = runs.fold((0, 0), |(count, longest), op| (count + 1, timeline.duration(op).max(longest)));
-    lines.push(format!(
-        "this is launch {} of {name}, after {} of at most {}",
-        count + 1,
-        counted(count, "good run"),
-        time(longest)
-    ));
-    let shape = timeline.shape(twin);
-    if let Some(fit) = resident_blocks(shape, timeline.device(twin)) {
-        let limit = if 2 * shape.blocks >= fit {
-            "; a larger grid whose blocks wait for each other can never finish"
-        } else {
-            ""
-        };
-        lines.push(format!(
-            "its last good run had {} of {} threads, and {} such blocks fit on this GPU at once{limit}",
-            counted(shape.blocks as usize, "block"),
-            shape.threads,
-            number(fit)
-        ));
-    }
-    lines
+    hangs.iter().map(|hang| describe(timeline, hang)).collect()
 }
 
 fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
-    let (end, launch, process) = (timeline.capture.end, hang.launch, timeline.process(hang.launch));
+    let (end, launch, process) = (hang.until, hang.launch, timeline.process(hang.launch));
     let name = hang.identity.as_ref().map_or("a kernel".to_owned(), |identity| shorten(&identity.name, 60));
     let on = hang.stream.map_or(String::new(), |stream| format!(" on {}", timeline.stream_name(stream)));
+    let state = if hang.suspects.is_empty() { "still unfinished" } else { "not known to have finished" };
     let mut evidence = vec![format!(
-        "{} succeeded at {}, but its work{on} was still unfinished {} later, when the capture ended",
+        "{} queued it{on} at {}, and it was {state} {} later, when the capture ended",
         timeline.call_name(launch),
         time(timeline.calls[launch].span.start),
         time(end - hang.since)
     )];
-    evidence.extend(history(timeline, hang));
+    evidence.extend(history::lines(timeline, hang));
     let mut open =
         vec![OpenBar { place: OpenPlace::Stream(hang.stream), since: hang.since, label: format!("{name} never ends") }];
     let mut fix = "look inside the kernel, not at the host: more syncs cannot help. If one block waits for another, \
@@ -106,11 +68,8 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
                    launch (cudaLaunchCooperativeKernel and grid.sync()) or two kernels"
         .to_owned();
     if let Some(&next) = hang.behind.first() {
-        let queued = format!(
-            "{} ({})",
-            counted(hang.behind.len(), "later call"),
-            timeline.names_of_calls(hang.behind.iter().copied())
-        );
+        let queued =
+            format!("{} ({})", counted(hang.behind.len(), "later call"), history::names_behind(timeline, hang));
         evidence.push(format!(
             "the work of {queued} never finished either: it queues behind, because a stream, the default stream too, \
              runs one thing at a time"
@@ -125,6 +84,7 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
              cudaMemcpyAsync, and load the kernels beforehand (cudaFuncGetAttributes). Otherwise {fix}"
         );
     }
+    fix = format!("{fix}. {TAKE_A_DUMP}");
     let in_collective = is_collective(&name);
     if in_collective {
         fix = "a collective waits for every rank: analyse all ranks' traces together, and look at the one that \
@@ -148,7 +108,7 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
     evidence.extend(stuck.iter().map(|stuck| stuck.sentence(timeline)));
     open.extend(stuck.iter().map(Stuck::bar));
     let last = timeline.calls_after(launch).last().unwrap_or(launch);
-    if stuck.is_empty() && end - timeline.calls[last].span.end >= MIN_SILENCE {
+    if stuck.is_empty() && timeline.source != Source::Recorder && end - timeline.calls[last].span.end >= MIN_SILENCE {
         evidence.push(format!(
             "{} returned from no CUDA call after {} at {}; a cudaMemcpy or a sync behind the kernel would be stuck, \
              and only CPU samples could show it",
@@ -162,21 +122,29 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
     let recent = timeline.calls_before(launch).take(12).map(|call| timeline.calls[call].span.start);
     let lead_in = recent.take_while(|&start| start >= first_work).last().unwrap_or(timeline.calls[launch].span.start);
     let found = Candidate {
-        title: format!("{name} never finished"),
+        title: format!(
+            "{name}{} never finished",
+            if history::has_other_suspects(timeline, hang) { ", or a kernel after it," } else { "" }
+        ),
         evidence,
         fix,
         assumes: vec!["it would not have ended later: a trace cannot tell endless from very long".to_owned()],
         confidence: if !timeline.capture.has_diagnostics {
             Confidence::Low
-        } else if hang.identity.as_ref().is_some_and(|identity| identity.twin.is_some()) {
+        } else if history::has_other_suspects(timeline, hang) {
+            Confidence::Medium
+        } else if timeline.source == Source::Recorder
+            || hang.identity.as_ref().is_some_and(|identity| identity.twin.is_some())
+        {
             Confidence::High
         } else {
             Confidence::Medium
         },
         count: 1,
         in_collective,
-        worth: Worth::Hung { since: hang.since },
+        worth: Worth::Hung(Some(Span::new(hang.since, end))),
         calls: vec![launch],
+        place: stuck.iter().find_map(|stuck| stuck.caller.clone()).filter(|_| timeline.source == Source::Recorder),
         example: Some(Example {
             call: Some(launch),
             stretch: Span::new(lead_in, hang.since + (hang.since - lead_in).max(MS / 10)),

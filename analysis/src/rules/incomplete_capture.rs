@@ -1,4 +1,4 @@
-use unstall_ingest::{Damage, StreamKind};
+use unstall_ingest::{Advice, Damage, Loss, StreamKind};
 
 use super::rule::{Find, Rule, TRUST};
 use crate::api::Class;
@@ -6,7 +6,7 @@ use crate::candidate::{Candidate, Worth};
 use crate::ids::{CallId, distinct};
 use crate::report::{Role, Severity};
 use crate::scope::Scope;
-use crate::units::{counted, list, number, percent};
+use crate::units::{MS, clip, counted, list, number, percent, time};
 
 pub(super) const RULE: Rule = Rule {
     id: "incomplete-capture",
@@ -15,9 +15,10 @@ pub(super) const RULE: Rule = Rule {
     explanation: "A program that dies of a signal loses all its CUDA records. A driver newer than nsys, or WSL, can \
                   lose the GPU rows. An export can be a slice, or have damaged rows. This is a warning if there is no \
                   GPU work, or if a fifth of the calls or of the work is affected, since the other findings then \
-                  cannot be trusted. Otherwise it is a note that counts the loss.",
-    fix: "Record again with `unstall record`. For a program that hangs or runs forever, add `--timeout`, which stops \
-          the capture before it stops the program.",
+                  cannot be trusted. Otherwise it is a note that counts the loss. A program that fails under `unstall \
+                  run` is a warning too.",
+    fix: "Record again with `unstall run` or `unstall record`. For a program that hangs or runs forever, add \
+          `--timeout`, which stops the capture before it stops the program.",
     ignore_when: "It is a note, and the rows that it counts lie outside what you care about.",
     role: Role::Capture,
     find: Find::Plain(find),
@@ -38,6 +39,14 @@ fn missing_records(scope: &Scope) -> Vec<Gap> {
         timeline.rare.unfinished.iter().copied().filter(|&call| timeline.calls[call].class.launches()).collect();
     // Work that the capture's end cut off is no loss: `hung-kernel` judges that.
     let lost = rowless.len().saturating_sub(timeline.processes.iter().map(|process| process.unfinished as usize).sum());
+    // A hang in a recording is told from its calls, and needs no GPU times.
+    if lost > 0 && timeline.open_calls.iter().any(|call| timeline.capture.end - call.start >= 1000 * MS) {
+        let text = format!(
+            "the GPU times of {} are lost, as when a program is killed or blocks in a copy",
+            counted(lost, "finished launch")
+        );
+        return vec![gap(text, lost, false, advice.stop_first)];
+    }
     if timeline.ops.is_empty() && timeline.capture.part.is_none() && (lost > 0 || rowless.is_empty()) {
         return vec![match () {
             () if lost > 0 => gap(
@@ -109,9 +118,63 @@ fn missing_records(scope: &Scope) -> Vec<Gap> {
     gaps
 }
 
+fn of_loss(loss: &Loss, advice: &Advice) -> Gap {
+    const FAILED: &str = "see the program's own output for the cause, and record again";
+    let (text, is_grave, fix) = match loss {
+        Loss::Exited(status) => (format!("the program failed, with exit status {status}"), true, FAILED),
+        Loss::Killed(signal) => (format!("the program was killed by signal {signal}"), true, FAILED),
+        Loss::NoCupti(why) => (format!("some processes were not recorded, since {why}"), true, advice.newer_profiler),
+        Loss::OverLimit(at) => (
+            format!("the recording reached its size limit at {}, and the program ran on without it", time(*at)),
+            false,
+            "raise --max-size if the later part matters",
+        ),
+        Loss::DiskFull(at) => (
+            format!(
+                "the recording could not grow after {}, as on a full disk, and the program ran on without it",
+                time(*at)
+            ),
+            false,
+            "set TMPDIR to a folder with room",
+        ),
+        Loss::Unclosed => (
+            "the recording was never closed, so it lacks symbols and how the program ended".to_owned(),
+            false,
+            advice.record_again,
+        ),
+        Loss::Dropped => ("CUPTI dropped some GPU times".to_owned(), false, advice.newer_profiler),
+        Loss::UnknownPython(version) => (
+            format!("the stacks of Python {} cannot be read, so findings have no Python lines", clip(version, 40)),
+            false,
+            "for lines, use a standard build of Python 3.8 to 3.14",
+        ),
+    };
+    Gap { text, rows: 1, is_grave, fix }
+}
+
+fn idle_dump() -> Candidate {
+    Candidate {
+        title: "no kernel was running".to_owned(),
+        evidence: vec![
+            "no kernel was running when the dump was taken, so if the program hung, it was not inside a kernel"
+                .to_owned(),
+        ],
+        fix: "record with `unstall run --timeout 30s -- PROGRAM`, which shows a CUDA call that never returns; if \
+              there is none, look at the host's threads with gdb or py-spy"
+            .to_owned(),
+        count: 1,
+        worth: Worth::Fixed(Severity::Warning),
+        ..Candidate::default()
+    }
+}
+
 fn find(scope: &Scope) -> Vec<Candidate> {
     let (timeline, advice) = (&*scope.timeline, scope.timeline.advice());
-    let mut gaps = missing_records(scope);
+    if let Some(dump) = &timeline.dump {
+        return (dump.kernels.is_empty() && dump.exception.is_none()).then(idle_dump).into_iter().collect();
+    }
+    let mut gaps: Vec<Gap> = timeline.capture.losses.iter().map(|loss| of_loss(loss, advice)).collect();
+    gaps.extend(missing_records(scope));
     for (&kind, &rows) in &timeline.damage {
         let rows = rows as usize;
         let (noun, what, is_grave) = match kind {
@@ -139,14 +202,16 @@ fn find(scope: &Scope) -> Vec<Candidate> {
     }));
     let errors = timeline.capture.errors.iter().take(3);
     gaps.extend(errors.map(|error| Gap {
-        text: format!("the profiler reported: {}", crate::units::clip(error, 300)),
+        text: format!("the profiler reported: {}", clip(error, 300)),
         rows: 1,
         is_grave: false,
         fix: advice.newer_profiler,
     }));
     gaps.sort_by_key(|gap| !gap.is_grave);
     let candidate = gaps.first().map(|worst| Candidate {
-        title: if worst.is_grave {
+        title: if matches!(timeline.capture.losses.first(), Some(Loss::Exited(_) | Loss::Killed(_))) {
+            "the program did not run to its end"
+        } else if worst.is_grave {
             "too much of the capture is missing to judge it"
         } else {
             "some records are missing or damaged"

@@ -30,6 +30,7 @@ mod scalar_readback;
 mod single_stream;
 mod slow_call;
 mod spinning_kernel;
+mod spots;
 mod stuck;
 mod time_slicing;
 mod wide_sync;

@@ -1,17 +1,21 @@
-//! Threads that sat in a CUDA call until the capture ended. Such a call has no row; only CPU samples show it.
+//! Threads that sat in a CUDA call until the capture ended. `unstall run` records such a call. In an export it has no
+//! row, and only CPU samples show it.
 
 use unstall_ingest::Frame;
 
 use crate::api::Class;
 use crate::candidate::{OpenBar, OpenPlace};
 use crate::ids::{ThreadId, grouped};
-use crate::timeline::{Sample, Timeline, user_frame};
-use crate::units::{MS, shorten, time};
+use crate::intervals::Span;
+use crate::timeline::{Place, Sample, Timeline, place_of, user_frame};
+use crate::units::{MS, time};
 
 /// What a user sees of a kernel that never ends.
 pub(super) const SYMPTOMS: &str = "device printf prints nothing meanwhile, as it is flushed only at a sync; and near \
                                    100% \"GPU utilization\" means only that some kernel is running, not that the SMs \
                                    are full";
+
+pub(super) const TAKE_A_DUMP: &str = "`unstall run --dump --timeout 30s -- PROGRAM` shows the line inside the kernel";
 
 const MIN_SAMPLES: usize = 5;
 /// A thread whose last sample is older than this had gone to sleep or ended.
@@ -20,22 +24,27 @@ const RECENT: i64 = 250 * MS;
 pub(super) struct Stuck {
     pub thread: ThreadId,
     pub call: String,
-    pub caller: Option<String>,
+    pub caller: Option<Place>,
     pub since: i64,
-    pub samples: usize,
+    /// None if the call itself was recorded.
+    pub samples: Option<usize>,
 }
 
 impl Stuck {
     pub(super) fn sentence(&self, timeline: &Timeline) -> String {
-        let caller =
-            self.caller.as_ref().map_or(String::new(), |caller| format!(", called from {},", shorten(caller, 80)));
+        let caller = self.caller.as_ref().map_or(String::new(), |caller| format!(", called from {},", caller.label()));
+        let samples = self.samples.map_or(String::new(), |count| format!(" ({count} CPU samples)"));
         format!(
-            "{} is stuck in {}{caller} since {} ({} CPU samples)",
+            "{} is stuck in {}{caller} since {}{samples}",
             timeline.thread_name(self.thread),
             self.call,
-            time(self.since),
-            self.samples
+            time(self.since)
         )
+    }
+
+    /// From the call's start until its process was last seen.
+    pub(super) fn span(&self, timeline: &Timeline) -> Span {
+        Span::new(self.since, timeline.end_of_process(timeline.threads[self.thread].process))
     }
 
     pub(super) fn bar(&self) -> OpenBar {
@@ -84,13 +93,26 @@ fn stuck_in(timeline: &Timeline, samples: &[&Sample]) -> Option<Stuck> {
     // Samples are sparse. The call began when the thread's last recorded one returned, if that was just before.
     let returned = timeline.calls.iter().rfind(|call| call.thread == thread).map(|call| call.span.end);
     let since = returned.filter(|returned| since - returned < RECENT / 5).unwrap_or(since);
-    Some(Stuck { thread, call: call.to_owned(), caller: caller.map(str::to_owned), since, samples: count })
+    Some(Stuck {
+        thread,
+        call: call.to_owned(),
+        caller: caller.map(|name| Place::Function(name.to_owned())),
+        since,
+        samples: Some(count),
+    })
 }
 
 /// Longest stuck first.
 pub(super) fn threads(timeline: &Timeline) -> Vec<Stuck> {
     let by_thread = grouped(&timeline.samples, |sample| sample.thread);
     let mut found: Vec<Stuck> = by_thread.iter().filter_map(|samples| stuck_in(timeline, samples)).collect();
+    found.extend(timeline.open_calls.iter().map(|call| Stuck {
+        thread: call.thread,
+        call: timeline.call_names[call.name].clone(),
+        caller: call.stack.and_then(|stack| place_of(&timeline.stacks[stack], false, &[])),
+        since: call.start,
+        samples: None,
+    }));
     found.sort_by_key(|stuck| stuck.since);
     found
 }

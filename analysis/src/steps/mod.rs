@@ -171,6 +171,14 @@ mod tests {
     }
 
     #[test]
+    fn a_graph_whose_first_node_is_a_copy_is_a_step() {
+        let program = rounds(9, |t, _| {
+            t.copy_async(Download, 4, 100).with(|trace| trace.call_names.fill("cudaGraphLaunch".to_owned()))
+        });
+        assert_eq!(found(program), Some((0, 9, 100)));
+    }
+
+    #[test]
     fn a_range_that_calls_itself_a_step_is_believed() {
         let program = rounds(5, |t, n| t.range(&format!("step {n}"), |t| t.times(4, |t| t.launch("sweep", 100))));
         assert_eq!(found(program), Some((0, 5, 400)));

@@ -46,7 +46,7 @@ impl<'a> Sequence<'a> {
             own.novelties.extend((call.class == Class::Module || call.loads).then_some(own.calls.len()));
             let Some(op) = call.op else { continue };
             own.novelties.extend(tunes[timeline.ops[op].shape].then_some(own.calls.len()));
-            let (shape, owner) = (timeline.shape(op), (own.process, timeline.stream(op).device));
+            let (shape, owner) = (timeline.shape(op), (own.process, timeline.stream(op).device, timeline.computes(op)));
             let look_up = || {
                 *by_name.entry((owner, &shape.full_name)).or_insert_with(|| {
                     own.novelties.extend((shape.kind == Kind::Kernel).then_some(own.calls.len()));

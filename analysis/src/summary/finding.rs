@@ -1,5 +1,7 @@
 //! A ranked candidate as the report shows it.
 
+use unstall_ingest::Source;
+
 use super::excerpt;
 use super::lacks::stack_flags;
 use crate::candidate::{Candidate, Worth};
@@ -26,7 +28,7 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         ranked.cautious_saving.zip(ranked.saving).filter(|(low, high)| high - low > scope.window.length() / 100);
     let (held_ns, since_ns) = match candidate.worth {
         Worth::Held(time) => (Some(time), None),
-        Worth::Hung { since } => (Some(timeline.capture.end - since), Some(since)),
+        Worth::Hung(Some(stood)) => (Some(stood.length()), Some(stood.start)),
         _ => (None, None),
     };
     Finding {
@@ -67,37 +69,49 @@ fn ranges_around(timeline: &Timeline, call: CallId) -> Option<String> {
     (!names.is_empty()).then(|| names.join(" > "))
 }
 
-fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
-    let Some(call) = candidate.example.as_ref().and_then(|example| example.call) else {
-        let function = candidate.function.as_deref().map(|name| shorten(name, 80));
-        let kind = if function.is_some() { SiteKind::Function } else { SiteKind::Unknown };
-        return Site { label: function.clone().unwrap_or_default(), kind, function, ..Site::default() };
+/// A source line or a function. None for any other place.
+fn exact_site(timeline: &Timeline, place: &Place) -> Option<Site> {
+    let labelled = Site { label: place.label(), ..Site::default() };
+    match place {
+        Place::Line { file, line, function, path } => Some(Site {
+            kind: SiteKind::Line,
+            source: Some(format!("{}:{line}", clip(file, 300))),
+            text: timeline.line_text(file, *line).map(|text| clip(text, 200)),
+            function: Some(shorten(function, 80)),
+            operation: Some(path.clone()).filter(|path| !path.is_empty()),
+            ..labelled
+        }),
+        Place::Function(_) => Some(Site { kind: SiteKind::Function, function: Some(place.label()), ..labelled }),
+        Place::Nvtx(_) | Place::Unknown => None,
+    }
+}
+
+fn vague_site(timeline: &Timeline, place: &Place, call: CallId) -> Site {
+    let neighbours = timeline.neighbours(call);
+    let (kind, label) = match &neighbours {
+        _ if !place.label().is_empty() => (SiteKind::Range, place.label()),
+        Some(neighbours) => (SiteKind::Neighbours, neighbours.clone()),
+        None => (SiteKind::Thread, timeline.thread_of(call)),
     };
-    let place = &timeline.places[candidate.sites.first().copied().unwrap_or(timeline.calls[call].site)];
-    let others = candidate.sites.iter().skip(1).map(|&site| timeline.places[site].label());
+    // `unstall run` takes all the stacks that can be had.
+    let hint = (timeline.source != Source::Recorder)
+        .then(|| format!("for the exact place, record with {}", stack_flags(timeline)));
+    Site { label, kind, neighbours, hint, ..Site::default() }
+}
+
+fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
+    let given = || candidate.place.as_ref().and_then(|place| exact_site(timeline, place));
+    let Some(call) = candidate.example.as_ref().and_then(|example| example.call) else {
+        return given().unwrap_or_default();
+    };
+    // The backward pass can launch the most, and has no Python line.
+    let first_line = candidate.sites.iter().find(|&&site| matches!(timeline.places[site], Place::Line { .. }));
+    let place = &timeline.places[first_line.or(candidate.sites.first()).copied().unwrap_or(timeline.calls[call].site)];
+    let others = candidate.sites.iter().map(|&site| timeline.places[site].label());
     let others = grouped(others.filter(|label| !label.is_empty() && *label != place.label()), String::clone);
-    let mut site = Site {
-        label: place.label(),
+    Site {
         nvtx: ranges_around(timeline, call),
         others: others.into_iter().take(10).filter_map(|mut same| same.pop()).collect(),
-        ..Site::default()
-    };
-    match place {
-        Place::Line { file, line, function, path } => {
-            site.operation = Some(path.clone()).filter(|path| !path.is_empty());
-            site.kind = SiteKind::Line;
-            (site.source, site.function) = (Some(format!("{}:{line}", clip(file, 300))), Some(clip(function, 80)))
-        }
-        Place::Function(_) => (site.kind, site.function) = (SiteKind::Function, Some(place.label())),
-        Place::Nvtx(_) | Place::Unknown => {
-            site.neighbours = timeline.neighbours(call);
-            site.hint = Some(format!("for the exact place, record with {}", stack_flags(timeline)));
-            (site.kind, site.label) = match &site.neighbours {
-                _ if !site.label.is_empty() => (SiteKind::Range, place.label()),
-                Some(neighbours) => (SiteKind::Neighbours, neighbours.clone()),
-                None => (SiteKind::Thread, timeline.thread_of(call)),
-            };
-        }
+        ..exact_site(timeline, place).or_else(given).unwrap_or_else(|| vague_site(timeline, place, call))
     }
-    site
 }

@@ -1,5 +1,7 @@
 //! What a capture lacks, and how to record it.
 
+use unstall_ingest::{Kind, Source};
+
 use crate::api::Class;
 use crate::ids::{CallId, grouped};
 use crate::report::Lack;
@@ -35,10 +37,18 @@ fn unknown_calls(timeline: &Timeline, window: &Window) -> Option<String> {
 }
 
 pub(super) fn lacks(timeline: &Timeline, window: &Window) -> Vec<Lack> {
+    if timeline.dump.is_some() {
+        let what = "all but one moment: earlier and queued kernels, the host's calls, and all times".to_owned();
+        return vec![Lack { what, how: "`unstall run --timeout 30s -- PROGRAM`".to_owned() }];
+    }
     let advice = timeline.advice();
-    let has_stacks =
-        if timeline.framework == Framework::Cuda { timeline.has_native_stacks() } else { !timeline.python.is_empty() };
-    let has_graphs = timeline.shapes.iter().any(|shape| shape.kind == unstall_ingest::Kind::Graph);
+    let has_stacks = if timeline.framework == Framework::Cuda || timeline.source == Source::Recorder {
+        timeline.has_native_stacks()
+    } else {
+        !timeline.python.is_empty()
+    };
+    let has_graphs =
+        timeline.source != Source::Recorder && timeline.shapes.iter().any(|shape| shape.kind == Kind::Graph);
     let part = timeline.capture.part.map(|(from, to)| {
         format!(
             "rows outside {} to {}, which were not read; the tables cover only that part",

@@ -11,10 +11,11 @@ mod tables;
 mod verdict;
 
 use rayon::prelude::*;
+use unstall_ingest::Source;
 
 use crate::api::is_collective;
 use crate::ranking::Ranking;
-use crate::report::{Report, SCHEMA_VERSION, Tables, Totals, TraceFacts};
+use crate::report::{Report, SCHEMA_VERSION, Tables, Totals, TraceFacts, TraceSource};
 use crate::scope::Scope;
 use crate::units::clip;
 pub(crate) use tables::tables;
@@ -58,7 +59,7 @@ fn facts(scope: &Scope, name: &str) -> TraceFacts {
     let timeline = &*scope.timeline;
     let is_nccl = timeline.shapes.map(|shape| is_collective(&shape.name));
     let collectives = timeline.ops_in(scope.window.span).filter(|&op| is_nccl[timeline.ops[op].shape]);
-    let mut is_used = timeline.devices.each_with(false);
+    let mut is_used = timeline.devices.each_with(timeline.dump.is_some());
     timeline.ops.iter().for_each(|op| is_used[timeline.streams[op.stream].device] = true);
     let used = timeline.devices.entries().filter(|&(id, _)| is_used[id]);
     let mut gpus: Vec<_> = used.map(|(_, device)| (device.id, &device.name)).collect();
@@ -67,6 +68,12 @@ fn facts(scope: &Scope, name: &str) -> TraceFacts {
     TraceFacts {
         name: name.to_owned(),
         program: program.map(|name| clip(name, 80)).unwrap_or_default(),
+        source: match timeline.source {
+            Source::TorchProfiler => TraceSource::TorchProfiler,
+            Source::Recorder => TraceSource::Recorder,
+            Source::CoreDump => TraceSource::CoreDump,
+            _ => TraceSource::Nsight,
+        },
         framework: timeline.framework.name().to_owned(),
         gpus: gpus
             .into_iter()

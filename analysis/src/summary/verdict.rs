@@ -20,6 +20,10 @@ pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
         Some(first @ Finding { since_ns: Some(since), .. }) => {
             (Status::Hung, format!("The program hung at {}: {}.", time(*since), first.title))
         }
+        Some(first) if first.role == Role::Hang => (Status::Hung, format!("The program hung: {}.", first.title)),
+        Some(first) if first.role == Role::Failure && scope.timeline.dump.is_some() => {
+            (Status::Failed, format!("The program failed: {}.", first.title))
+        }
         Some(first) if first.role == Role::Failure => (Status::Failed, format!("A CUDA call failed: {}.", first.title)),
         Some(first) if first.role == Role::Capture => {
             (Status::CannotTell, format!("This trace cannot tell: {}.", first.evidence[0]))

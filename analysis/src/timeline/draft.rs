@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use unstall_ingest::{NONE, Samples, Targets, Trace};
 
-use super::{Sample, Stream, Thread, Timeline};
+use super::{OpenCall, Sample, Stream, Thread, Timeline};
 use crate::ids::{ById, CallId, Id, OpId, ProcessId, StreamId, TargetId};
 use crate::intervals::Span;
 
@@ -52,6 +52,12 @@ impl Draft {
             number: (stream.id != NONE).then_some(stream.id),
             kind: stream.kind,
         };
+        let open_call = |call: &unstall_ingest::OpenCall| OpenCall {
+            start: call.start,
+            thread: Id::known(call.thread),
+            name: Id::known(call.name),
+            stack: Id::from_column(call.stack),
+        };
         let timeline = Timeline {
             source: trace.source,
             ranges: trace.ranges,
@@ -69,6 +75,9 @@ impl Draft {
             capture: trace.capture,
             totals: trace.totals,
             damage: trace.damage,
+            open_calls: trace.open_calls.iter().map(open_call).collect(),
+            dump: trace.dump,
+            lines: trace.lines,
             ..Timeline::default()
         };
         Self { timeline, targets: trace.targets, call_targets: ById::default(), by_end: OnceLock::new() }

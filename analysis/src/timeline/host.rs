@@ -5,7 +5,7 @@ use std::ops::Range;
 use unstall_ingest::{Calls, NONE, Overhead, OverheadKind, Trace, Work};
 
 use super::draft::Draft;
-use super::{Bookkeeping, Call, Cause, Op};
+use super::{Bookkeeping, Call, Cause, Op, Pending};
 use crate::api::{Class, NOT_READY};
 use crate::errors::is_error;
 use crate::ids::{ById, CallId, Id, OpId, ProcessId, SiteId, StackId, StreamId, TargetId, ThreadId};
@@ -131,7 +131,12 @@ impl Picker<'_> {
 }
 
 /// Fills in the draft's calls, and returns the call that issued each piece of work.
-fn pick_calls(draft: &mut Draft, raw: Calls, work: &Work) -> ById<OpId, Option<CallId>> {
+fn pick_calls(
+    draft: &mut Draft,
+    raw: Calls,
+    work: &Work,
+    pending: &[unstall_ingest::Pending],
+) -> ById<OpId, Option<CallId>> {
     let classes = draft.call_names.map(|name| Class::of(name));
     let op_key =
         |op: &OpId| key(draft.streams[StreamId::known(work.stream[op.index()])].process, work.correlation[op.index()]);
@@ -140,6 +145,8 @@ fn pick_calls(draft: &mut Draft, raw: Calls, work: &Work) -> ById<OpId, Option<C
     let mut by_op = ByCorrelation::new(draft, op_order.iter().map(op_key));
     let targets = draft.targets.process.iter().zip(draft.targets.correlation.iter());
     let mut by_target = ByCorrelation::new(draft, targets.map(|(&process, &id)| key(Id::known(process), id)));
+    let mut by_pending =
+        ByCorrelation::new(draft, pending.iter().map(|work| key(Id::known(work.process), work.correlation)));
     let loads: Vec<Overhead> =
         draft.overheads.iter().filter(|overhead| overhead.kind == OverheadKind::KernelLoad).cloned().collect();
     let mut loads = loads.iter().peekable();
@@ -171,14 +178,22 @@ fn pick_calls(draft: &mut Draft, raw: Calls, work: &Work) -> ById<OpId, Option<C
         let target = by_target.find(process, raw.correlation[row]).next().map(TargetId::new);
         let id = picker.keep(call, target, Id::from_column(raw.stack[row]));
         ops.iter().for_each(|&op| issuers[op] = Some(id));
+        for work in &pending[by_pending.find(process, raw.correlation[row])] {
+            picker.draft.rare.pending.push(Pending {
+                call: id,
+                stream: Id::known(work.stream),
+                shape: Id::known(work.shape),
+            });
+        }
     }
     issuers
 }
 
 pub(super) fn prepare(mut trace: Trace) -> Draft {
     let (calls, work) = (std::mem::take(&mut trace.calls), std::mem::take(&mut trace.work));
+    let pending = std::mem::take(&mut trace.pending);
     let mut draft = Draft::new(trace);
-    let issuers = pick_calls(&mut draft, calls, &work);
+    let issuers = pick_calls(&mut draft, calls, &work, &pending);
     let op = |(row, &call): (usize, &Option<CallId>)| Op {
         span: Span::new(work.start[row], work.end[row]),
         stream: Id::known(work.stream[row]),

@@ -26,10 +26,11 @@ use std::sync::OnceLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unstall_ingest::{
-    Advice, Capture, Damage, Device, Direction, Frame, Kind, Overhead, Process, RangeName, Ranges, Shape,
+    Advice, Capture, Damage, Device, Direction, Dump, Frame, Kind, Overhead, Process, RangeName, Ranges, Shape,
 };
 use unstall_ingest::{Source, Totals, Trace};
 
+use crate::api::Class;
 use crate::ids::{
     BookkeepingId, ById, CallId, CallNameId, DeviceId, ExchangeId, Id, Ids, OpId, ProcessId, RangeNameId, ShapeId,
     SiteId,
@@ -43,8 +44,10 @@ pub(crate) use needs::Exchange;
 pub(crate) use pauses::Pause;
 pub(crate) use range_names::{Layer, Phase, is_plumbing, layer_of};
 pub(crate) use releases::LongKernel;
-pub(crate) use rows::{Block, Bookkeeping, Call, Cause, Op, Range, Sample, Signs, Stream, Thread, Wait};
-pub(crate) use stacks::{Place, user_frame};
+pub(crate) use rows::{
+    Block, Bookkeeping, Call, Cause, Op, OpenCall, Pending, Range, Sample, Signs, Stream, Thread, Wait,
+};
+pub(crate) use stacks::{Place, place_of, user_frame};
 pub(crate) use waits::SCALAR_BYTES;
 pub(crate) use wakeups::Wakeup;
 
@@ -72,6 +75,8 @@ pub(crate) struct Rare {
     pub callbacks: Vec<(CallId, Option<OpId>)>,
     /// Successful launches that have no GPU work, in order.
     pub unfinished: Vec<CallId>,
+    /// The work that is not known to have ended, in order. Only `unstall run` records it.
+    pub pending: Vec<Pending>,
     /// How many syncs and event waits named no stream or event, so that their target is inferred.
     pub inferred_waits: usize,
 }
@@ -118,6 +123,9 @@ pub(crate) struct Timeline {
     pub capture: Capture,
     pub totals: Totals,
     pub damage: BTreeMap<Damage, u64>,
+    pub open_calls: Vec<OpenCall>,
+    pub dump: Option<Dump>,
+    pub lines: BTreeMap<(String, u32), String>,
 }
 
 impl Timeline {
@@ -146,6 +154,15 @@ impl Timeline {
     /// How to record what this trace lacks.
     pub(crate) fn advice(&self) -> &'static Advice {
         self.source.advice()
+    }
+
+    /// Until when a process was recorded.
+    pub(crate) fn end_of_process(&self, process: ProcessId) -> i64 {
+        self.processes[process].last_seen.unwrap_or(self.capture.end)
+    }
+
+    pub(crate) fn line_text(&self, file: &str, line: u32) -> Option<&String> {
+        self.lines.get(&(file.to_owned(), line))
     }
 
     /// The calls that start in a span.
@@ -246,9 +263,10 @@ impl Timeline {
         &self.devices[self.stream(op).device]
     }
 
-    /// Whether it is a kernel or a graph.
+    /// Whether it is a kernel, a graph, or any node of a graph. A launch is often judged by its first piece of work.
     pub(crate) fn computes(&self, op: OpId) -> bool {
         matches!(self.shape(op).kind, Kind::Kernel | Kind::Graph)
+            || self.ops[op].call.is_some_and(|call| self.calls[call].class == Class::GraphLaunch)
     }
 
     /// Whether it is a kernel of which none of the same name has run before.

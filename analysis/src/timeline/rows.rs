@@ -218,3 +218,20 @@ pub(crate) struct Sample {
     pub thread: ThreadId,
     pub stack: Option<StackId>,
 }
+
+/// Work that was issued, and is not known to have ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pending {
+    pub call: CallId,
+    pub stream: StreamId,
+    pub shape: ShapeId,
+}
+
+/// A call that never returned.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OpenCall {
+    pub start: i64,
+    pub thread: ThreadId,
+    pub name: CallNameId,
+    pub stack: Option<StackId>,
+}

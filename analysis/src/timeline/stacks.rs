@@ -1,17 +1,17 @@
 //! Places in a program, and which frame of a stack is the user's.
 
-use unstall_ingest::{Frame, Shape};
+use unstall_ingest::{Frame, Shape, is_library_file};
 
 use crate::units::{clip, shorten};
 
-const LIBRARY_FILES: [&str; 4] = ["site-packages", "dist-packages", "/lib/python", "<frozen"];
-const LIBRARY_BINARIES: [&str; 19] = [
+const LIBRARY_BINARIES: [&str; 20] = [
     "libcu",
     "libnv",
     "libnccl",
     "libtorch",
     "libc10",
     "libToolsInjection",
+    "libunstall",
     "libc.",
     "libc-",
     "libstdc++",
@@ -58,6 +58,15 @@ pub(crate) enum Place {
 }
 
 impl Place {
+    /// A frame's line, else its function.
+    pub(crate) fn of_frame(frame: &Frame) -> Self {
+        let (file, function) = (frame.file.clone(), frame.function.clone());
+        match frame.line {
+            Some(line) => Self::Line { file, line, function, path: String::new() },
+            None => Self::Function(function),
+        }
+    }
+
     pub(super) fn exactness(&self) -> u8 {
         match self {
             Self::Unknown => 0,
@@ -115,24 +124,19 @@ pub(crate) fn user_frame(frame: &Frame) -> bool {
         && !is_api
         && !LIBRARY_FUNCTIONS.iter().any(|prefix| function.starts_with(prefix))
         && !LIBRARY_BINARIES.iter().any(|prefix| file_name(&frame.file).starts_with(prefix))
-        && !LIBRARY_FILES.iter().any(|part| frame.file.contains(part))
+        && !is_library_file(&frame.file)
 }
 
 /// The innermost frame of the user's own code.
-pub(super) fn place_of(stack: &[Frame], is_launch: bool, shapes: &[Shape]) -> Option<Place> {
-    let is_users = |frame: &&Frame| !LIBRARY_FILES.iter().any(|part| frame.file.contains(part));
+pub(crate) fn place_of(stack: &[Frame], is_launch: bool, shapes: &[Shape]) -> Option<Place> {
+    let is_users = |frame: &&Frame| !is_library_file(&frame.file);
     if let Some(frame) = stack
         .iter()
         .filter(|frame| frame.line.is_some())
         .find(is_users)
         .or(stack.first().filter(|frame| frame.line.is_some()))
     {
-        return Some(Place::Line {
-            file: frame.file.clone(),
-            line: frame.line?,
-            function: frame.function.clone(),
-            path: String::new(),
-        });
+        return Some(Place::of_frame(frame));
     }
     // A launch goes through a host stub that is named like its kernel.
     let bare = |name: &str| {
@@ -141,5 +145,5 @@ pub(super) fn place_of(stack: &[Frame], is_launch: bool, shapes: &[Shape]) -> Op
     let is_stub = |frame: &Frame| {
         is_launch && bare(&frame.function).is_some_and(|name| shapes.iter().any(|shape| shape.name == name))
     };
-    stack.iter().find(|frame| user_frame(frame) && !is_stub(frame)).map(|frame| Place::Function(frame.function.clone()))
+    stack.iter().find(|frame| user_frame(frame) && !is_stub(frame)).map(Place::of_frame)
 }

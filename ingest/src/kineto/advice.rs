@@ -2,6 +2,7 @@
 
 use crate::Advice;
 
+const RUN: &str = "`unstall run -- PROGRAM`";
 const NSYS: &str = "nsys, as `unstall record --stacks -- PROGRAM` does";
 const STACKS: &str = "torch.profiler.profile(with_stack=True)";
 
@@ -14,9 +15,9 @@ pub(super) const ADVICE: Advice = Advice {
     export_again: "record again, with torch.cuda.synchronize() first and last in the profiled block, and let \
                    export_chrome_trace finish",
     record_graphs: "record with a newer PyTorch, and capture the graphs after the profiler has started once",
-    stop_earlier: "record with `unstall record --timeout 30s -- PROGRAM`",
+    stop_earlier: "record with `unstall run --timeout 30s -- PROGRAM`",
     launch_stack: STACKS,
-    native_stacks: NSYS,
+    native_stacks: RUN,
     python_stacks: STACKS,
     native_samples: NSYS,
     python_samples: STACKS,
@@ -29,6 +30,6 @@ pub(super) const ADVICE: Advice = Advice {
     never_recorded: Some((
         "return codes, stream flags and unfinished work, so failed calls, polling, fences of the default stream and \
          hangs could not be checked",
-        "record with nsys: `unstall record -- PROGRAM`",
+        "record with `unstall run -- PROGRAM`",
     )),
 };

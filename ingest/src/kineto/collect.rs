@@ -134,7 +134,7 @@ impl Collector {
                 Kind::Copy => Shape::copy(names::direction(name), bytes, name.contains("Pageable")),
                 Kind::Memset => Shape::memset(bytes),
                 _ => {
-                    let (name, full_name) = (names::bare_kernel(name), name.to_owned());
+                    let (name, full_name) = (crate::symbols::bare_kernel(name), name.to_owned());
                     Shape { name, full_name, blocks, threads, registers, shared_bytes, ..Shape::default() }
                 }
             });

@@ -30,22 +30,6 @@ const PLUMBING: [&str; 24] = [
     "abc.py",
 ];
 
-/// Without the return type, namespaces, templates and parameters.
-pub(super) fn bare_kernel(full: &str) -> String {
-    let (mut depth, mut bare) = (0, String::new());
-    for c in full.replace("(anonymous namespace)", "").chars() {
-        match c {
-            '<' => depth += 1,
-            '>' => depth -= 1,
-            _ if depth != 0 => {}
-            '(' => break,
-            ' ' | ':' => bare.clear(),
-            _ => bare.push(c),
-        }
-    }
-    if bare.is_empty() { full.to_owned() } else { bare }
-}
-
 /// Of `Memcpy HtoD (Pageable -> Device)`.
 pub(super) fn direction(copy: &str) -> Direction {
     match copy.split(' ').nth(1) {
@@ -92,9 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn kernels_and_calls_get_their_bare_names() {
-        let kernel = "void at::native::(anonymous namespace)::apply<at::Sum<float>, 4>(int, at::Sum<float>)";
-        assert_eq!([kernel, "triton_poi_0"].map(bare_kernel), ["apply", "triton_poi_0"]);
+    fn calls_get_their_bare_names() {
         let calls = ["cuMemAlloc_v2", "hipGetDevicePropertiesR0600", "cuMemsetD32"];
         assert_eq!(calls.map(bare_call), ["cuMemAlloc", "hipGetDeviceProperties", "cuMemsetD32"]);
     }

@@ -33,7 +33,13 @@ pub(super) fn processes(reader: &Reader, diagnostics: &HashMap<i64, Diagnostics>
     });
     let process = |global: i64| {
         let Diagnostics { unfinished, interrupted } = diagnostics.get(&global).copied().unwrap_or_default();
-        Process { pid: pid(global), name: names.remove(&Some(global)).unwrap_or_default(), unfinished, interrupted }
+        Process {
+            pid: pid(global),
+            name: names.remove(&Some(global)).unwrap_or_default(),
+            unfinished,
+            interrupted,
+            ..Process::default()
+        }
     };
     reader.ids.processes.keys().into_iter().map(process).collect()
 }

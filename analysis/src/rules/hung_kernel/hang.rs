@@ -6,13 +6,13 @@ use super::identity::{Identity, identify};
 use crate::api::Class;
 use crate::ids::{CallId, Id, Ids, OpId, ProcessId, StreamId, distinct, grouped};
 use crate::occupancy::Load;
-use crate::timeline::{Block, Framework, Timeline};
+use crate::timeline::{Block, Framework, Pending, Timeline};
 use crate::units::MS;
 
 pub(super) const MIN_SILENCE: i64 = 250 * MS;
 /// The silence must be this many times the longest work that finished: of the same kernel, and of any.
-const TIMES_OWN: i64 = 10;
-const TIMES_ANY: i64 = 3;
+pub(super) const TIMES_OWN: i64 = 10;
+pub(super) const TIMES_ANY: i64 = 3;
 
 pub(super) struct Hang {
     pub launch: CallId,
@@ -20,10 +20,16 @@ pub(super) struct Hang {
     /// Known only from an earlier run of the same kernel.
     pub stream: Option<StreamId>,
     pub since: i64,
+    /// When its process was last seen.
+    pub until: i64,
     /// A host function or a wait for a value that comes straight before it in its stream.
     pub obstacle: Option<CallId>,
     /// Later calls of the process whose work never ran either.
     pub behind: Vec<CallId>,
+    /// Later kernels that may be the one that hangs, because their times were lost.
+    pub suspects: Vec<Pending>,
+    /// The first unfinished kernel of each other stream.
+    pub beside: Vec<Pending>,
 }
 
 /// At most one for each process.
@@ -75,7 +81,7 @@ fn is_independent(timeline: &Timeline, stream: StreamId, launch: CallId) -> bool
 }
 
 /// Neither kind of call leaves a row when it completes, so work that finished behind it is the only sign that it did.
-fn obstacle(timeline: &Timeline, launch: CallId, stream: Option<StreamId>) -> Option<CallId> {
+pub(super) fn obstacle(timeline: &Timeline, launch: CallId, stream: Option<StreamId>) -> Option<CallId> {
     let earlier = timeline.calls_before(launch).take(64).map(|call| (call, &timeline.calls[call]));
     let mut since_work = earlier
         .filter(|(_, call)| stream.is_none() || call.stream.is_none() || call.stream == stream)
@@ -87,35 +93,43 @@ fn obstacle(timeline: &Timeline, launch: CallId, stream: Option<StreamId>) -> Op
     since_work.find(|(_, call)| can_hold(call.class)).map(|(id, _)| id)
 }
 
-/// A hang, if the launch stood for long enough.
-fn judge(timeline: &Timeline, launch: CallId) -> Option<Hang> {
-    let (process, identity) = (timeline.process(launch), identify(timeline, launch));
-    let twin = identity.as_ref().and_then(|identity| identity.twin);
-    let stream = twin.map(|op| timeline.ops[op].stream).filter(|&stream| !went_on(timeline, stream, launch));
-    let own = || timeline.ops.ids().iter().filter(|&op| timeline.stream(op).process == process);
-
+/// From when a launch's kernel was free to run.
+pub(super) fn free_from(timeline: &Timeline, launch: CallId, stream: Option<StreamId>) -> i64 {
     // It may have waited for anything issued before it, unless its stream is independent and the GPU had room.
     let only = stream.filter(|&stream| is_independent(timeline, stream, launch));
     // Under `CUDA_LAUNCH_BLOCKING` the launch itself lasts as long as the hang.
     let call = timeline.calls[launch].span;
     let issued = if call.length() >= MIN_SILENCE { call.start } else { call.end };
     let is_ahead = |&op: &OpId| {
-        timeline.ops[op].call.is_some_and(|call| call < launch)
+        timeline.stream(op).process == timeline.process(launch)
+            && timeline.ops[op].call.is_some_and(|call| call <= launch)
             && (only.is_none_or(|stream| timeline.ops[op].stream == stream)
                 || Load::of(timeline.shape(op), timeline.device(op)).slots >= Load::FULL)
     };
-    let since = own().filter(is_ahead).map(|op| timeline.end_of(op)).fold(issued, i64::max);
-    let alike = own().filter(|&op| twin.is_none_or(|twin| timeline.shape(twin).name == timeline.shape(op).name));
+    timeline.ops.ids().iter().filter(is_ahead).map(|op| timeline.end_of(op)).fold(issued, i64::max)
+}
+
+/// A hang, if the launch stood for long enough.
+fn judge(timeline: &Timeline, launch: CallId) -> Option<Hang> {
+    let (process, identity) = (timeline.process(launch), identify(timeline, launch));
+    let twin = identity.as_ref().and_then(|identity| identity.twin);
+    let stream = twin.map(|op| timeline.ops[op].stream).filter(|&stream| !went_on(timeline, stream, launch));
+    let (since, until) = (free_from(timeline, launch, stream), timeline.capture.end);
+    let own = timeline.ops.ids().iter().filter(|&op| timeline.stream(op).process == process);
+    let alike = own.filter(|&op| twin.is_none_or(|twin| timeline.shape(twin).name == timeline.shape(op).name));
     let usual =
         alike.map(|op| timeline.duration(op)).max().unwrap_or(0) * if twin.is_some() { TIMES_OWN } else { TIMES_ANY };
     let later = timeline.rare.unfinished.iter().copied().filter(|&call| call > launch);
     let behind = later.filter(|&call| timeline.process(call) == process).collect();
-    (timeline.capture.end - since >= MIN_SILENCE.max(usual)).then_some(Hang {
+    (until - since >= MIN_SILENCE.max(usual)).then_some(Hang {
         launch,
         identity,
         stream,
         since,
+        until,
         obstacle: obstacle(timeline, launch, stream),
         behind,
+        suspects: Vec::new(),
+        beside: Vec::new(),
     })
 }

@@ -1,8 +1,8 @@
-//! Which kernel a launch without a row was. The export has neither its name, nor its shape, nor its stream.
+//! Which kernel a launch without a row was. An export has neither its name, nor its shape, nor its stream.
 
 use unstall_ingest::Kind;
 
-use crate::ids::{CallId, OpId};
+use crate::ids::{CallId, OpId, ShapeId};
 use crate::timeline::{Timeline, user_frame};
 
 /// How many earlier calls are searched for the same pattern, and the longest match that counts.
@@ -10,6 +10,8 @@ const HISTORY: usize = 8192;
 const LONGEST_MATCH: usize = 512;
 
 pub(super) enum Source {
+    /// `unstall run` recorded the launch, with this shape.
+    Record(ShapeId),
     Backtrace,
     /// The calls before it repeat with this period.
     Pattern(usize),

@@ -36,7 +36,7 @@ pub(super) fn blame(
         format!(
             "{name} was queued at {}, and nothing behind it had finished {} later, when the capture ended",
             time(call.span.start),
-            time(timeline.capture.end - hang.since)
+            time(hang.until - hang.since)
         ),
         format!(
             "{victim} comes next, so it most likely never started; {} wait in all",

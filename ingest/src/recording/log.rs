@@ -1,0 +1,267 @@
+//! Turns one process's records into rows.
+
+use rustc_hash::FxHashMap;
+use unstall_recorder::format::{self, Ending, Header, NO_STREAM, Record, State, Trouble};
+
+use super::calls::Calls;
+use super::entries::{frames, text};
+use super::pending::Outstanding;
+use super::shared::{ShapeKey, Shared};
+use crate::builder::{Op, Range, append};
+use crate::intern::Memo;
+use crate::{Device, Loss, NONE, Process, StreamKind, printable};
+
+/// The indexes that a log's own numbers have in the trace.
+#[derive(Default)]
+pub(super) struct Numbers {
+    about: Process,
+    /// A process that only ever used NVTX never gets one.
+    process: Option<u32>,
+    texts: FxHashMap<u32, u32>,
+    pub stacks: FxHashMap<u32, u32>,
+    threads: FxHashMap<u32, u32>,
+    thread_names: FxHashMap<u32, String>,
+    streams: Memo<(u32, u32)>,
+    contexts: Memo<u32>,
+    /// The ordinal of each context's GPU, by the context's index.
+    ordinals: FxHashMap<u32, u32>,
+    own_streams: Vec<u32>,
+}
+
+impl Numbers {
+    pub(super) fn text(&self, id: u32) -> u32 {
+        self.texts.get(&id).copied().unwrap_or(NONE)
+    }
+
+    pub(super) fn process(&mut self, shared: &mut Shared) -> u32 {
+        *self.process.get_or_insert_with(|| append(&mut shared.trace.processes, self.about.clone()))
+    }
+
+    pub(super) fn thread(&mut self, shared: &mut Shared, tid: u32) -> u32 {
+        let process = self.process(shared);
+        *self.threads.entry(tid).or_insert_with(|| {
+            let thread = shared.trace.add_thread(process, tid);
+            shared.trace.threads[thread as usize].name = self.thread_names.remove(&tid).unwrap_or_default();
+            thread
+        })
+    }
+
+    /// A stream's number is unique in its process. [`NO_STREAM`] gives a stand-in for the whole context.
+    pub(super) fn stream(&mut self, shared: &mut Shared, id: u32, context: impl FnOnce() -> u32 + Copy) -> u32 {
+        let process = self.process(shared);
+        self.streams.get((id, if id == NO_STREAM { context() } else { 0 }), |_| {
+            let context = self.contexts.get(context(), |_| shared.contexts);
+            shared.contexts = shared.contexts.max(context + 1);
+            self.own_streams.push(shared.trace.add_stream(process, context, 0, id, StreamKind::Unknown));
+            shared.trace.streams.len() as u32 - 1
+        })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Log {
+    header: Header,
+    numbers: Numbers,
+    calls: Calls,
+    outstanding: Outstanding,
+    devices: FxHashMap<u32, (u32, Device)>,
+    /// Their `thread` is still the system's id. An open one has no end.
+    ranges: Vec<(Range, bool)>,
+    /// The open ranges, by thread and domain if they were pushed, else by id.
+    open_ranges: FxHashMap<(u32, u32, u32), Vec<usize>>,
+}
+
+fn range_key(tid: u32, domain: u32, id: u32) -> (u32, u32, u32) {
+    if id == 0 { (tid, domain, 0) } else { (0, 0, id) }
+}
+
+impl Log {
+    pub(super) fn new(header: Header) -> Self {
+        let mut log = Self { header, ..Self::default() };
+        log.numbers.about.pid = header.pid;
+        log
+    }
+
+    pub(super) fn add(&mut self, shared: &mut Shared, record: Record, tail: &[u8]) {
+        let numbers = &mut self.numbers;
+        match record {
+            Record::Enter { .. } | Record::Aim { .. } | Record::Launch { .. } | Record::Exit { .. } => {
+                self.calls.add(shared, numbers, &mut self.outstanding, record);
+            }
+            Record::Kernel {
+                start,
+                end,
+                stream,
+                correlation,
+                name,
+                blocks,
+                threads,
+                registers,
+                shared_bytes,
+                cooperative,
+            } => {
+                let (name, cooperative) = (numbers.text(name), cooperative != 0);
+                let key = ShapeKey::Kernel { name, blocks, threads, registers, shared_bytes, cooperative };
+                self.work(shared, (start, end), stream, correlation, key);
+            }
+            Record::Copy { start, end, stream, correlation, bytes, kinds } => {
+                self.work(shared, (start, end), stream, correlation, ShapeKey::Copy { bytes, kinds });
+            }
+            Record::Memset { start, end, stream, correlation, bytes } => {
+                self.work(shared, (start, end), stream, correlation, ShapeKey::Memset { bytes });
+            }
+            Record::Open { tid, time, domain, name, id } => {
+                let (domain, start) = (numbers.text(domain), shared.time(time));
+                let name = shared.range_name(domain, numbers.text(name));
+                self.open_ranges.entry(range_key(tid, domain, id)).or_default().push(self.ranges.len());
+                self.ranges.push((Range { start, end: start, thread: tid, name }, false));
+                shared.other_bytes += crate::options::BYTES_PER_ROW;
+            }
+            Record::Close { tid, time, domain, id } => {
+                let key = range_key(tid, numbers.text(domain), id);
+                if let Some(open) = self.open_ranges.get_mut(&key).and_then(Vec::pop) {
+                    (self.ranges[open].0.end, self.ranges[open].1) = (shared.time(time), true);
+                }
+            }
+            _ => self.define(shared, record, tail),
+        }
+    }
+
+    fn work(&mut self, shared: &mut Shared, (start, end): (u64, u64), stream: u32, correlation: u32, key: ShapeKey) {
+        // The branches of a graph run in streams that no call names.
+        let stream = self.numbers.stream(shared, stream, || self.outstanding.context_of(correlation));
+        let shape = shared.shape(key);
+        if end == 0 {
+            return self.outstanding.add_untimed(correlation, stream, shape);
+        }
+        self.outstanding.has_ended(stream, correlation);
+        shared.trace.work.push(Op { start: shared.time(start), end: shared.time(end), stream, correlation, shape });
+    }
+
+    /// The records that are no events.
+    fn define(&mut self, shared: &mut Shared, record: Record, tail: &[u8]) {
+        let numbers = &mut self.numbers;
+        match record {
+            Record::Text { id } => _ = numbers.texts.insert(id, shared.add_text(text(tail))),
+            Record::Thread { tid } => _ = numbers.thread_names.insert(tid, text(tail)),
+            Record::Process { time, utc, rank, launch_blocking, connections } => {
+                (numbers.about.name, numbers.about.rank) = (text(tail), rank.checked_sub(1));
+                let capture = &mut shared.trace.capture;
+                shared.origin.get_or_insert(time);
+                capture.utc_start_ns = capture.utc_start_ns.or(utc.try_into().ok());
+                capture.launch_blocking |= launch_blocking != 0;
+                capture.connections = capture.connections.or(connections.checked_sub(1));
+            }
+            Record::Device {
+                ordinal,
+                identity,
+                sms,
+                threads_per_sm,
+                blocks_per_sm,
+                registers_per_sm,
+                shared_bytes_per_sm,
+                copy_engines,
+                compute_major,
+            } => {
+                let (id, name, warps_per_sm) = (ordinal, text(tail), threads_per_sm / 32);
+                let device = Device {
+                    id,
+                    name,
+                    sms,
+                    warps_per_sm,
+                    blocks_per_sm,
+                    registers_per_sm,
+                    shared_bytes_per_sm,
+                    copy_engines,
+                    compute_major,
+                };
+                self.devices.insert(ordinal, (identity, device));
+            }
+            Record::Stream { id, context, device, kind } => {
+                let stream = numbers.stream(shared, id, || context);
+                let stream = &mut shared.trace.streams[stream as usize];
+                numbers.ordinals.insert(stream.context, device);
+                stream.kind = match format::StreamKind::of(kind) {
+                    Some(format::StreamKind::Default) => StreamKind::Default,
+                    Some(format::StreamKind::Blocking) => StreamKind::Blocking,
+                    Some(format::StreamKind::NonBlocking) => StreamKind::NonBlocking,
+                    _ => StreamKind::Unknown,
+                };
+            }
+            Record::PythonStack { id } => {
+                let frame =
+                    |[function, file, line]: [u32; 3]| shared.frame(numbers.text(function), numbers.text(file), line);
+                let stack = frames(tail).map(frame).collect();
+                numbers.stacks.insert(id, append(&mut shared.trace.stacks, stack));
+            }
+            Record::NativeStack { id } => {
+                let stack = append(&mut shared.trace.stacks, Vec::new());
+                shared
+                    .native_stacks
+                    .push((stack, frames(tail).map(|[binary, address]| (numbers.text(binary), address)).collect()));
+                numbers.stacks.insert(id, stack);
+            }
+            Record::Symbol { binary, address, function, file, line } => {
+                let frame = shared.frame(numbers.text(function), numbers.text(file), line);
+                shared.symbols.entry((numbers.text(binary), address)).or_default().push(frame);
+            }
+            Record::Line { file, line } => {
+                let file = printable(shared.text(numbers.text(file)));
+                shared.trace.lines.insert((file, line), text(tail));
+            }
+            Record::Trouble { kind } => {
+                shared.trace.capture.losses.extend(Trouble::of(kind).map(|trouble| match trouble {
+                    Trouble::NoCupti => Loss::NoCupti("no CUPTI of CUDA 11.8 or later was found".to_owned()),
+                    Trouble::CuptiRefused => Loss::NoCupti(format!("CUPTI answered {}", printable(&text(tail)))),
+                    Trouble::UnknownPython => Loss::UnknownPython(printable(&text(tail))),
+                    Trouble::Dropped => Loss::Dropped,
+                }))
+            }
+            Record::Ending { kind, code } => {
+                shared.is_closed = true;
+                shared.trace.capture.losses.extend(match Ending::of(kind) {
+                    Some(Ending::Exit) if code != 0 => Some(Loss::Exited(code)),
+                    Some(Ending::Signal) => Some(Loss::Killed(code)),
+                    _ => None,
+                });
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn finish(mut self, shared: &mut Shared) {
+        let (state, alive) = (State::of(self.header.state), shared.time(self.header.alive));
+        shared.trace.capture.losses.extend(match state {
+            Some(State::OverLimit) => Some(Loss::OverLimit(alive)),
+            Some(State::DiskFull) => Some(Loss::DiskFull(alive)),
+            _ => None,
+        });
+        let Some(process) = self.numbers.process else { return };
+        let last_seen = alive.max(self.calls.latest);
+        self.calls.finish(shared, &mut self.outstanding, last_seen);
+        let has_all_times = self.header.fetched == Header::ALL_FETCHED;
+        let pending = self.outstanding.finish(shared, process, has_all_times);
+        let about = &mut shared.trace.processes[process as usize];
+        (about.last_seen, about.unfinished) = (Some(last_seen), pending.len() as u64);
+        // Only a process that was stopped or that exited wrote the times that CUPTI still held.
+        let timed_until = match state {
+            _ if has_all_times => last_seen,
+            Some(State::Stopped | State::Exited) => shared.time(self.header.fetched),
+            _ => 0,
+        };
+        shared.trace.processes[process as usize].timed_until = timed_until;
+        shared.trace.pending.extend(pending);
+
+        for (range, is_closed) in self.ranges {
+            let thread = self.numbers.thread(shared, range.thread);
+            shared.trace.ranges.push(Range { thread, end: if is_closed { range.end } else { last_seen }, ..range });
+        }
+        for &stream in &self.numbers.own_streams {
+            let ordinal =
+                self.numbers.ordinals.get(&shared.trace.streams[stream as usize].context).copied().unwrap_or(0);
+            let unknown = || (ordinal, Device { id: ordinal, ..Device::default() });
+            let (identity, device) = self.devices.get(&ordinal).cloned().unwrap_or_else(unknown);
+            shared.trace.streams[stream as usize].device = shared.device(identity, device);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads what `unstall run` records. The recorder's `format` module describes the file.
+
+mod calls;
+mod entries;
+mod log;
+mod pack;
+mod pending;
+mod shared;
+
+use std::fs::File;
+use std::path::Path;
+
+use unstall_recorder::format::MAGIC;
+
+use crate::builder::TraceBuilder;
+use crate::formats::Format;
+use crate::options::BYTES_PER_ROW;
+use crate::{Advice, Cause, Damage, Options, Source};
+use entries::{Entries, Entry};
+use log::Log;
+pub use pack::pack;
+use shared::Shared;
+
+pub(crate) const FORMAT: Format = Format {
+    source: Source::Recorder,
+    suffixes: &[".unstall"],
+    raw_suffixes: &[],
+    recognises: |head| head.starts_with(&MAGIC),
+    reads_cut_off: true,
+    advice: ADVICE,
+    read,
+};
+
+const AGAIN: &str = "record again with `unstall run -- PROGRAM`";
+const STOP: &str = "let the program end, or stop it with `unstall run --timeout 30s -- PROGRAM` or Ctrl-C; one that \
+                    is killed or leaves by _exit loses its last GPU times";
+const NSYS: &str = "nsys, as `unstall record --stacks -- PROGRAM` does";
+
+pub(crate) const ADVICE: Advice = Advice {
+    record_again: AGAIN,
+    stop_first: STOP,
+    let_workers_exit: STOP,
+    newer_profiler: "record again, with no other profiler in the program, and a CUPTI (--cupti) that suits the driver",
+    export_again: STOP,
+    record_graphs: "record again with a newer CUPTI (--cupti)",
+    stop_earlier: AGAIN,
+    launch_stack: NSYS,
+    native_stacks: NSYS,
+    python_stacks: "Python 3.8 to 3.14",
+    native_samples: "nsys profile --sample=process-tree",
+    python_samples: "nsys profile --python-sampling=true",
+    ranges: "nvtxRangePush in C++, or torch.cuda.nvtx.range",
+    graph_nodes: AGAIN,
+    gpu_size: AGAIN,
+    sync_targets: "record again with a newer CUPTI (--cupti)",
+    names_functions: false,
+    never_recorded: None,
+};
+
+fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
+    let (mut entries, mut shared) = (Entries::new(File::open(path)?), Shared::default());
+    let (mut log, limit) = (None::<Log>, options.max_memory.unwrap_or(u64::MAX));
+    while let Some(entry) = entries.next()? {
+        match (entry, &mut log) {
+            (Entry::Header(header), _) => {
+                log.take().into_iter().for_each(|log| log.finish(&mut shared));
+                log = Some(Log::new(header));
+            }
+            (Entry::Record(record, tail), Some(log)) => log.add(&mut shared, record, tail),
+            _ => shared.trace.count_damage(Damage::Events, 1),
+        }
+        if shared.rows() * BYTES_PER_ROW + shared.other_bytes > limit {
+            return Err(Cause::TooManyEvents(limit));
+        }
+    }
+    log.into_iter().for_each(|log| log.finish(&mut shared));
+    shared.trace.count_damage(Damage::CutOff, entries.is_cut_off.into());
+    shared.finish()
+}

@@ -1,0 +1,104 @@
+//! Makes one file of a run's logs, and adds what only this machine knows: symbols, and the text of source lines.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use addr2line::Loader;
+use rustc_hash::FxHashMap;
+use unstall_recorder::format::{Ending, Header, Record, VERSION};
+
+use super::entries::{Entries, Entry, frames, text};
+use crate::sources::{self, is_library_file};
+use crate::{Cause, Frame, symbols};
+
+/// The places that a run's stacks name.
+#[derive(Default)]
+struct Places {
+    /// By binary.
+    addresses: BTreeMap<String, BTreeSet<u32>>,
+    lines: BTreeSet<(String, u32)>,
+}
+
+impl Places {
+    fn collect(&mut self, log: File) -> Result<(), Cause> {
+        let (mut entries, mut texts) = (Entries::new(log), FxHashMap::default());
+        while let Some(entry) = entries.next()? {
+            let text_of = |id: u32| texts.get(&id).cloned().filter(|path: &String| !is_library_file(path));
+            match entry {
+                Entry::Record(Record::Text { id }, tail) => _ = texts.insert(id, text(tail)),
+                Entry::Record(Record::PythonStack { .. }, tail) => {
+                    self.lines.extend(frames(tail).filter_map(|[_, file, line]| Some((text_of(file)?, line))).take(1));
+                }
+                Entry::Record(Record::NativeStack { .. }, tail) => {
+                    for (binary, address) in
+                        frames(tail).filter_map(|[binary, address]| Some((text_of(binary)?, address)))
+                    {
+                        self.addresses.entry(binary).or_default().insert(address);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// From the innermost inlined function. A frame has a line only if it is in the user's own source.
+fn frames_at(loader: &Loader, binary: &str, address: u64) -> Vec<Frame> {
+    let mut found = Vec::new();
+    let mut inlined = loader.find_frames(address).ok();
+    while let Some(frame) = inlined.as_mut().and_then(|frames| frames.next().ok()?) {
+        let function = frame.function.and_then(|name| Some(symbols::demangle(&name.raw_name().ok()?)));
+        let place = frame.location.and_then(|place| place.file.zip(place.line));
+        let (file, line) =
+            place.map_or((binary, None), |(file, line)| (file, (!is_library_file(file)).then_some(line)));
+        found.extend(function.map(|function| Frame { function, file: file.to_owned(), line }));
+    }
+    if found.is_empty() {
+        let function = loader.find_symbol(address).map(symbols::demangle);
+        found.extend(function.map(|function| Frame { function, file: binary.to_owned(), line: None }));
+    }
+    found
+}
+
+/// The last log.
+fn annex(mut places: Places, ending: Ending, code: u32) -> Vec<u8> {
+    let (mut log, mut ids) = (Header { version: VERSION, ..Header::default() }.to_bytes(), FxHashMap::default());
+    let mut id_of = |log: &mut Vec<u8>, text: &str| {
+        let id = ids.len() as u32 + 1;
+        *ids.entry(text.to_owned()).or_insert_with(|| {
+            Record::Text { id }.append_to(log, text.as_bytes());
+            id
+        })
+    };
+    for (path, addresses) in &places.addresses {
+        let Ok(loader) = Loader::new(path) else { continue };
+        for &address in addresses {
+            for frame in frames_at(&loader, path, address.into()) {
+                let [binary, function, file] = [path, &frame.function, &frame.file].map(|text| id_of(&mut log, text));
+                Record::Symbol { binary, address, function, file, line: frame.line.unwrap_or(0) }
+                    .append_to(&mut log, b"");
+                places.lines.extend(frame.line.map(|line| (frame.file, line)));
+            }
+        }
+    }
+    for ((file, line), text) in sources::read(places.lines.iter().map(|(file, line)| (file.as_str(), *line))) {
+        Record::Line { file: id_of(&mut log, &file), line }.append_to(&mut log, text.as_bytes());
+    }
+    Record::Ending { kind: ending as u32, code }.append_to(&mut log, b"");
+    log
+}
+
+/// Writes the recording of a run whose logs these are, in the order in which they were begun.
+pub fn pack(logs: &[PathBuf], ending: Ending, code: u32, out: &mut dyn Write) -> Result<(), Cause> {
+    let (mut packed, mut places) = (zstd::Encoder::new(out, 3)?, Places::default());
+    packed.include_checksum(true)?;
+    for log in logs {
+        places.collect(File::open(log)?)?;
+        io::copy(&mut File::open(log)?, &mut packed)?;
+    }
+    packed.write_all(&annex(places, ending, code))?;
+    Ok(packed.finish().map(|_| ())?)
+}
