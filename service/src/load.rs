@@ -12,6 +12,8 @@ pub struct Request {
     /// By default, what the machine has.
     pub max_memory: Option<u64>,
     pub max_unpacked: Option<u64>,
+    /// Only for a user's own files on their own machine.
+    pub read_sources: bool,
 }
 
 impl Request {
@@ -21,6 +23,7 @@ impl Request {
         options.converter = self.converter.clone();
         options.max_memory = Some(self.max_memory.unwrap_or_else(machine_memory));
         options.max_unpacked = self.max_unpacked;
+        options.read_sources = self.read_sources;
         options.part = match &self.analysis.window {
             Selection::Nvtx(name) => Part::Range(name.clone()),
             &Selection::Between { from, to } => Part::Between(from, to),

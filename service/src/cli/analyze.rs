@@ -13,7 +13,7 @@ use crate::batch::Shard;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Exports (plain, gzip or zstd), .nsys-rep files, or folders of them
+    /// Recordings, exports, PyTorch profiler traces, core dumps (plain, gzip or zstd), .nsys-rep files, or folders
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
     /// How many traces to analyse at once [default: the number of cores, at most 8]

@@ -66,7 +66,12 @@ impl Input {
 
     /// `name` is what the report calls the trace.
     pub fn request(&self, name: String, ignore: &[String]) -> Request {
-        let mut request = Request { converter: self.converter(), max_memory: self.max_memory, ..Request::default() };
+        let mut request = Request {
+            converter: self.converter(),
+            max_memory: self.max_memory,
+            read_sources: true,
+            ..Request::default()
+        };
         request.analysis.name = name;
         request.analysis.window = self.selection();
         request.analysis.ignore = ignore.to_vec();

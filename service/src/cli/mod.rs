@@ -16,6 +16,7 @@ mod print;
 mod query;
 mod record;
 mod replay;
+mod run;
 mod serve;
 mod upload;
 mod values;
@@ -28,7 +29,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::messages::complain;
 use print::{Outcome, print, print_with};
 
-/// Says why a CUDA program is slow or hangs, from an Nsight Systems trace, and what each fix is worth.
+/// Says why a CUDA program is slow or hangs, and what each fix is worth.
 #[derive(Parser)]
 #[command(version, after_help = "Exit status: 0 analysed, 1 a gate that you asked for failed, 2 could not analyse.")]
 struct Cli {
@@ -38,6 +39,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Record a program, with no profiler installed, and diagnose it
+    Run(run::Args),
     /// Diagnose one trace, or many
     Analyze(analyze::Args),
     /// Show the report of a bundled recording
@@ -79,6 +82,7 @@ enum Command {
 impl Cli {
     fn run(self) -> Result<Outcome> {
         match self.command {
+            Command::Run(args) => run::run(&args),
             Command::Analyze(args) => analyze::run(&args),
             Command::Replay(args) => replay::run(args),
             Command::Diff(args) => diff::run(&args),
@@ -110,5 +114,5 @@ pub fn main() -> ExitCode {
         complain(&error);
         Outcome::CouldNot
     });
-    ExitCode::from(outcome as u8)
+    ExitCode::from(outcome.status())
 }

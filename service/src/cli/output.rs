@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use unstall_analysis::Report;
 use unstall_analysis::units::{percent, share};
@@ -61,6 +61,16 @@ impl Gates {
 }
 
 impl Output {
+    /// Where a recording goes. A long run must not be lost to a folder that cannot be written, so that is tried now.
+    pub fn trace_path(&self, given: Option<&Path>, ending: &str) -> Result<PathBuf> {
+        let dated = || format!("{}{ending}", chrono::Utc::now().format("unstall-%Y%m%d-%H%M%S"));
+        let trace = given.map_or_else(|| self.out.clone().unwrap_or_default().join(dated()), Path::to_owned);
+        ensure!(!trace.is_dir(), "--trace must name a file, and {} is a folder", trace.display());
+        files::create_folder(std::path::absolute(&trace)?.parent().context("--trace must name a file")?)?;
+        files::partial(&trace).with_context(|| format!("cannot write {}", trace.display()))?;
+        Ok(trace)
+    }
+
     /// Writes, prints and gates one report.
     pub fn deliver(&self, report: &Report) -> Result<Outcome> {
         if let Some(folder) = &self.out {

@@ -8,9 +8,22 @@ use clap::ValueEnum;
 /// The exit status.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
-    Done = 0,
-    GateFailed = 1,
-    CouldNot = 2,
+    Done,
+    GateFailed,
+    CouldNot,
+    /// The status of a recorded program that failed.
+    Program(u8),
+}
+
+impl Outcome {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::GateFailed => 1,
+            Self::CouldNot => 2,
+            Self::Program(status) => status,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

@@ -10,9 +10,8 @@ use super::input::Input;
 use super::output::Output;
 use super::print::{Format, Outcome};
 use super::values;
-use crate::files;
 use crate::messages::tell;
-use crate::recorder::Recording;
+use crate::recorder::nsys::Recording;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,17 +41,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         "nsys is not on PATH; it comes with the CUDA toolkit, or from https://developer.nvidia.com/nsight-systems; or \
          give its path with --nsys",
     )?;
-    let dated = || {
-        args.output
-            .out
-            .clone()
-            .unwrap_or_default()
-            .join(chrono::Utc::now().format("unstall-%Y%m%d-%H%M%S.sqlite").to_string())
-    };
-    let trace = args.trace.clone().unwrap_or_else(dated);
-    // A long run must not be lost to a folder that cannot be written.
-    files::create_folder(std::path::absolute(&trace)?.parent().context("--trace must name a file")?)?;
-    files::partial(&trace).with_context(|| format!("cannot write {}", trace.display()))?;
+    let trace = args.output.trace_path(args.trace.as_deref(), ".sqlite")?;
     let recording = Recording {
         nsys: &nsys,
         command: &args.command,

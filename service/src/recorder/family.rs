@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::process::{WaitOptions, wait};
-use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind};
 
-/// Kills them all when dropped.
 pub struct Family {
     system: System,
     /// Where the profiler's own programs are.
@@ -14,13 +13,13 @@ pub struct Family {
 }
 
 impl Family {
-    pub fn new(nsys: &Path) -> Self {
+    pub fn new(nsys: Option<&Path>) -> Self {
         // Orphans then become our children, and can still be found.
         #[cfg(target_os = "linux")]
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
         Self {
             system: System::new(),
-            nsys_folder: nsys.canonicalize().ok().and_then(|path| Some(path.parent()?.to_owned())),
+            nsys_folder: nsys.and_then(|nsys| Some(nsys.canonicalize().ok()?.parent()?.to_owned())),
         }
     }
 
@@ -64,12 +63,19 @@ impl Family {
     pub fn processor_time(&mut self) -> Duration {
         Duration::from_millis(self.members().iter().map(|process| process.accumulated_cpu_time()).sum())
     }
-}
 
-impl Drop for Family {
-    fn drop(&mut self) {
+    /// Whether all have ended.
+    pub fn is_gone(&mut self) -> bool {
+        self.members().is_empty()
+    }
+
+    pub fn terminate(&mut self) {
+        self.members().iter().for_each(|process| _ = process.kill_with(Signal::Term));
+    }
+
+    pub fn kill_all(&mut self) {
         // A process with a kernel running can take seconds to go. All have gone when no child is left to wait for.
-        super::wait_until(Some(Duration::from_secs(20)), || {
+        super::program::wait_until(Some(Duration::from_secs(20)), || {
             self.members().iter().for_each(|process| _ = process.kill());
             std::iter::repeat_with(|| wait(WaitOptions::NOHANG))
                 .find(|ended| !matches!(ended, Ok(Some(_))))

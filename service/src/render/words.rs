@@ -1,7 +1,7 @@
 //! The phrases that every format shares.
 
 use unstall_analysis::Report;
-use unstall_analysis::report::{Confidence, Finding, Replay, Role, Severity, SiteKind, SlowStep, Status};
+use unstall_analysis::report::{Confidence, Finding, Replay, Role, Severity, SiteKind, SlowStep, Status, TraceSource};
 use unstall_analysis::units::{counted, number, percent, share, time};
 use unstall_analysis::views::diff::{Brief, Diff, KernelChange};
 use unstall_analysis::views::job::{Job, Member};
@@ -24,7 +24,9 @@ pub fn headline(report: &Report) -> Vec<String> {
         let mean = if is_uneven { format!(" ({} on average)", time(steps.mean_ns)) } else { String::new() };
         format!("{} of {}{mean}", counted(steps.count as usize, "step"), time(steps.median_ns))
     });
-    if report.verdict.status == Status::Hung {
+    if report.trace.source == TraceSource::CoreDump {
+        usage = "core dump".to_owned();
+    } else if report.verdict.status == Status::Hung {
         usage = format!("captured for {}", time(report.trace.duration_ns));
         usage += &report
             .gpu
@@ -156,6 +158,9 @@ pub fn phases(report: &Report) -> Option<String> {
     Some(format!("GPU / host time{}: {}.", if steps.is_some() { " a step" } else { "" }, listed.join(", ")))
 }
 
+/// The label of the paragraph that is a source line.
+pub const CODE: &str = "code";
+
 /// A finding's labelled paragraphs, without the empty ones.
 pub fn paragraphs(finding: &Finding, report: &Report) -> Vec<(&'static str, Vec<String>)> {
     let mut assumes = finding.assumes.clone();
@@ -164,6 +169,7 @@ pub fn paragraphs(finding: &Finding, report: &Report) -> Vec<(&'static str, Vec<
     }
     let all = [
         ("where", vec![place(finding, report)]),
+        (CODE, finding.site.text.iter().cloned().collect()),
         ("why", finding.evidence.clone()),
         ("fix", vec![finding.fix.clone()]),
         ("assumes", assumes),

@@ -31,7 +31,7 @@ fn finding_body(finding: &Finding, report: &Report) -> Result<Markup> {
             @for (label, lines) in words::paragraphs(finding, report) {
                 dt { (label) }
                 dd {
-                    @for line in lines { p { (line) } }
+                    @for line in lines { p { @if label == words::CODE { code { (line) } } @else { (line) } } }
                     @if label == "where" {
                         @if let Some(source) = finding.site.source.as_ref().filter(|source| **source != finding.site.label) { p.faint { (source) } }
                         @if let Some(path) = finding.site.nvtx.as_ref().filter(|path| **path != finding.site.label) { p.faint { "inside " (path) } }
