@@ -8,8 +8,8 @@ use crate::text::make_printable;
 pub use crate::trace::{Call, Op, Range, Sample, Target};
 use crate::trace::{CallRows, RangeRows, SampleRows, TargetRows, WorkRows};
 use crate::{
-    Capture, Damage, Device, Dump, Frame, Kind, NONE, OpenCall, Overhead, Pending, Process, RangeName, Shape, Source,
-    Stream, StreamKind, Thread, Totals, Trace,
+    Capture, Damage, Device, Dump, Frame, Kind, NONE, OpenCall, Overhead, Pending, Process, RangeName, Request, Shape,
+    Source, Stream, StreamKind, Thread, Totals, Trace,
 };
 
 /// Stands for a time that the input lacks.
@@ -54,6 +54,7 @@ pub struct TraceBuilder {
     pub pending: Vec<Pending>,
     pub open_calls: Vec<OpenCall>,
     pub dump: Option<Dump>,
+    pub requests: Vec<Request>,
     pub lines: BTreeMap<(String, u32), String>,
 }
 
@@ -143,6 +144,7 @@ impl TraceBuilder {
             pending: self.pending,
             open_calls: self.open_calls,
             dump: self.dump,
+            requests: self.requests,
             lines: self.lines,
         }
     }
@@ -194,6 +196,7 @@ impl TraceBuilder {
         );
         self.targets.sort_by(|rows, row| (rows.process[row], rows.correlation[row], rows.start[row]));
         self.pending.sort_by_key(|work| (work.process, work.correlation));
+        self.requests.sort_by_key(|request| request.time);
         self.python.sort_by(|rows, row| rows.time[row]);
         self.samples.sort_by(|rows, row| rows.time[row]);
         self.overheads.sort_by_key(|overhead| (overhead.start, overhead.end));
@@ -241,6 +244,7 @@ impl TraceBuilder {
     }
 
     fn clamp_shapes(&mut self) {
+        self.requests.iter_mut().for_each(|request| request.bytes = request.bytes.min(MAX_BYTES));
         for shape in &mut self.shapes {
             shape.threads = shape.threads.min(MAX_THREADS);
             shape.registers = shape.registers.min(MAX_REGISTERS);

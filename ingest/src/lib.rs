@@ -13,6 +13,7 @@ mod formats;
 mod input;
 mod intern;
 mod kineto;
+mod nccl;
 mod nsight;
 mod options;
 mod recording;
@@ -34,6 +35,8 @@ pub use error::{Cause, Error};
 pub use formats::{FORMATS, Format};
 #[doc(hidden)]
 pub use input::{declared_size, is_trace};
+#[doc(hidden)]
+pub use nccl::{Request, Verb};
 #[doc(hidden)]
 pub use nsight::bare_read;
 #[doc(hidden)]

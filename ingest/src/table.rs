@@ -86,6 +86,12 @@ macro_rules! table {
                 self.len() == 0
             }
 
+            /// A copy with only the rows that pass a test.
+            pub(crate) fn only(&self, keeps: impl Fn(usize) -> bool) -> Self {
+                let kept: Vec<usize> = (0..self.len()).filter(|&row| keeps(row)).collect();
+                $rows { $($column: kept.iter().map(|&row| self.$column[row]).collect(),)+ }.freeze()
+            }
+
             /// The table as a dataframe. Nothing is copied.
             pub fn frame(&self) -> $crate::table::DataFrame {
                 $crate::table::DataFrame::new(self.len(), vec![$(self.$column.column()),+])

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Dump, Loss, OpenCall, Pending, Source, table};
+use crate::{Dump, Loss, OpenCall, Pending, Request, Source, table};
 
 /// No index.
 pub const NONE: u32 = u32::MAX;
@@ -108,12 +108,38 @@ pub struct Trace {
     pub open_calls: Vec<OpenCall>,
     #[doc(hidden)]
     pub dump: Option<Dump>,
+    /// By time.
+    #[doc(hidden)]
+    pub requests: Vec<Request>,
     /// The text of source lines, by file and line.
     #[doc(hidden)]
     pub lines: BTreeMap<(String, u32), String>,
 }
 
 impl Trace {
+    /// What a trace of one process alone would hold. The lists keep their indexes.
+    #[doc(hidden)]
+    pub fn of_process(&self, process: u32) -> Self {
+        let has_thread = |thread: u32| self.threads[thread as usize].process == process;
+        let mut own = self.clone();
+        own.calls = self.calls.only(|row| has_thread(self.calls.thread[row]));
+        own.work = self.work.only(|row| self.streams[self.work.stream[row] as usize].process == process);
+        own.targets = self.targets.only(|row| self.targets.process[row] == process);
+        own.ranges = self.ranges.only(|row| has_thread(self.ranges.thread[row]));
+        own.python = self.python.only(|row| has_thread(self.python.thread[row]));
+        own.samples = self.samples.only(|row| has_thread(self.samples.thread[row]));
+        own.overheads.retain(|overhead| has_thread(overhead.thread));
+        own.pending.retain(|work| work.process == process);
+        own.open_calls.retain(|call| has_thread(call.thread));
+        own.requests.retain(|request| request.correlation != 0 || has_thread(request.thread));
+        (0..)
+            .zip(&mut own.processes)
+            .filter(|(other, _)| *other != process)
+            .for_each(|(_, other)| other.unfinished = 0);
+        own.capture.rank = self.processes[process as usize].rank;
+        own
+    }
+
     /// Adds a thread that the export does not list, with id 0.
     #[doc(hidden)]
     pub fn add_thread(&mut self, process: u32, name: &str) -> u32 {
@@ -303,6 +329,8 @@ pub struct Capture {
     pub exporter: Option<String>,
     /// The rank that the job's launcher gave the program.
     pub rank: Option<u32>,
+    /// How many ranks the job has, if the trace says.
+    pub ranks: Option<u32>,
     /// `CUDA_LAUNCH_BLOCKING` was set.
     pub launch_blocking: bool,
     /// `CUDA_DEVICE_MAX_CONNECTIONS`.

@@ -141,6 +141,7 @@ impl Collector {
             next
         });
         let stream = self.stream(event, args.stream.int().map_or_else(|| event.tid.id(), |id| id as u32));
+        self.trace.requests.extend(super::collectives::request(args).filter(|request| request.correlation != 0));
         self.links.of_work.push(args.operator.id());
         self.trace.work.push(Op { start, end, stream, correlation: args.correlation.id(), shape });
     }
@@ -243,7 +244,7 @@ impl Collector {
         let origin = count_from_start(&mut trace);
         trace.capture.utc_start_ns = origin.checked_add(facts.base_time);
         // The profiler writes its file only once all work has ended.
-        (trace.capture.rank, trace.capture.has_diagnostics) = (facts.rank, true);
+        (trace.capture.rank, trace.capture.ranks, trace.capture.has_diagnostics) = (facts.rank, facts.ranks, true);
         trace.devices.iter_mut().for_each(|device| *device = facts.device(device.id));
         for thread in &mut trace.threads {
             thread.name = self.thread_names.remove(&thread.tid).unwrap_or_default();

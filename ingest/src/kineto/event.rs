@@ -89,6 +89,17 @@ pub(super) struct Args<'a> {
     #[serde(rename = "Call stack")]
     pub call_stack: Loose<'a>,
     pub name: Loose<'a>,
+    #[serde(rename = "Collective name")]
+    pub collective: Loose<'a>,
+    #[serde(rename = "Process Group Name")]
+    pub group: Loose<'a>,
+    #[serde(rename = "In msg nelems")]
+    pub elements: Loose<'a>,
+    pub dtype: Loose<'a>,
+    #[serde(rename = "Src Rank")]
+    pub source: Loose<'a>,
+    #[serde(rename = "Dst Rank")]
+    pub destination: Loose<'a>,
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use crate::Device;
 pub(super) struct Facts {
     gpus: Vec<Gpu>,
     pub rank: Option<u32>,
+    pub ranks: Option<u32>,
     /// What timestamps count from, in nanoseconds since 1970.
     pub base_time: i64,
 }
@@ -29,13 +30,17 @@ struct Gpu {
 #[derive(Deserialize)]
 struct Job {
     rank: u32,
+    world_size: Option<u32>,
 }
 
 impl Facts {
     pub(super) fn note(&mut self, key: &str, value: &RawValue) {
         match key {
             "deviceProperties" => self.gpus = serde_json::from_str(value.get()).unwrap_or_default(),
-            "distributedInfo" => self.rank = serde_json::from_str(value.get()).ok().map(|job: Job| job.rank),
+            "distributedInfo" => {
+                let job: Option<Job> = serde_json::from_str(value.get()).ok();
+                (self.rank, self.ranks) = job.map_or((None, None), |job| (Some(job.rank), job.world_size));
+            }
             "baseTimeNanoseconds" => self.base_time = value.get().parse().unwrap_or(0),
             _ => {}
         }

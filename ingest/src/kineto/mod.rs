@@ -2,6 +2,7 @@
 
 mod advice;
 mod collect;
+mod collectives;
 mod event;
 mod facts;
 mod json;

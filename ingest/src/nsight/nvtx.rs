@@ -11,7 +11,7 @@ use super::reader::Reader;
 use crate::builder::{OPEN, TraceBuilder};
 use crate::intern::{Interner, Memo};
 use crate::trace::{Range, RangeRows, Sample};
-use crate::{Damage, Frame, NONE, RangeName};
+use crate::{Damage, Frame, NONE, RangeName, Request, nccl};
 
 pub(super) const EVENTS: Select = Select::new(
     "NVTX_EVENTS",
@@ -33,6 +33,7 @@ struct Chunk {
     /// Each with its domain, whose name may come in a later row.
     marks: Vec<(Sample, Domain)>,
     domains: Vec<(Domain, String)>,
+    requests: Vec<Request>,
     threads: Memo<i64>,
     names: FxHashMap<Domain, FxHashMap<Box<str>, u32>>,
     stacks: FxHashMap<Box<str>, u32>,
@@ -63,6 +64,10 @@ pub(super) fn read(reader: &Reader, filter: &str, trace: &mut TraceBuilder) {
             let end = row.int(1).map_or(OPEN, |end| reader.clock.time(Some(end)));
             let (thread, text) = (thread(), text(5).unwrap_or_default());
             let text = without_counters(&text);
+            chunk.requests.extend(nccl::verb_of(text).map(|verb| {
+                let payload = row.text(7).or_else(|| reader.strings.raw(row.int(8)?).map(Into::into));
+                request(Request { thread, time: start, verb, ..Request::default() }, &payload.unwrap_or_default())
+            }));
             let name =
                 remembered(chunk.names.entry(domain).or_default(), text, || names.index((domain, text.to_owned())));
             chunk.ranges.push(Range { start, end, thread, name });
@@ -80,6 +85,7 @@ pub(super) fn read(reader: &Reader, filter: &str, trace: &mut TraceBuilder) {
     reader.scan(EVENTS, &format!("{filter} OR eventType = {DOMAIN}"), each, |chunk| {
         ranges.append(chunk.ranges);
         marks.extend(chunk.marks);
+        trace.requests.extend(chunk.requests);
         domains.extend(chunk.domains);
     });
     for (mark, domain) in marks {
@@ -101,6 +107,14 @@ pub(super) fn read(reader: &Reader, filter: &str, trace: &mut TraceBuilder) {
         .collect();
     ranges.name.iter_mut().for_each(|name| *name = indexes[*name as usize]);
     (trace.ranges, trace.range_names) = (ranges, merged.keys());
+}
+
+/// Adds what NCCL's payload says, which is there if the export has JSON.
+fn request(bare: Request, payload: &str) -> Request {
+    let payload: Value = serde_json::from_str(payload).unwrap_or_default();
+    let number = |key: &str| payload[key].as_u64();
+    let peer = number("Peer rank").and_then(|peer| peer.try_into().ok());
+    Request { group: number("NCCL communicator ID"), bytes: number("Message size [bytes]").unwrap_or(0), peer, ..bare }
 }
 
 /// A frame's names are string ids or text, HTML-escaped either way.

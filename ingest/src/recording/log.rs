@@ -9,7 +9,7 @@ use super::pending::Outstanding;
 use super::shared::{ShapeKey, Shared};
 use crate::builder::{Op, Range, append};
 use crate::intern::Memo;
-use crate::{Device, Loss, NONE, Process, StreamKind, printable};
+use crate::{Device, Loss, NONE, Process, Request, StreamKind, Verb, nccl, printable};
 
 /// The indexes that a log's own numbers have in the trace.
 #[derive(Default)]
@@ -75,6 +75,15 @@ fn range_key(tid: u32, domain: u32, id: u32) -> (u32, u32, u32) {
     if id == 0 { (tid, domain, 0) } else { (0, 0, id) }
 }
 
+/// From NCCL 2.26 on a payload begins with the group, and before that with the size. The peer follows the size.
+fn request(bare: Request, name: &str, payload: &[u8]) -> Request {
+    let words: Vec<u64> = payload.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+    let has_group = words.len() >= if matches!(name, "ncclAllGather" | "ncclAlltoAll") { 2 } else { 3 };
+    let word = |at: usize| words.get(at + usize::from(has_group)).copied();
+    let peer = word(1).filter(|_| bare.verb != Verb::Collective).map(|peer| peer as u32);
+    Request { group: has_group.then(|| words[0]), bytes: word(0).unwrap_or(0), peer, ..bare }
+}
+
 impl Log {
     pub(super) fn new(header: Header) -> Self {
         let mut log = Self { header, ..Self::default() };
@@ -112,6 +121,10 @@ impl Log {
             }
             Record::Open { tid, time, domain, name, id } => {
                 let (domain, start) = (numbers.text(domain), shared.time(time));
+                if let Some(verb) = nccl::verb_of(shared.text(numbers.text(name))) {
+                    let bare = Request { thread: numbers.thread(shared, tid), time: start, verb, ..Request::default() };
+                    shared.trace.requests.push(request(bare, shared.text(numbers.text(name)), tail));
+                }
                 let name = shared.range_name(domain, numbers.text(name));
                 self.open_ranges.entry(range_key(tid, domain, id)).or_default().push(self.ranges.len());
                 self.ranges.push((Range { start, end: start, thread: tid, name }, false));
