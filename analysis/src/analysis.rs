@@ -1,10 +1,13 @@
 //! One trace, set up once, and the questions that can be asked of it.
 
+mod team;
+
 use std::sync::{Arc, OnceLock};
 
 use unstall_ingest::Trace;
 
 use crate::breakdown::Breakdown;
+use crate::job::{Books, LEDGER_VERSION, Ledgers};
 use crate::ranking::{Ranking, rank};
 use crate::replay::Model;
 use crate::report::{Report, Tables};
@@ -16,6 +19,7 @@ use crate::views::query::{self, Answer};
 use crate::views::what_if::{self, Changes, Prediction};
 use crate::window::Window;
 use crate::{Error, Options, summary};
+use team::Team;
 
 pub struct Analysis {
     options: Options,
@@ -23,11 +27,15 @@ pub struct Analysis {
     scope: Scope,
     /// It waits for the first question that needs it, which a query does not.
     ranking: OnceLock<Ranking>,
+    /// Set if the trace's processes are the ranks of a job.
+    team: Option<Team>,
 }
 
 impl Analysis {
     pub fn new(trace: Trace, options: &Options) -> Result<Self, Error> {
         let tables = summary::tables(&trace);
+        // The copy shares its rows with the trace.
+        let copy = Team::is_possible(&trace).then(|| trace.clone());
         let timeline = Arc::new(Timeline::new(trace));
         let judged = || {
             let steps = Loop::find(&timeline).map(Arc::new);
@@ -36,8 +44,9 @@ impl Analysis {
         };
         let (model, judged) = rayon::join(|| Model::new(&timeline), judged);
         let (breakdown, steps, window) = judged?;
+        let team = copy.and_then(|trace| Team::find(trace, &timeline, &window, options));
         let scope = Scope { timeline, steps, window, model, breakdown };
-        Ok(Self { options: options.clone(), tables, scope, ranking: OnceLock::new() })
+        Ok(Self { options: options.clone(), tables, scope, ranking: OnceLock::new(), team })
     }
 
     fn ranked(&self) -> Result<(&Scope, &Ranking), Error> {
@@ -50,12 +59,32 @@ impl Analysis {
 
     pub fn report(&self) -> Result<Report, Error> {
         let describe = || summary::describe(&self.scope, self.tables.clone(), &self.options.name);
+        if let Some(team) = &self.team {
+            return team.report(&self.scope, describe());
+        }
         let (ranked, report) = rayon::join(|| self.ranked(), describe);
         Ok(summary::judge(&self.scope, ranked?.1, report))
     }
 
+    /// What a job's merge needs of this trace, beside its report.
+    pub fn ledgers(&self) -> Result<Ledgers, Error> {
+        let own = || {
+            let (scope, ranking) = self.ranked()?;
+            Ok(Books::open(&scope.timeline, &scope.window).close(
+                scope,
+                ranking,
+                &summary::bare_findings(scope, ranking),
+            ))
+        };
+        let processes = self.team.as_ref().map_or_else(own, Team::ledgers)?;
+        Ok(Ledgers { format_version: LEDGER_VERSION, processes })
+    }
+
     /// The window's length with chosen fixes and faster kernels.
     pub fn predict(&self, changes: Changes) -> Result<Prediction, Error> {
+        if let Some(team) = &self.team {
+            return team.predict(&self.scope, changes);
+        }
         let (scope, ranking) = self.ranked()?;
         what_if::predict(scope, ranking, changes)
     }

@@ -13,6 +13,8 @@ mod errors;
 mod frame;
 mod ids;
 mod intervals;
+#[doc(hidden)]
+pub mod job;
 mod occupancy;
 mod options;
 mod ranking;

@@ -28,6 +28,14 @@ pub(crate) struct Ranking {
     pub combined: Option<(i64, Times)>,
 }
 
+impl Ranking {
+    /// Only the unchanged replay.
+    pub(crate) fn without_findings(scope: &Scope) -> Self {
+        let replay = || Replay { recorded_ns: scope.window.length(), replayed_ns: Pricer::new(scope).baseline() };
+        Self { findings: Vec::new(), replay: scope.window.has_work(&scope.timeline).then(replay), combined: None }
+    }
+}
+
 pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
     let gather::Candidates { priced, unpriced: mut findings } = gather::candidates(scope)?;
     let pricer = Pricer::new(scope);

@@ -1,3 +1,4 @@
+mod collective;
 mod dumped;
 mod hang;
 mod history;
@@ -9,7 +10,6 @@ use unstall_ingest::Source;
 
 use super::rule::{Find, Rule, SPIN_AND_HANG};
 use super::stuck::{self, SYMPTOMS, Stuck, TAKE_A_DUMP};
-use crate::api::is_collective;
 use crate::candidate::{Candidate, Example, OpenBar, OpenPlace, Worth};
 use crate::ids::OpId;
 use crate::intervals::Span;
@@ -85,12 +85,6 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
         );
     }
     fix = format!("{fix}. {TAKE_A_DUMP}");
-    let in_collective = is_collective(&name);
-    if in_collective {
-        fix = "a collective waits for every rank: analyse all ranks' traces together, and look at the one that \
-               stopped first or never launched it"
-            .to_owned();
-    }
     let running: Vec<OpId> = (timeline.ops.ids().iter())
         .rev()
         .take(1000)
@@ -141,7 +135,6 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
             Confidence::Medium
         },
         count: 1,
-        in_collective,
         worth: Worth::Hung(Some(Span::new(hang.since, end))),
         calls: vec![launch],
         place: stuck.iter().find_map(|stuck| stuck.caller.clone()).filter(|_| timeline.source == Source::Recorder),
@@ -153,9 +146,10 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
         }),
         ..Candidate::default()
     };
-    match hang.obstacle.filter(|_| !in_collective) {
-        Some(call) => obstacle::blame(timeline, hang, call, &name, found),
-        None => found,
+    match (collective::of(timeline, hang), hang.obstacle) {
+        (Some(name), _) => collective::retell(timeline, hang, &name, &stuck, found),
+        (None, Some(call)) => obstacle::blame(timeline, hang, call, &name, found),
+        (None, None) => found,
     }
 }
 

@@ -6,6 +6,7 @@ mod copy_round_trip;
 mod cross_thread_sync;
 mod default_stream_barrier;
 mod excess_sync;
+mod exposed_communication;
 mod failed_call;
 mod false_dependency;
 mod gpu_idle;
@@ -16,6 +17,7 @@ mod hung_kernel;
 mod incomplete_capture;
 mod input_stall;
 mod late_compile;
+mod late_rank;
 mod launch_blocking;
 mod launch_bound;
 mod lazy_loading;
@@ -35,10 +37,14 @@ mod stuck;
 mod time_slicing;
 mod wide_sync;
 
+pub(crate) use exposed_communication::measure as measure_communication;
 pub(crate) use group::Group;
 pub(crate) use rule::Find;
 pub use rule::Rule;
 pub(crate) use slow_call::is_known;
+
+pub(crate) const EXPOSED_COMMUNICATION: &str = exposed_communication::RULE.id;
+pub(crate) const LATE_RANK: &str = late_rank::RULE.id;
 
 /// Every rule. Where two claim the same calls or kernels, the earlier is preferred.
 pub fn rules() -> &'static [Rule] {
@@ -63,11 +69,13 @@ pub fn rules() -> &'static [Rule] {
         default_stream_barrier::RULE,
         single_stream::RULE,
         false_dependency::RULE,
+        exposed_communication::RULE,
         time_slicing::RULE,
         launch_bound::RULE,
         gpu_idle::RULE,
         hung_kernel::RULE,
         hung_call::RULE,
+        late_rank::RULE,
         spinning_kernel::RULE,
         runaway_kernel::RULE,
         failed_call::RULE,

@@ -8,14 +8,14 @@ mod overview;
 mod parts;
 mod steps;
 mod tables;
-mod verdict;
+pub(crate) mod verdict;
 
 use rayon::prelude::*;
 use unstall_ingest::Source;
 
 use crate::api::is_collective;
 use crate::ranking::Ranking;
-use crate::report::{Report, SCHEMA_VERSION, Tables, Totals, TraceFacts, TraceSource};
+use crate::report::{Finding, Report, SCHEMA_VERSION, Tables, Totals, TraceFacts, TraceSource};
 use crate::scope::Scope;
 use crate::units::clip;
 pub(crate) use tables::tables;
@@ -33,6 +33,7 @@ pub(crate) fn describe(scope: &Scope, tables: Tables, name: &str) -> Report {
         window: window.facts(),
         steps: steps::describe(scope),
         parts: parts::describe(scope),
+        communication: crate::rules::measure_communication(scope),
         totals: Totals { kernels: totals.kernels, kernel_ns: totals.kernel_ns, copies: totals.copies },
         gpu: overview::gpu_use(scope),
         breakdown: scope.breakdown.shares(),
@@ -53,6 +54,11 @@ pub(crate) fn judge(scope: &Scope, ranking: &Ranking, mut report: Report) -> Rep
     report.combined_saving_ns = ranking.combined.as_ref().map_or(0, |(saving, _)| *saving);
     report.verdict = verdict::judge(scope, &report);
     report
+}
+
+/// The findings without their pictures.
+pub(crate) fn bare_findings(scope: &Scope, ranking: &Ranking) -> Vec<Finding> {
+    ranking.findings.iter().map(|found| finding::describe(scope, found, None, false)).collect()
 }
 
 fn facts(scope: &Scope, name: &str) -> TraceFacts {

@@ -14,7 +14,7 @@ use crate::units::{MS, counted, list, percent, share, shorten, time};
 const BUSY: f64 = 0.85;
 const MOSTLY_BUSY: f64 = 0.67;
 
-pub(super) fn judge(scope: &Scope, report: &Report) -> Verdict {
+pub(crate) fn judge(scope: &Scope, report: &Report) -> Verdict {
     let window = report.window_ns();
     let (status, text) = match report.alarms().next() {
         Some(first @ Finding { since_ns: Some(since), .. }) => {

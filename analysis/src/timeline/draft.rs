@@ -77,6 +77,7 @@ impl Draft {
             damage: trace.damage,
             open_calls: trace.open_calls.iter().map(open_call).collect(),
             dump: trace.dump,
+            requests: trace.requests,
             lines: trace.lines,
             ..Timeline::default()
         };

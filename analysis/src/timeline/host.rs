@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use unstall_ingest::{Calls, NONE, Overhead, OverheadKind, Trace, Work};
+use rustc_hash::FxHashMap;
+use unstall_ingest::{Calls, NONE, Overhead, OverheadKind, Request, Trace, Work};
 
 use super::draft::Draft;
 use super::{Bookkeeping, Call, Cause, Op, Pending};
@@ -147,6 +148,12 @@ fn pick_calls(
     let mut by_target = ByCorrelation::new(draft, targets.map(|(&process, &id)| key(Id::known(process), id)));
     let mut by_pending =
         ByCorrelation::new(draft, pending.iter().map(|work| key(Id::known(work.process), work.correlation)));
+    let requests: FxHashMap<u32, Request> = draft
+        .requests
+        .iter()
+        .filter(|request| request.correlation != 0)
+        .map(|&request| (request.correlation, request))
+        .collect();
     let loads: Vec<Overhead> =
         draft.overheads.iter().filter(|overhead| overhead.kind == OverheadKind::KernelLoad).cloned().collect();
     let mut loads = loads.iter().peekable();
@@ -178,6 +185,7 @@ fn pick_calls(
         let target = by_target.find(process, raw.correlation[row]).next().map(TargetId::new);
         let id = picker.keep(call, target, Id::from_column(raw.stack[row]));
         ops.iter().for_each(|&op| issuers[op] = Some(id));
+        picker.draft.rare.requests.extend(requests.get(&raw.correlation[row]).map(|&request| (id, request)));
         for work in &pending[by_pending.find(process, raw.correlation[row])] {
             picker.draft.rare.pending.push(Pending {
                 call: id,

@@ -181,6 +181,7 @@ fn reorder(draft: &mut Draft) {
     draft.ops.iter_mut().flat_map(|op| &mut op.call).for_each(|call| *call = moved[*call]);
     let rare = &mut draft.rare;
     rare.pending.iter_mut().for_each(|work| work.call = moved[work.call]);
+    rare.requests = rare.requests.drain().map(|(call, request)| (moved[call], request)).collect();
     rare.polls = rare.polls.drain().map(|(call, polls)| (moved[call], polls)).collect();
     rare.lock_waits = rare.lock_waits.drain().map(|(call, wait)| (moved[call], wait)).collect();
     rare.last_op = rare.last_op.drain().map(|(call, op)| (moved[call], op)).collect();

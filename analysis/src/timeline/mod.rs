@@ -1,6 +1,7 @@
 //! What every rule needs, worked out once: each call's class, work and site, what each blocking call waited for,
 //! and why each piece of GPU work started when it did.
 
+mod collectives;
 mod contention;
 mod draft;
 pub(crate) mod frames;
@@ -28,7 +29,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unstall_ingest::{
     Advice, Capture, Damage, Device, Direction, Dump, Frame, Kind, Overhead, Process, RangeName, Ranges, Shape,
 };
-use unstall_ingest::{Source, Totals, Trace};
+use unstall_ingest::{Request, Source, Totals, Trace};
 
 use crate::api::Class;
 use crate::ids::{
@@ -38,6 +39,7 @@ use crate::ids::{
 use crate::ids::{StackId, StreamId, ThreadId, WaitId};
 use crate::intervals::{Intervals, Span};
 use crate::units::US;
+pub(crate) use collectives::Collective;
 pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};
 pub(crate) use framework::{Framework, is_autotuning};
 pub(crate) use needs::Exchange;
@@ -77,6 +79,8 @@ pub(crate) struct Rare {
     pub unfinished: Vec<CallId>,
     /// The work that is not known to have ended, in order. Only `unstall run` records it.
     pub pending: Vec<Pending>,
+    /// What was asked of NCCL, where the trace names the launch.
+    pub requests: FxHashMap<CallId, Request>,
     /// How many syncs and event waits named no stream or event, so that their target is inferred.
     pub inferred_waits: usize,
 }
@@ -95,6 +99,7 @@ pub(crate) struct Timeline {
     /// When managed pages were on the move, with the short breaks between them.
     pub migrations: Intervals,
     pub long_kernels: Vec<LongKernel>,
+    pub collectives: Vec<Collective>,
     /// The first is [`Place::Unknown`].
     pub places: ById<SiteId, Place>,
     /// Each range's name with its counters taken out; none for a library's own ranges.
@@ -125,6 +130,7 @@ pub(crate) struct Timeline {
     pub damage: BTreeMap<Damage, u64>,
     pub open_calls: Vec<OpenCall>,
     pub dump: Option<Dump>,
+    requests: Vec<Request>,
     pub lines: BTreeMap<(String, u32), String>,
 }
 
@@ -142,6 +148,7 @@ impl Timeline {
         waits::describe(&mut draft);
         needs::find(&mut draft);
         draft.long_kernels = releases::find(&draft);
+        draft.collectives = collectives::find(&draft);
         draft.finish()
     }
 

@@ -1,10 +1,14 @@
-//! Many reports as one job: each finding once, the straggler, and the rank that hung first.
+//! Many reports as one job: each finding once, and priced for the job, with the rank that is late or absent.
+
+mod together;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::report::{Report, SCHEMA_VERSION, Severity, SiteKind, Status};
+use crate::job::Ledger;
+use crate::report::{Ranks, Report, SCHEMA_VERSION, Severity, SiteKind, Status};
+use crate::units::MS;
 
 #[derive(Debug, Serialize)]
 pub struct Job {
@@ -13,13 +17,23 @@ pub struct Job {
     pub is_ranked: bool,
     /// By rank, or else as given.
     pub members: Vec<Member>,
-    /// Errors and warnings. Most severe and most widespread first.
+    /// The members' errors and warnings; one that saves the job too little is a note here. A late rank's cause comes first, then the most severe, valuable and widespread.
     pub findings: Vec<Shared>,
     pub straggler: Option<Straggler>,
     /// A place in `members`.
     pub hung_first: Option<usize>,
-    /// Ranks below the highest that have no report.
+    /// Ranks of the job that have no report, so far as its size is known.
     pub missing_ranks: Vec<u32>,
+    /// The ranks that never entered a collective in which others hang.
+    pub absent_ranks: Vec<u32>,
+    /// What the job loses because ranks arrive late at collectives.
+    pub late_ns: i64,
+    /// What the fixes of all members' warnings save the job. Null if their collectives are not matched.
+    pub combined_saving_ns: Option<i64>,
+    /// Null if the traces have no collectives in common, or an earlier release saved their reports.
+    pub ranks: Option<Ranks>,
+    /// Why the traces are not simply all ranks of one job.
+    pub caveats: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -44,6 +58,11 @@ pub struct Member {
     hung_in_collective: bool,
     #[serde(skip)]
     alarms: Vec<Shared>,
+    #[serde(skip)]
+    utc_start_ns: Option<i64>,
+    /// One for each of its processes.
+    #[serde(skip)]
+    pub ledgers: Vec<Ledger>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -56,13 +75,19 @@ pub struct Shared {
     /// Places in `members`.
     pub members: Vec<usize>,
     pub largest_saving_ns: Option<i64>,
+    /// What the whole job saves if it is fixed on all those members. Null if their collectives are not matched.
+    pub job_saving_ns: Option<i64>,
+    /// It is why a rank is late, or the ranks hang.
+    pub is_first_cause: bool,
+    #[serde(skip)]
+    in_collective: bool,
 }
 
 #[derive(Debug, Serialize)]
 pub struct Straggler {
     /// A place in `members`.
     pub member: usize,
-    /// How much longer the median rank spent in collectives.
+    /// How much longer the others waited for it in collectives.
     pub others_wait_ns: i64,
 }
 
@@ -87,6 +112,9 @@ impl Member {
             fix: finding.fix.clone(),
             members: Vec::new(),
             largest_saving_ns: finding.saving_ns,
+            job_saving_ns: None,
+            is_first_cause: false,
+            in_collective: finding.in_collective,
         };
         Self {
             folder,
@@ -105,11 +133,13 @@ impl Member {
             first_rule: report.alarms().next().map(|finding| finding.rule.clone()),
             hung_in_collective: report.alarms().next().is_some_and(|first| first.in_collective),
             alarms: report.alarms().map(shared).collect(),
+            utc_start_ns: report.trace.utc_start_ns,
+            ledgers: Vec::new(),
         }
     }
 }
 
-/// A collective ends for all ranks at once, so the rank that arrives last spends the least time in it. That
+/// For reports without ledgers. A collective ends for all ranks at once, so the rank that arrives last spends the least time in it. That
 /// needs no common clock. Only ranks that ran equally many collectives are compared.
 fn straggler(members: &[Member]) -> Option<Straggler> {
     let mut counts: Vec<u64> = members.iter().map(|member| member.collectives).collect();
@@ -119,38 +149,72 @@ fn straggler(members: &[Member]) -> Option<Straggler> {
     peers.sort_by_key(|&at| members[at].collective_ns);
     let (member, median) = (peers[0], &members[peers[peers.len() / 2]]);
     let others_wait_ns = median.collective_ns - members[member].collective_ns;
-    (others_wait_ns >= crate::units::MS.max(median.window_ns / 20)).then_some(Straggler { member, others_wait_ns })
+    (others_wait_ns >= MS.max(median.window_ns / 20)).then_some(Straggler { member, others_wait_ns })
 }
 
-pub fn merge(mut members: Vec<Member>) -> Job {
+fn shared_findings(members: &[Member]) -> Vec<Shared> {
+    let mut by_cause: BTreeMap<(&str, &str, bool), Shared> = BTreeMap::new();
+    for (place, alarm) in
+        members.iter().enumerate().flat_map(|(place, member)| member.alarms.iter().map(move |alarm| (place, alarm)))
+    {
+        let shared = by_cause.entry((&alarm.rule, &alarm.site, alarm.in_collective)).or_insert_with(|| alarm.clone());
+        shared.members.extend((shared.members.last() != Some(&place)).then_some(place));
+        shared.largest_saving_ns = shared.largest_saving_ns.max(alarm.largest_saving_ns);
+    }
+    by_cause.into_values().collect()
+}
+
+/// A rank that hangs in a collective waits for one that hangs elsewhere, whatever their clocks say.
+fn hung_first(members: &[Member]) -> Option<usize> {
+    let hung = members
+        .iter()
+        .enumerate()
+        .filter_map(|(place, member)| Some((member.hung_in_collective, member.hung_at_utc_ns?, place)));
+    hung.min().map(|(.., place)| place)
+}
+
+pub fn merge(members: Vec<Member>) -> Job {
+    let has_one_clock = members.len() == 1;
+    merge_on_clock(members, has_one_clock)
+}
+
+pub(crate) fn merge_on_clock(mut members: Vec<Member>, has_one_clock: bool) -> Job {
     let ranks: BTreeSet<u32> = members.iter().filter_map(|member| member.rank).collect();
     let is_ranked = ranks.len() == members.len() && ranks.len() > 1;
     if is_ranked {
         members.sort_by_key(|member| member.rank);
     }
-    let mut by_cause: BTreeMap<(&str, &str), Shared> = BTreeMap::new();
-    for (place, alarm) in
-        members.iter().enumerate().flat_map(|(place, member)| member.alarms.iter().map(move |alarm| (place, alarm)))
-    {
-        let shared = by_cause.entry((&alarm.rule, &alarm.site)).or_insert_with(|| alarm.clone());
-        shared.members.extend((shared.members.last() != Some(&place)).then_some(place));
-        shared.largest_saving_ns = shared.largest_saving_ns.max(alarm.largest_saving_ns);
-    }
-    let mut findings: Vec<Shared> = by_cause.into_values().collect();
-    findings.sort_by_key(|shared| std::cmp::Reverse((shared.severity, shared.members.len(), shared.largest_saving_ns)));
-    // A rank that hangs in a collective waits for one that hangs elsewhere, whatever their clocks say.
-    let hung = members
+    let size = members
         .iter()
-        .enumerate()
-        .filter_map(|(place, member)| Some((member.hung_in_collective, member.hung_at_utc_ns?, place)));
-    let highest = ranks.last().copied().filter(|_| is_ranked).unwrap_or(0);
-    Job {
+        .flat_map(|member| &member.ledgers)
+        .filter_map(|ledger| ledger.ranks)
+        .chain(ranks.last().copied())
+        .max();
+    let mut job = Job {
         schema_version: SCHEMA_VERSION,
         is_ranked,
-        findings,
+        findings: shared_findings(&members),
         straggler: straggler(&members).filter(|_| is_ranked),
-        hung_first: hung.min().map(|(.., place)| place).filter(|_| is_ranked),
-        missing_ranks: (0..highest).filter(|rank| !ranks.contains(rank)).take(10_000).collect(),
-        members,
-    }
+        hung_first: hung_first(&members).filter(|_| is_ranked),
+        missing_ranks: (0..size.filter(|_| is_ranked).unwrap_or(0))
+            .filter(|rank| !ranks.contains(rank))
+            .take(10_000)
+            .collect(),
+        absent_ranks: Vec::new(),
+        late_ns: 0,
+        combined_saving_ns: None,
+        ranks: None,
+        caveats: Vec::new(),
+        members: Vec::new(),
+    };
+    job.findings
+        .sort_by_key(|shared| std::cmp::Reverse((shared.severity, shared.members.len(), shared.largest_saving_ns)));
+    together::add(&members, has_one_clock, &mut job);
+    job.late_ns = job
+        .ranks
+        .as_ref()
+        .map(|ranks| ranks.late_ns)
+        .or(job.straggler.as_ref().map(|late| late.others_wait_ns))
+        .unwrap_or(0);
+    Job { members, ..job }
 }

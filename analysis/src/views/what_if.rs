@@ -44,7 +44,7 @@ impl Changes {
         self.fixes.is_empty() && self.speedups.is_empty()
     }
 
-    pub(super) fn edits(&self, timeline: &Timeline, ranking: &Ranking) -> Result<Vec<Edit>, Error> {
+    pub(crate) fn edits(&self, timeline: &Timeline, ranking: &Ranking) -> Result<Vec<Edit>, Error> {
         let fixable = || ranking.findings.iter().filter(|found| !found.edits().is_empty());
         let mut edits = Vec::new();
         for rule in &self.fixes {
@@ -90,12 +90,12 @@ pub(crate) fn predict(scope: &Scope, ranking: &Ranking, changes: Changes) -> Res
     let replay = ranking.replay.ok_or(Error::NothingToReplay)?;
     let predicted_ns =
         scope.model.replay(&scope.window, &changes.edits(&scope.timeline, ranking)?).length(&scope.window);
-    Ok(Prediction {
-        schema_version: SCHEMA_VERSION,
-        replay,
-        predicted_ns,
-        saving_ns: replay.replayed_ns - predicted_ns,
-        faithful: replay.is_faithful(),
-        changes,
-    })
+    Ok(Prediction::new(replay, replay.replayed_ns - predicted_ns, changes))
+}
+
+impl Prediction {
+    pub(crate) fn new(replay: Replay, saving_ns: i64, changes: Changes) -> Self {
+        let (predicted_ns, faithful) = (replay.replayed_ns - saving_ns, replay.is_faithful());
+        Self { schema_version: SCHEMA_VERSION, replay, predicted_ns, saving_ns, faithful, changes }
+    }
 }

@@ -14,6 +14,12 @@ macro_rules! data {
     };
 }
 
+mod pictures;
+mod ranks;
+
+pub use pictures::{Activity, Bar, BarKind, Excerpt, Lane, Overview, Point};
+pub use ranks::{AbsentRank, LateRank, Lateness, RankLane, Ranks, RanksHang, Who};
+
 data! {
     /// One trace, analysed. Times are nanoseconds, and instants count from the capture's start.
     pub struct Report {
@@ -29,6 +35,12 @@ data! {
         /// Null if the trace has no ranges that tell.
         #[serde(default)]
         pub parts: Option<Parts>,
+        /// Null if the window holds no collective.
+        #[serde(default)]
+        pub communication: Option<Communication>,
+        /// Null unless the trace has several processes with collectives in common.
+        #[serde(default)]
+        pub ranks: Option<Ranks>,
         pub totals: Totals,
         /// Null if the window holds no GPU work.
         pub replay: Option<Replay>,
@@ -162,6 +174,16 @@ data! {
         pub extra: Vec<Share>,
     }
 
+    /// NCCL's kernels in the window.
+    pub struct Communication {
+        /// The part of the window in which a GPU runs a collective and no other kernel, as the mean over GPUs.
+        pub exposed_share: f64,
+        /// The sizes of their messages, so far as the trace has them.
+        pub bytes: u64,
+        /// The median over the larger messages of size over time. In one rank's trace that time includes waiting.
+        pub bytes_per_second: Option<f64>,
+    }
+
     /// Of the whole export, whatever the window.
     pub struct Totals {
         pub kernels: u64,
@@ -292,56 +314,6 @@ data! {
         Line,
     }
 
-    /// A short stretch of the timeline.
-    pub struct Excerpt {
-        pub from_ns: i64,
-        pub to_ns: i64,
-        pub lanes: Vec<Lane>,
-        pub recorded: Vec<Bar>,
-        /// The same calls and work, replayed with the fix. Empty if there is no fix to replay.
-        pub replayed: Vec<Bar>,
-        /// From what waited to what it waited for.
-        pub arrow: Option<[Point; 2]>,
-    }
-
-    pub struct Lane {
-        pub label: String,
-        pub is_gpu: bool,
-    }
-
-    #[derive(Copy)]
-    pub struct Point {
-        pub lane: usize,
-        pub at_ns: i64,
-    }
-
-    pub struct Bar {
-        pub lane: usize,
-        pub start_ns: i64,
-        pub end_ns: i64,
-        pub kind: BarKind,
-        pub label: String,
-        /// More than one where bars too small to see were joined.
-        pub count: u32,
-        /// It is what the finding is about.
-        pub marked: bool,
-    }
-
-    #[derive(Copy, Eq)]
-    #[serde(rename_all = "kebab-case")]
-    pub enum BarKind {
-        #[default]
-        Call,
-        /// A call that was blocked.
-        Wait,
-        Kernel,
-        Copy,
-        /// It had not ended when the capture did.
-        Unfinished,
-        /// It was issued, and never started.
-        Queued,
-    }
-
     pub struct GpuUse {
         /// Time in the window during which a GPU ran anything; with several GPUs, their mean.
         pub busy_ns: i64,
@@ -366,23 +338,6 @@ data! {
         Copy,
         Host,
         Idle,
-    }
-
-    /// The whole window in equal slices.
-    pub struct Overview {
-        pub lanes: Vec<Lane>,
-        /// One for each lane.
-        pub recorded: Vec<Activity>,
-        /// With all warnings fixed, on the same scale. Empty if nothing would change.
-        pub predicted: Vec<Activity>,
-    }
-
-    /// Percentages of each slice.
-    pub struct Activity {
-        /// Kernels on a GPU lane, calls on a host lane.
-        pub working: Vec<u8>,
-        /// Copies on a GPU lane, blocked calls on a host lane.
-        pub other: Vec<u8>,
     }
 
     /// Totals of everything that was read, whatever the window. The smallest rows are summed into a last one.
