@@ -7,12 +7,15 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 use unstall_analysis::Report;
+use unstall_analysis::job::Ledgers;
 
 use crate::render;
 
 pub const REPORT_JSON: &str = "report.json";
 pub const REPORT_HTML: &str = "report.html";
 pub const REPORT_PNG: &str = "report.png";
+/// What a job's merge needs of a trace. Batches and the service keep it beside the report.
+pub const LEDGERS: &str = "collectives.json";
 /// What the name of a file begins with while it is being written.
 pub const PARTIAL: &str = ".unstall-partial-";
 
@@ -50,4 +53,8 @@ pub fn write_report(folder: &Path, report: &Report) -> Result<()> {
     write(&folder.join(REPORT_HTML), html?.as_bytes())?;
     write(&folder.join(REPORT_PNG), &png?)?;
     write(&folder.join(REPORT_JSON), render::json(report)?.as_bytes())
+}
+
+pub fn write_ledgers(folder: &Path, ledgers: &Ledgers) -> Result<()> {
+    write_with(&folder.join(LEDGERS), |file| Ok(serde_json::to_writer(file, ledgers).map_err(std::io::Error::from)?))
 }

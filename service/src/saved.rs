@@ -5,7 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use unstall_analysis::job::{LEDGER_VERSION, Ledger, Ledgers};
 use unstall_analysis::report::SCHEMA_VERSION;
+use unstall_analysis::views::job::Member;
 use unstall_analysis::{Report, rules};
 use unstall_ingest::printable;
 
@@ -62,4 +64,17 @@ pub fn read_report(path: &Path) -> Result<Report> {
     clean(&mut value);
     add_typed_fields(&mut value);
     serde_json::from_value(value).with_context(not_a_report)
+}
+
+/// A saved report as a member of a job. An earlier release saved no ledgers beside it.
+pub fn read_member(report: &Path, ledgers: &Path, folder: String) -> Result<Member> {
+    let mut member = Member::new(folder, &read_report(report)?);
+    if ledgers.exists() {
+        let damaged = || format!("{} is damaged; analyse its trace again", ledgers.display());
+        let saved: Ledgers = serde_json::from_slice(&fs::read(ledgers)?).with_context(damaged)?;
+        ensure!(saved.format_version <= LEDGER_VERSION, "{}: update unstall to read it", ledgers.display());
+        member.ledgers =
+            saved.processes.into_iter().map(Ledger::checked).collect::<Option<_>>().with_context(damaged)?;
+    }
+    Ok(member)
 }

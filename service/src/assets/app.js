@@ -44,7 +44,8 @@ function choose(trace, isChosen) {
   view.chosen.sort((a, b) => a.uploaded_at.localeCompare(b.uploaded_at));
   const isPair = view.chosen.length === 2;
   $("compare").disabled = !isPair;
-  $("chosen").textContent = isPair ? view.chosen.map((each) => each.name).join(" → ") : "Tick two to compare them.";
+  $("job").disabled = view.chosen.length < 2;
+  $("chosen").textContent = isPair ? view.chosen.map((each) => each.name).join(" → ") : "Tick two to compare them, or all ranks of a job.";
 }
 
 function row(trace) {
@@ -144,6 +145,7 @@ $("try").onclick = () => follow($("samples").value, () => api(`samples/${$("samp
 $("search").oninput = () => turnTo(0);
 $("newer").onclick = () => turnTo(view.offset - PAGE_SIZE);
 $("older").onclick = () => turnTo(view.offset + PAGE_SIZE);
+$("job").onclick = () => location.assign(`/api/job.html?ids=${view.chosen.map((each) => each.id).join(",")}`);
 $("compare").onclick = () => location.assign(`/api/diff.html?before=${view.chosen[0].id}&after=${view.chosen[1].id}`);
 
 choose({}, false);

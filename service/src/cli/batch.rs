@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
-use unstall_analysis::Report;
+use unstall_analysis::Analysis;
 use unstall_analysis::units::counted;
 use unstall_analysis::views::job::{self, Member};
 
@@ -19,9 +19,9 @@ use crate::batch::layout::{FAILURE, MANIFEST, STAMP};
 use crate::batch::{Entry, Manifest, Shard, list};
 use crate::files;
 use crate::messages::{complain, describe, tell};
-use crate::saved::read_report;
+use crate::saved::read_member;
 
-const REPORT_FILES: [&str; 3] = [files::REPORT_JSON, files::REPORT_HTML, files::REPORT_PNG];
+const REPORT_FILES: [&str; 4] = [files::REPORT_JSON, files::REPORT_HTML, files::REPORT_PNG, files::LEDGERS];
 
 pub struct Batch<'a> {
     pub input: &'a Input,
@@ -46,20 +46,32 @@ impl Batch<'_> {
         Some(blake3::hash(format!("{facts:?}").as_bytes()).to_hex().to_string())
     }
 
-    fn analyze(&self, entry: &Entry) -> Result<Report> {
+    /// Writes the trace's files if it is given a folder.
+    fn analyze(&self, entry: &Entry, folder: Option<&Path>) -> Result<Member> {
         let request = self.input.request(entry.name.clone(), &self.output.ignore);
-        let trace = unstall_ingest::open(&entry.path, &request.reading())?;
-        unstall_analysis::analyze(trace, &request.analysis).with_context(|| entry.path.display().to_string())
+        let analysis = Analysis::new(unstall_ingest::open(&entry.path, &request.reading())?, &request.analysis);
+        let answers = analysis.and_then(|analysis| Ok((analysis.report()?, analysis.ledgers()?)));
+        let (report, ledgers) = answers.with_context(|| entry.path.display().to_string())?;
+        if let Some(folder) = folder {
+            files::write_ledgers(folder, &ledgers)?;
+            files::write_report(folder, &report)?;
+        }
+        let mut member = Member::new(entry.folder.clone(), &report);
+        // A shard only saves them.
+        member.ledgers = if self.shard.is_none() { ledgers.processes } else { Vec::new() };
+        Ok(member)
     }
 
-    /// A trace's report, and whether it was up to date already.
-    fn refresh(&self, entry: &Entry, folder: &Path) -> Result<(Report, bool)> {
+    /// A trace's summary, and whether its report was up to date already.
+    fn refresh(&self, entry: &Entry, folder: &Path) -> Result<(Member, bool)> {
         let stamp = self.stamp(entry);
         let is_current = stamp.is_some()
             && fs::read_to_string(folder.join(STAMP)).ok() == stamp
             && REPORT_FILES.iter().all(|name| folder.join(name).exists());
-        if let Some(report) = is_current.then(|| read_report(&folder.join(files::REPORT_JSON)).ok()).flatten() {
-            return Ok((report, true));
+        let saved =
+            || read_member(&folder.join(files::REPORT_JSON), &folder.join(files::LEDGERS), entry.folder.clone());
+        if let Some(Ok(member)) = is_current.then(saved) {
+            return Ok((member, true));
         }
         files::create_folder(folder)?;
         for old in fs::read_dir(folder)?.flatten() {
@@ -71,12 +83,11 @@ impl Batch<'_> {
                 fs::remove_file(old.path()).with_context(|| format!("could not replace {}", old.path().display()))?;
             }
         }
-        let report = self
-            .analyze(entry)
+        let member = self
+            .analyze(entry, Some(folder))
             .inspect_err(|error| _ = files::write(&folder.join(FAILURE), describe(error).as_bytes()))?;
-        files::write_report(folder, &report)?;
         files::write(&folder.join(STAMP), stamp.unwrap_or_default().as_bytes())?;
-        Ok((report, false))
+        Ok((member, false))
     }
 
     pub fn run(&self, traces: &[PathBuf]) -> Result<Outcome> {
@@ -103,12 +114,12 @@ impl Batch<'_> {
             {
                 let result = match out {
                     Some(out) => self.refresh(entry, &out.join(&entry.folder)),
-                    None => self.analyze(entry).map(|report| (report, false)),
+                    None => self.analyze(entry, None).map(|member| (member, false)),
                 };
                 let result =
-                    result.inspect_err(|error| bar.suspend(|| complain(error))).map(|(report, was_current)| {
+                    result.inspect_err(|error| bar.suspend(|| complain(error))).map(|(member, was_current)| {
                         skipped.fetch_add(was_current.into(), Ordering::Relaxed);
-                        Member::new(entry.folder.clone(), &report)
+                        member
                     });
                 results.lock().expect("no worker panics while it holds the lock").push((place, result));
                 bar.inc(1);

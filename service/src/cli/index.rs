@@ -33,7 +33,10 @@ pub fn deliver(job: &Job, problems: &[(String, String)], out: Option<&Path>, for
     if let Some(out) = out {
         files::write(&out.join(layout::JOB), json.as_bytes())?;
         files::write(&out.join(layout::SUMMARY), &render::tabular::summary(job, problems)?)?;
-        files::write(&out.join(layout::INDEX), render::html::job(job, problems)?.as_bytes())?;
+        files::write(
+            &out.join(layout::INDEX),
+            render::html::job(job, problems, render::job_words::report_link)?.as_bytes(),
+        )?;
     }
     print(&match format {
         Format::Text => render::text::job(job),

@@ -14,7 +14,7 @@ use super::print::{Format, Outcome};
 use crate::batch::{Entry, Manifest, layout};
 use crate::files;
 use crate::messages::{describe, tell};
-use crate::saved::read_report;
+use crate::saved::read_member;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,8 +65,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
             Err(_) if !folder.join(files::REPORT_JSON).exists() => {
                 "its report is missing; run its shard again".to_owned()
             }
-            Err(_) => match read_report(&folder.join(files::REPORT_JSON)) {
-                Ok(report) => return rayon::iter::Either::Left(Member::new(entry.folder, &report)),
+            Err(_) => match read_member(&folder.join(files::REPORT_JSON), &folder.join(files::LEDGERS), entry.folder) {
+                Ok(member) => return rayon::iter::Either::Left(member),
                 Err(error) => describe(&error),
             },
         };

@@ -69,6 +69,8 @@ fn router(service: Arc<Service>) -> Router {
         .routes(routes!(reports::png))
         .routes(routes!(reports::diff_json))
         .routes(routes!(reports::diff_html))
+        .routes(routes!(reports::job_json))
+        .routes(routes!(reports::job_html))
         .routes(routes!(page::samples))
         .routes(routes!(upload::sample))
         .routes(routes!(guard::sign_in))

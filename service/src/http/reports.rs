@@ -1,4 +1,4 @@
-//! Serving a trace's reports, and comparing two.
+//! Serving a trace's reports, comparing two, and merging a job's.
 
 use std::path::PathBuf;
 
@@ -8,15 +8,16 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use unstall_analysis::views::diff::{Diff, compare};
+use unstall_analysis::views::job::{Job, merge};
 use utoipa::IntoParams;
 
 use super::error::ApiError;
 use super::jobs::blocking;
 use super::upload::Binary;
 use super::{Service, Shared};
-use crate::files::{REPORT_HTML, REPORT_JSON, REPORT_PNG};
+use crate::files::{LEDGERS, REPORT_HTML, REPORT_JSON, REPORT_PNG};
 use crate::render;
-use crate::saved::read_report;
+use crate::saved::{read_member, read_report};
 use crate::store::Status;
 
 fn location(service: &Service, id: &str, file: &str) -> Result<PathBuf, ApiError> {
@@ -99,4 +100,52 @@ pub async fn diff_json(State(service): Shared, Query(pair): Query<Pair>) -> Resu
 )]
 pub async fn diff_html(State(service): Shared, Query(pair): Query<Pair>) -> Result<Response, ApiError> {
     Ok(sandboxed(render::html::comparison(&diff(&service, &pair).await?)))
+}
+
+/// Their ids still fit into an address. Larger jobs are for `unstall merge`.
+const MOST_MEMBERS: usize = 256;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Members {
+    /// The ids of up to 256 analysed traces, with commas between them.
+    ids: String,
+}
+
+async fn job(service: &Service, members: &Members) -> Result<Job, ApiError> {
+    let ids: std::collections::BTreeSet<&str> = members.ids.split(',').map(str::trim).collect();
+    if ids.len() > MOST_MEMBERS {
+        return Err(ApiError::new(
+            StatusCode::BAD_REQUEST,
+            format!("a job may have {MOST_MEMBERS} traces; for more, use `unstall merge`"),
+        ));
+    }
+    let files = |id: &str| Ok((location(service, id, REPORT_JSON)?, location(service, id, LEDGERS)?, id.to_owned()));
+    let files: Vec<_> = ids.into_iter().map(files).collect::<Result<_, ApiError>>()?;
+    blocking(move || {
+        let members = files.into_iter().map(|(report, ledgers, id)| read_member(&report, &ledgers, id));
+        let unreadable = |_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "a stored report could not be read");
+        let mut members: Vec<_> = members.collect::<Result<_, _>>().map_err(unreadable)?;
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(merge(members))
+    })
+    .await
+}
+
+/// The traces of one job together, as in a batch's job.json.
+#[utoipa::path(get, path = "/api/job.json", params(Members), responses((status = 200, description = "The job", body = Object), (status = 404, description = "No such trace", body = ApiError)))]
+pub async fn job_json(State(service): Shared, Query(members): Query<Members>) -> Result<Json<Job>, ApiError> {
+    job(&service, &members).await.map(Json)
+}
+
+/// The traces of one job together, as a page.
+#[utoipa::path(
+    get, path = "/api/job.html", params(Members),
+    responses((status = 200, description = "The job", content_type = "text/html", body = String), (status = 404, description = "No such trace", body = ApiError))
+)]
+pub async fn job_html(State(service): Shared, Query(members): Query<Members>) -> Result<Response, ApiError> {
+    let page = render::html::job(&job(&service, &members).await?, &[], |member| {
+        format!("traces/{}/report.html", member.folder)
+    });
+    page.map(sandboxed).map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the page could not be drawn"))
 }

@@ -12,8 +12,8 @@ use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_grou
 use serde::{Deserialize, Serialize};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use unstall_analysis::Selection;
 use unstall_analysis::units::{bytes, time};
+use unstall_analysis::{Analysis, Selection};
 use unstall_ingest::{Cause, Converter, export_command};
 
 use super::TOKEN_VARIABLE;
@@ -161,15 +161,18 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         cause @ Cause::UnpacksTooLarge(_) => (Failure::TooLarge, cause.to_string()),
         cause => (Failure::Unreadable, cause.to_string()),
     })?;
-    let report = unstall_analysis::analyze(trace, &request.analysis)
+    let (report, ledgers) = Analysis::new(trace, &request.analysis)
+        .and_then(|analysis| Ok((analysis.report()?, analysis.ledgers()?)))
         .map_err(|error| (Failure::Unreadable, error.to_string()))?;
     send(&Message::Progress(0.95));
-    files::write_report(&task.out, &report).map_err(|error| match error.downcast_ref::<io::Error>() {
-        Some(error) if is_out_of_space(error) => {
-            (Failure::NoSpace, "the server's disk is too full for the report".to_owned())
-        }
-        _ => (Failure::Internal, "the server could not write the report".to_owned()),
-    })?;
+    files::write_ledgers(&task.out, &ledgers).and_then(|()| files::write_report(&task.out, &report)).map_err(
+        |error| match error.downcast_ref::<io::Error>() {
+            Some(error) if is_out_of_space(error) => {
+                (Failure::NoSpace, "the server's disk is too full for the report".to_owned())
+            }
+            _ => (Failure::Internal, "the server could not write the report".to_owned()),
+        },
+    )?;
     Ok(Outcome::Done { status: report.verdict.status.name().to_owned(), verdict: report.verdict.text })
 }
 

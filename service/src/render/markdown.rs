@@ -7,7 +7,7 @@ use unstall_analysis::views::diff::Diff;
 use unstall_analysis::views::job::Job;
 use unstall_analysis::{Report, Rule};
 
-use super::words;
+use super::{job_words, words};
 
 /// Keeps text from becoming markup, a link or a mention.
 fn escape(text: &str) -> String {
@@ -74,18 +74,18 @@ pub fn diff(diff: &Diff) -> String {
 }
 
 pub fn job(job: &Job) -> String {
-    let mut out = format!("## unstall\n\n{}\n", escape(&words::job_highlights(job).join(" ")));
+    let mut out = format!("## unstall\n\n{}\n", escape(&job_words::highlights(job).join(" ")));
     let findings = job.findings.iter().map(|shared| {
-        let saving = shared.largest_saving_ns.map(time).unwrap_or_default();
+        let saving = job_words::worth(job, shared).unwrap_or_default();
         [
             format!("{} {}", shared.severity.name(), shared.rule),
             shared.title.clone(),
             shared.site.clone(),
-            words::members(job, &shared.members),
+            job_words::members(job, &shared.members),
             saving,
         ]
     });
-    table(&mut out, ["Finding", "", "Where", "In", "Saves up to"], findings);
+    table(&mut out, ["Finding", "", "Where", "In", "Worth"], findings);
     let members = job.members.iter().filter(|_| !job.is_ranked);
     table(
         &mut out,

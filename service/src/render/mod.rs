@@ -3,6 +3,7 @@
 mod canvas;
 mod charts;
 pub mod html;
+pub mod job_words;
 pub mod markdown;
 pub mod perfetto;
 pub mod png;

@@ -10,7 +10,7 @@ use unstall_analysis::views::job::Job;
 use unstall_analysis::views::what_if::Prediction;
 use unstall_analysis::{Report, Rule};
 
-use super::words;
+use super::{job_words, words};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -165,14 +165,14 @@ pub fn diff(diff: &Diff) -> String {
 
 pub fn job(job: &Job) -> String {
     let mut page = Page::new();
-    if !job.is_ranked {
+    if !job.is_ranked && job.ranks.is_none() {
         for member in &job.members {
             page.wrapped("", "    ", &format!("{BOLD}{}{BOLD:#}: {}", member.name, member.verdict));
         }
         page.line("");
     }
-    words::job_highlights(job).iter().for_each(|line| page.line(line));
-    for shared in job.findings.iter().filter(|_| job.is_ranked) {
+    job_words::highlights(job).iter().for_each(|line| page.line(line));
+    for shared in job.findings.iter().filter(|_| job.is_ranked || job.ranks.is_some()) {
         let style = colour(shared.severity);
         page.line(&format!(
             "\n{style}{}[{}]{style:#}: {BOLD}{}{BOLD:#}",
@@ -180,9 +180,8 @@ pub fn job(job: &Job) -> String {
             shared.rule,
             shared.title
         ));
-        let saving =
-            shared.largest_saving_ns.map_or(String::new(), |saving| format!(" · saves up to {}", time(saving)));
-        page.labelled("on", &format!("{}{saving}", words::members(job, &shared.members)));
+        let saving = job_words::worth(job, shared).map_or(String::new(), |worth| format!(" · {worth}"));
+        page.labelled("on", &format!("{}{saving}", job_words::members(job, &shared.members)));
         if !shared.site.is_empty() {
             page.labelled("where", &shared.site);
         }

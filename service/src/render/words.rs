@@ -4,7 +4,6 @@ use unstall_analysis::Report;
 use unstall_analysis::report::{Confidence, Finding, Replay, Role, Severity, SiteKind, SlowStep, Status, TraceSource};
 use unstall_analysis::units::{counted, number, percent, share, time};
 use unstall_analysis::views::diff::{Brief, Diff, KernelChange};
-use unstall_analysis::views::job::{Job, Member};
 
 /// `H200`, or `4 × Tesla V100`.
 pub fn gpus(names: &[String]) -> Option<String> {
@@ -247,56 +246,4 @@ pub fn kernel_change(change: &KernelChange) -> [String; 3] {
         side(change.before_ns, change.before_count),
         side(change.after_ns, change.after_count),
     ]
-}
-
-/// `0-3, 7`.
-pub fn number_ranges(numbers: &[u32]) -> String {
-    let range =
-        |run: &[u32]| if run.len() == 1 { run[0].to_string() } else { format!("{}-{}", run[0], run[run.len() - 1]) };
-    numbers.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(", ")
-}
-
-/// `rank 3`, `ranks 0-63`, or the traces' names.
-pub fn members(job: &Job, places: &[usize]) -> String {
-    if job.is_ranked {
-        let ranks: Vec<u32> = places.iter().filter_map(|&place| job.members[place].rank).collect();
-        format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, number_ranges(&ranks))
-    } else {
-        unstall_analysis::units::list(&places.iter().map(|&place| job.members[place].name.clone()).collect::<Vec<_>>())
-    }
-}
-
-/// The address of a member's report, from its batch's index.
-pub fn report_link(member: &Member) -> String {
-    let escaped = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02X}")
-        }
-    };
-    format!("./{}/report.html", member.folder.bytes().map(escaped).collect::<String>())
-}
-
-/// What stands out in a job, a sentence each.
-pub fn job_highlights(job: &Job) -> Vec<String> {
-    let alarmed = job.members.iter().filter(|member| member.first_rule.is_some()).count();
-    let mut lines = vec![format!(
-        "{} analysed, {alarmed} with a warning or an error.",
-        counted(job.members.len(), if job.is_ranked { "rank" } else { "trace" })
-    )];
-    lines.extend(
-        job.hung_first.map(|first| format!("The first to hang was {}, by the hosts' clocks.", members(job, &[first]))),
-    );
-    lines.extend(job.straggler.as_ref().map(|straggler| {
-        let wait = time(straggler.others_wait_ns);
-        format!(
-            "The straggler is {}: the others spend about {wait} longer in collectives, waiting for it.",
-            members(job, &[straggler.member])
-        )
-    }));
-    lines.extend(
-        (!job.missing_ranks.is_empty()).then(|| format!("No report for rank {}.", number_ranges(&job.missing_ranks))),
-    );
-    lines
 }

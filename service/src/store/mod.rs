@@ -21,7 +21,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::files::{REPORT_HTML, REPORT_JSON, REPORT_PNG};
+use crate::files::{LEDGERS, REPORT_HTML, REPORT_JSON, REPORT_PNG};
 use crate::messages::tell;
 pub use record::{Failure, Record, Status};
 
@@ -128,7 +128,7 @@ impl Store {
 
     /// Takes over the reports that an analysis wrote. They count only once the record says so.
     pub fn keep_reports(&self, from: &Path, record: &Record) -> io::Result<()> {
-        [REPORT_JSON, REPORT_HTML, REPORT_PNG].into_iter().try_for_each(|name| {
+        [LEDGERS, REPORT_JSON, REPORT_HTML, REPORT_PNG].into_iter().try_for_each(|name| {
             sync(&from.join(name))?;
             fs::rename(from.join(name), self.file(record, name))
         })

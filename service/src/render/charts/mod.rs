@@ -1,6 +1,7 @@
 //! The charts. Each has a height that is known beforehand, and draws itself at a given top across [`WIDTH`].
 
 pub mod excerpt;
+pub mod meetings;
 pub mod overview;
 pub mod ranks;
 pub mod steps;

@@ -2,7 +2,7 @@
 
 use plotters::style::text_anchor::HPos;
 use unstall_analysis::units::time;
-use unstall_analysis::views::job::Job;
+use unstall_analysis::views::job::{Job, Member};
 
 use super::{AXIS, LEGEND, RIGHT, SMALL, legend};
 use crate::render::canvas::{ALARM, CALL, Canvas, Hover, KERNEL, WAIT};
@@ -12,7 +12,7 @@ const TOP: f64 = 26.0;
 const PLOT: f64 = 180.0;
 pub const HEIGHT: f64 = TOP + PLOT + AXIS + LEGEND;
 
-pub fn draw(canvas: &mut dyn Canvas, job: &Job) {
+pub fn draw(canvas: &mut dyn Canvas, job: &Job, link: fn(&Member) -> String) {
     let longest = job.members.iter().map(|member| member.window_ns).max().unwrap_or(0).max(1);
     let y = |time: i64| TOP + PLOT * (1.0 - time as f64 / longest as f64);
     for part in [0, longest / 2, longest] {
@@ -42,12 +42,7 @@ pub fn draw(canvas: &mut dyn Canvas, job: &Job) {
             time(collective),
             time(member.window_ns - member.busy_ns)
         );
-        canvas.hover(Hover {
-            from: (left, TOP),
-            to: (left + step, TOP + PLOT),
-            text,
-            link: Some(crate::render::words::report_link(member)),
-        });
+        canvas.hover(Hover { from: (left, TOP), to: (left + step, TOP + PLOT), text, link: Some(link(member)) });
     }
     legend(
         canvas,

@@ -135,6 +135,7 @@ pub fn report(report: &Report) -> Result<String> {
             @if let Some(replay) = report.replay.filter(|_| report.verdict.status != Status::Hung) { p.faint { (words::fidelity(replay)) } }
         }
         (findings(report)?)
+        @if let Some(ranks) = &report.ranks { (super::job::lanes(ranks)?) p.faint { (ranks.headline) } }
         @if let Some(steps) = &report.steps { (step_times(report, steps)?) }
         @if report.replay.is_some() { (time_spent(report)?) }
         @if !totals.calls.is_empty() || !totals.kernels.is_empty() {
