@@ -71,7 +71,7 @@ fn shards_and_merge_equal_one_process_and_find_the_straggler() {
         .code,
         Some(0)
     );
-    assert!(ok(&["merge", &out]).contains("The straggler is rank 4") && !fs::exists(debris).unwrap());
+    assert!(ok(&["merge", &out]).contains("Look at rank 4") && !fs::exists(debris).unwrap());
     assert_same_job(&folder, &out);
     refused(&["analyze", &job, "--out", &out, "--shard", "0/3"], "from 1 to N");
 }
@@ -81,7 +81,7 @@ fn a_job_shows_each_finding_once_and_the_rank_that_hung_first() {
     let (slow, hung, even) = (Folder::new(), Folder::new(), Folder::new());
     ok(&["generate", "scalar-readback", "--ranks", "4", "--out", &slow.path("job")]);
     assert!(ok(&["analyze", &slow.path("job")]).contains("ranks 0-3"));
-    assert!(ok(&["analyze", &job(&hung, "hung-kernel", "4", "2")]).contains("The first to hang was rank 2"));
+    assert!(ok(&["analyze", &job(&hung, "hung-kernel", "4", "2")]).contains("Look at rank 2, which never entered"));
     ok(&["generate", "healthy-training", "--ranks", "4", "--out", &even.path("job")]);
     assert!(json(&["analyze", &even.path("job")])["straggler"].is_null());
 }

@@ -23,7 +23,7 @@ const CASES: &[Case] = &[
     ("expandable_segments", "slow", "allocator-sync", "empty_cache", None),
     ("ranks_share_one_gpu", "slow", "time-slicing", "MPS", None),
     ("lost_workers", "cannot-tell", "incomplete-capture", "5001", None),
-    ("blocking_launch_hangs", "hung", "hung-kernel", "never finished", None),
+    ("blocking_launch_hangs", "hung", "hung-kernel", "waits for a peer", None),
     ("wait_value", "hung", "hung-kernel", "cuStreamWaitValue32", None),
     ("sticky_702", "failed", "failed-call", "cudaErrorLaunchTimeout", None),
     ("forked_worker", "failed", "failed-call", "fork", None),

@@ -8,6 +8,7 @@ mod docs;
 mod dumps;
 mod edited;
 mod generator;
+mod jobs;
 mod naive;
 mod own_recordings;
 mod programs;
