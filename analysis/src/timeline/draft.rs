@@ -66,7 +66,7 @@ impl Draft {
             overheads: trace.overheads,
             call_names: trace.call_names.into(),
             range_names: trace.range_names.into(),
-            shapes: trace.shapes.into(),
+            shapes: trace.shapes.into_iter().map(super::functors::tell_apart).collect(),
             stacks: trace.stacks.into(),
             processes: trace.processes.into(),
             threads: trace.threads.into_iter().map(thread).collect(),

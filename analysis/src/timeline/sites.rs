@@ -8,7 +8,7 @@ use super::range_names::{Layer, layer_of, path};
 use super::stacks::place_of;
 use super::{Place, Range, Sample, Timeline};
 use crate::api::Class;
-use crate::ids::{ById, CallId, RangeNameId, SiteId, StackId, ThreadId};
+use crate::ids::{ById, CallId, Id, RangeNameId, SiteId, StackId, ThreadId};
 use crate::intervals::Span;
 use crate::units::US;
 
@@ -99,6 +99,8 @@ struct Locator<'a, R: Iterator<Item = Range>> {
     timeline: &'a Timeline,
     places: Places,
     threads: ById<ThreadId, ThreadState>,
+    /// For autograd's threads, the thread that waits in `backward()` while they work.
+    waiting: ById<ThreadId, Option<ThreadId>>,
     ranges: Peekable<R>,
     python: Peekable<std::slice::Iter<'a, Sample>>,
 }
@@ -117,6 +119,11 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
     }
 
     fn by_ranges(&mut self, thread: ThreadId, time: i64) -> SiteId {
+        let own = self.by_own_ranges(thread, time);
+        self.waiting[thread].filter(|_| own == SiteId::new(0)).map_or(own, |main| self.by_own_ranges(main, time))
+    }
+
+    fn by_own_ranges(&mut self, thread: ThreadId, time: i64) -> SiteId {
         self.open_ranges_until(time);
         let state = &mut self.threads[thread];
         if state.open.iter().any(|open| open.span.end < time) {
@@ -154,6 +161,16 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
     }
 }
 
+fn waiting_threads(timeline: &Timeline) -> ById<ThreadId, Option<ThreadId>> {
+    let mut mains = timeline.processes.each_with(None);
+    for (id, thread) in
+        timeline.threads.entries().filter(|(_, thread)| thread.tid == timeline.processes[thread.process].pid)
+    {
+        mains[thread.process] = Some(id);
+    }
+    timeline.threads.map(|thread| mains[thread.process].filter(|_| thread.name.starts_with("pt_autograd")))
+}
+
 /// Fills in the places, and the site of each call.
 pub(super) fn assign(timeline: &mut Timeline) {
     let mut bookkeeping = std::mem::take(&mut timeline.bookkeeping);
@@ -161,6 +178,7 @@ pub(super) fn assign(timeline: &mut Timeline) {
         timeline,
         places: Places::new(timeline),
         threads: timeline.threads.each_with(ThreadState::default()),
+        waiting: waiting_threads(timeline),
         ranges: timeline.ranges().peekable(),
         python: timeline.python.iter().peekable(),
     };
