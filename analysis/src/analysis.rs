@@ -10,7 +10,7 @@ use crate::breakdown::Breakdown;
 use crate::job::{Books, LEDGER_VERSION, Ledgers};
 use crate::ranking::{Ranking, rank};
 use crate::replay::Model;
-use crate::report::{Report, Tables};
+use crate::report::{Finding, Report, Tables};
 use crate::scope::Scope;
 use crate::steps::Loop;
 use crate::timeline::Timeline;
@@ -58,7 +58,10 @@ impl Analysis {
     }
 
     pub fn report(&self) -> Result<Report, Error> {
-        let describe = || summary::describe(&self.scope, self.tables.clone(), &self.options.name);
+        let describe = || Report {
+            ignored: self.options.ignore.clone(),
+            ..summary::describe(&self.scope, self.tables.clone(), &self.options.name)
+        };
         if let Some(team) = &self.team {
             return team.report(&self.scope, describe());
         }
@@ -95,8 +98,14 @@ impl Analysis {
         events::walk(scope, ranking, changes, visit)
     }
 
-    /// Runs SQL on the tables `calls`, `work` and `ranges`.
+    /// Runs SQL on the tables `calls`, `work`, `ranges`, `steps`, `gaps` and `findings`.
     pub fn query(&self, sql: &str) -> Result<Answer, Error> {
-        query::run(&self.scope.timeline, &self.scope.window, sql)
+        let findings = if query::may_read(sql, "findings") { self.report()?.findings } else { Vec::new() };
+        self.query_with(&findings, sql)
+    }
+
+    /// As `query`, with the findings of another window.
+    pub fn query_with(&self, findings: &[Finding], sql: &str) -> Result<Answer, Error> {
+        query::run(&self.scope, findings, sql)
     }
 }

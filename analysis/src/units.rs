@@ -96,6 +96,13 @@ pub fn shorten(name: &str, limit: usize) -> String {
     clip(rest, limit)
 }
 
+/// Whether `shown` is `name` as [`clip`] or [`shorten`] print it, with an ellipsis for each part that they leave out.
+pub(crate) fn is_shortened(shown: &str, name: &str) -> bool {
+    let plain = shorten(name, usize::MAX);
+    let rest = shown.split('…').try_fold(plain.as_str(), |rest, piece| Some(rest.split_once(piece)?.1));
+    shown.contains('…') && shown.chars().any(char::is_alphanumeric) && rest.is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ use crate::ids::{CallId, Ids, ProcessId};
 use crate::intervals::Span;
 use crate::report::{WindowFacts, WindowKind};
 use crate::steps::Loop;
-use crate::timeline::Timeline;
+use crate::timeline::{Timeline, layer_of};
 use crate::units::{list, time};
 use crate::{Error, Selection};
 
@@ -116,7 +116,15 @@ impl Window {
     }
 
     fn of_range(timeline: &Timeline, name: &str) -> Result<Self, Error> {
-        let is_wanted = timeline.range_names.map(|known| known.text == name);
+        let mut is_wanted = timeline.range_names.map(|known| known.text == name);
+        if !is_wanted.iter().any(|&is| is) {
+            // As a report prints it: the last of a path, with # for a counter, and perhaps cut short.
+            let last = name.rsplit(" > ").next().unwrap_or(name);
+            let fits = |text: &str| text == last || crate::units::is_shortened(last, text);
+            is_wanted = timeline
+                .range_names
+                .map(|known| fits(&known.text) || layer_of(known).is_some_and(|(_, label)| fits(&label)));
+        }
         let ranges = timeline.ranges().filter(|range| is_wanted[range.name]);
         let Some((first, last)) = ranges.clone().next().zip(ranges.max_by_key(|range| range.span.end)) else {
             return Err(Error::NoSuchRange { name: name.to_owned(), known: known_ranges(timeline) });

@@ -25,7 +25,8 @@ impl Request {
         options.max_unpacked = self.max_unpacked;
         options.read_sources = self.read_sources;
         options.part = match &self.analysis.window {
-            Selection::Nvtx(name) => Part::Range(name.clone()),
+            // A name as a report prints it may stand for many.
+            Selection::Nvtx(name) if !name.contains(['#', '…', '>']) => Part::Range(name.clone()),
             &Selection::Between { from, to } => Part::Between(from, to),
             _ => Part::All,
         };

@@ -14,9 +14,11 @@ macro_rules! data {
     };
 }
 
+mod account;
 mod pictures;
 mod ranks;
 
+pub use account::{Portion, PortionKind};
 pub use pictures::{Activity, Bar, BarKind, Excerpt, Lane, Overview, Point};
 pub use ranks::{AbsentRank, LateRank, Lateness, RankLane, Ranks, RanksHang, Who};
 
@@ -53,6 +55,12 @@ data! {
         pub breakdown: Vec<Share>,
         /// The chain of work and host time that set the window's length. The shares sum to the window.
         pub critical_path: Vec<Share>,
+        /// The same chain in more detail, which `diff` compares. The first release has none.
+        #[serde(default)]
+        pub account: Vec<Portion>,
+        /// The rules whose findings were left out.
+        #[serde(default)]
+        pub ignored: Vec<String>,
         pub overview: Overview,
         pub tables: Tables,
         /// What the capture lacks, and how to record it.
@@ -75,6 +83,8 @@ data! {
         pub exporter: Option<String>,
         /// What its profiler never records, and so could not be checked.
         pub unchecked: Option<String>,
+        /// What was switched on that slows a program down, such as stacks. Null if it is not known.
+        pub options: Option<Vec<String>>,
         /// The rank that the job's launcher gave the program.
         pub rank: Option<u32>,
         /// NCCL kernels in the window, and their time.
@@ -217,6 +227,8 @@ data! {
         /// The rule of a finding whose fix leaves this one nothing to save.
         #[serde(default)]
         pub covered_by: Option<String>,
+        /// The reason for which a team has accepted it, which makes it a note.
+        pub accepted: Option<String>,
         /// How long its calls were blocked.
         pub blocked_ns: Option<i64>,
         /// How long a kernel held its stream or was held, or how long a hang had lasted.

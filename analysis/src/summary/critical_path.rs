@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
 use unstall_ingest::Kind;
 
 use crate::api::Class;
-use crate::ids::{ById, CallId, Id, OpId, ShapeId, SiteId};
-use crate::report::{Share, ShareGroup};
-use crate::timeline::{Cause, Op, Timeline};
+use crate::ids::{CallId, CallNameId, Id, OpId, ShapeId, SiteId};
+use crate::report::{Portion, PortionKind, Share, ShareGroup};
+use crate::timeline::{Cause, Op, Place, Timeline};
+use crate::units::shorten;
 use crate::window::Window;
 
 const SHOWN: usize = 10;
+/// The rest of each kind is summed into a portion without a name.
+const PORTIONS: usize = 100;
 
 #[derive(Clone, Copy)]
 enum Hop {
@@ -26,9 +30,19 @@ struct Walk<'a> {
     from: i64,
     /// Everything from here to the window's end is accounted for.
     cursor: i64,
-    by_shape: ById<ShapeId, i64>,
-    by_site: ById<SiteId, i64>,
-    gaps: i64,
+    times: FxHashMap<(Link, SiteId), i64>,
+}
+
+/// What a stretch of the path was spent on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Link {
+    Work(ShapeId),
+    /// In a call that can wait, beyond the work that it waited for.
+    Wait(CallNameId),
+    Call(CallNameId),
+    /// In the host's own code. Where that has no site, the work that came next tells where it was.
+    Host(Option<ShapeId>),
+    Gap,
 }
 
 impl Walk<'_> {
@@ -38,8 +52,16 @@ impl Walk<'_> {
         std::mem::replace(&mut self.cursor, time) - time
     }
 
-    fn host(&mut self, call: CallId, time: i64) {
-        self.by_site[self.timeline.calls[call].site] += self.back_to(time);
+    fn spend(&mut self, link: Link, call: Option<CallId>, until: i64) {
+        let (time, site) = (self.back_to(until), call.map_or(SiteId::new(0), |call| self.timeline.calls[call].site));
+        if time > 0 {
+            *self.times.entry((link, site)).or_default() += time;
+        }
+    }
+
+    fn in_call(&mut self, id: CallId, until: i64) {
+        let call = &self.timeline.calls[id];
+        self.spend(if call.wait.is_some() { Link::Wait(call.name) } else { Link::Call(call.name) }, Some(id), until);
     }
 
     fn hop(&mut self, hop: Hop) -> Hop {
@@ -47,11 +69,11 @@ impl Walk<'_> {
         match hop {
             Hop::Op(op) => {
                 let Op { span, shape, call, cause, after, .. } = timeline.ops[op];
-                self.gaps += self.back_to(span.end);
-                self.by_shape[shape] += self.back_to(span.start);
+                self.spend(Link::Gap, None, span.end);
+                self.spend(Link::Work(shape), call, span.start);
                 let after = after.filter(|&after| after < op);
                 if let Some(ahead) = after.filter(|_| cause == Cause::HardwareQueue) {
-                    self.gaps += self.back_to(timeline.ops[ahead].span.start);
+                    self.spend(Link::Gap, None, timeline.ops[ahead].span.start);
                 }
                 let is_launch = |&call: &CallId| {
                     timeline.calls[call].op == Some(op) && timeline.calls[call].class != Class::Unrecorded
@@ -64,7 +86,7 @@ impl Walk<'_> {
                 let awaited = timeline.wait_of(call).filter(|wait| wait.blocked > 0).and_then(|wait| wait.awaited);
                 match awaited.filter(|&op| timeline.ops[op].span.start < self.cursor) {
                     Some(op) => {
-                        self.host(call, timeline.ops[op].span.end);
+                        self.in_call(call, timeline.ops[op].span.end);
                         Hop::Op(op)
                     }
                     None => Hop::Entry(call),
@@ -79,7 +101,9 @@ impl Walk<'_> {
                     (None, Some(before)) => (timeline.calls[before].span.end, Hop::Return(before)),
                     (None, None) => (self.from, Hop::Stop),
                 };
-                self.host(call, time);
+                self.in_call(call, timeline.calls[call].span.start.max(time));
+                let next_work = timeline.calls[call].op.filter(|_| timeline.calls[call].site == SiteId::new(0));
+                self.spend(Link::Host(next_work.map(|op| timeline.ops[op].shape)), Some(call), time);
                 next
             }
             Hop::Stop => Hop::Stop,
@@ -87,19 +111,13 @@ impl Walk<'_> {
     }
 }
 
-pub(super) fn shares(timeline: &Timeline, window: &Window) -> Vec<Share> {
+/// In a fixed order. The times sum to the window.
+fn follow(timeline: &Timeline, window: &Window) -> Vec<((Link, SiteId), i64)> {
     let Some(last) = timeline.ops_in(window.span).max_by_key(|&op| timeline.ops[op].span.end) else {
         return Vec::new();
     };
-    let mut walk = Walk {
-        timeline,
-        from: window.span.start,
-        cursor: window.span.end,
-        by_shape: timeline.shapes.each_with(0),
-        by_site: timeline.places.each_with(0),
-        gaps: 0,
-    };
-    walk.by_site[SiteId::new(0)] = walk.back_to(timeline.ops[last].span.end);
+    let mut walk = Walk { timeline, from: window.span.start, cursor: window.span.end, times: FxHashMap::default() };
+    walk.spend(Link::Host(None), None, timeline.ops[last].span.end);
     let mut hop = Hop::Op(last);
     // Damaged times could lead in a circle.
     for _ in 0..2 * timeline.calls.len() + timeline.ops.len() {
@@ -108,20 +126,72 @@ pub(super) fn shares(timeline: &Timeline, window: &Window) -> Vec<Share> {
             break;
         }
     }
-    walk.by_site[SiteId::new(0)] += walk.back_to(window.span.start);
+    walk.spend(Link::Host(None), None, window.span.start);
+    crate::ids::distinct(walk.times)
+}
 
-    let mut totals: BTreeMap<(ShareGroup, String), i64> =
-        BTreeMap::from([((ShareGroup::Idle, "gaps between GPU work".to_owned()), walk.gaps)]);
-    for (shape, time) in timeline.shapes.iter().zip(walk.by_shape.iter().copied()).filter(|(_, time)| *time > 0) {
-        let group =
-            if matches!(shape.kind, Kind::Kernel | Kind::Graph) { ShareGroup::Kernel } else { ShareGroup::Copy };
-        *totals.entry((group, crate::units::shorten(&shape.name, 44))).or_default() += time;
+fn kind_and_name(timeline: &Timeline, link: Link, place: &Place) -> (PortionKind, String) {
+    let name = |shape: ShapeId| shorten(&timeline.shapes[shape].name, 60);
+    match (link, place) {
+        (Link::Work(shape), _) if matches!(timeline.shapes[shape].kind, Kind::Kernel | Kind::Graph) => {
+            (PortionKind::Kernel, name(shape))
+        }
+        (Link::Work(shape), _) => (PortionKind::Copy, name(shape)),
+        (Link::Wait(call), _) => (PortionKind::Wait, shorten(&timeline.call_names[call], 60)),
+        (Link::Call(call), _) => (PortionKind::Call, shorten(&timeline.call_names[call], 60)),
+        (Link::Host(Some(next)), _) => (PortionKind::Host, format!("before {}", name(next))),
+        // Lines move when a file is edited.
+        (Link::Host(None), Place::Line { function, .. }) => {
+            (PortionKind::Host, format!("in {}", shorten(function, 60)))
+        }
+        (Link::Host(None), Place::Unknown) => (PortionKind::Host, String::new()),
+        (Link::Host(None), place) => (PortionKind::Host, format!("in {}", place.label())),
+        (Link::Gap, _) => (PortionKind::Gap, String::new()),
     }
-    for (place, time) in timeline.places.iter().zip(walk.by_site.iter().copied()).filter(|(_, time)| *time > 0) {
-        let label = Some(place.label())
-            .filter(|label| !label.is_empty())
-            .map_or("host".to_owned(), |label| format!("host, in {label}"));
-        *totals.entry((ShareGroup::Host, label)).or_default() += time;
+}
+
+fn account(timeline: &Timeline, times: &[((Link, SiteId), i64)]) -> Vec<Portion> {
+    let mut by_name: BTreeMap<(PortionKind, String), BTreeMap<String, i64>> = BTreeMap::new();
+    for &((link, site), time) in times {
+        let place = &timeline.places[site];
+        *by_name.entry(kind_and_name(timeline, link, place)).or_default().entry(place.label()).or_default() += time;
+    }
+    let portion = |((kind, name), sites): ((PortionKind, String), BTreeMap<String, i64>)| Portion {
+        kind,
+        name,
+        time_ns: sites.values().sum(),
+        site: sites.into_iter().max_by_key(|&(_, time)| time).unwrap_or_default().0,
+    };
+    let mut portions: Vec<Portion> = by_name.into_iter().map(portion).collect();
+    portions.sort_by_key(|portion| (!portion.name.is_empty(), -portion.time_ns));
+    for rest in portions.split_off(portions.len().min(PORTIONS)) {
+        match portions.iter_mut().find(|known| known.kind == rest.kind && known.name.is_empty()) {
+            Some(known) => known.time_ns += rest.time_ns,
+            None => portions.push(Portion { name: String::new(), site: String::new(), ..rest }),
+        }
+    }
+    portions.sort_by_key(|portion| -portion.time_ns);
+    portions
+}
+
+/// The path in a few shares for a reader, and in many portions for a comparison.
+pub(super) fn describe(timeline: &Timeline, window: &Window) -> (Vec<Share>, Vec<Portion>) {
+    let times = follow(timeline, window);
+    (shares(timeline, &times), account(timeline, &times))
+}
+
+fn shares(timeline: &Timeline, times: &[((Link, SiteId), i64)]) -> Vec<Share> {
+    let mut totals: BTreeMap<(ShareGroup, String), i64> = BTreeMap::new();
+    for &((link, site), time) in times {
+        let place = &timeline.places[site];
+        let key = match kind_and_name(timeline, link, place) {
+            (PortionKind::Kernel, name) => (ShareGroup::Kernel, name),
+            (PortionKind::Copy, name) => (ShareGroup::Copy, name),
+            (PortionKind::Gap, _) => (ShareGroup::Idle, "gaps between GPU work".to_owned()),
+            _ if place.label().is_empty() => (ShareGroup::Host, "host".to_owned()),
+            _ => (ShareGroup::Host, format!("host, in {}", place.label())),
+        };
+        *totals.entry(key).or_default() += time;
     }
     let mut shares: Vec<Share> = totals
         .into_iter()

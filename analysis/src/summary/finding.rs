@@ -43,6 +43,7 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         saving_is_lower_bound: matches!(candidate.worth, Worth::Priced { is_lower_bound: true, .. }),
         masked_by: ranked.mask.as_ref().map(|mask| Mask { rule: mask.rule.id.to_owned(), adds_ns: mask.adds }),
         covered_by: ranked.covered_by.map(|rule| rule.id.to_owned()),
+        accepted: None,
         blocked_ns: candidate.blocked,
         held_ns,
         since_ns,

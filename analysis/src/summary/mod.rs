@@ -13,10 +13,11 @@ pub(crate) mod verdict;
 use rayon::prelude::*;
 use unstall_ingest::Source;
 
-use crate::api::is_collective;
+use crate::api::{Class, is_collective};
 use crate::ranking::Ranking;
 use crate::report::{Finding, Report, SCHEMA_VERSION, Tables, Totals, TraceFacts, TraceSource};
 use crate::scope::Scope;
+use crate::timeline::Timeline;
 use crate::units::clip;
 pub(crate) use tables::tables;
 
@@ -26,6 +27,7 @@ const EXCERPTS: usize = 8;
 /// The parts of the report that do not depend on the findings.
 pub(crate) fn describe(scope: &Scope, tables: Tables, name: &str) -> Report {
     let (timeline, window, totals) = (&*scope.timeline, &scope.window, scope.timeline.totals);
+    let (critical_path, account) = critical_path::describe(timeline, window);
     Report {
         schema_version: SCHEMA_VERSION,
         unstall_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -37,7 +39,8 @@ pub(crate) fn describe(scope: &Scope, tables: Tables, name: &str) -> Report {
         totals: Totals { kernels: totals.kernels, kernel_ns: totals.kernel_ns, copies: totals.copies },
         gpu: overview::gpu_use(scope),
         breakdown: scope.breakdown.shares(),
-        critical_path: critical_path::shares(timeline, window),
+        critical_path,
+        account,
         tables,
         lacks: lacks::lacks(timeline, window),
         ..Report::default()
@@ -59,6 +62,22 @@ pub(crate) fn judge(scope: &Scope, ranking: &Ranking, mut report: Report) -> Rep
 /// The findings without their pictures.
 pub(crate) fn bare_findings(scope: &Scope, ranking: &Ranking) -> Vec<Finding> {
     ranking.findings.iter().map(|found| finding::describe(scope, found, None, false)).collect()
+}
+
+fn options(timeline: &Timeline) -> Vec<String> {
+    let has_graphs = timeline.shapes.iter().any(|shape| shape.kind == unstall_ingest::Kind::Graph);
+    let is_optional = timeline.source != Source::Recorder;
+    let options = [
+        (timeline.has_native_stacks() && is_optional, "native stacks"),
+        (!timeline.python.is_empty(), "Python stacks"),
+        (!timeline.samples.is_empty(), "CPU samples"),
+        (
+            !has_graphs && is_optional && timeline.calls.iter().any(|call| call.class == Class::GraphLaunch),
+            "graph nodes",
+        ),
+        (timeline.capture.launch_blocking, "CUDA_LAUNCH_BLOCKING"),
+    ];
+    options.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.to_owned()).collect()
 }
 
 fn facts(scope: &Scope, name: &str) -> TraceFacts {
@@ -94,6 +113,7 @@ fn facts(scope: &Scope, name: &str) -> TraceFacts {
         utc_start_ns: timeline.capture.utc_start_ns,
         exporter: timeline.capture.exporter.as_deref().map(|version| clip(version, 40)),
         unchecked: timeline.advice().never_recorded.map(|(what, _)| what.to_owned()),
+        options: Some(options(timeline)),
         rank: timeline.capture.rank,
         collectives: collectives.clone().count() as u64,
         collective_ns: collectives.map(|op| timeline.duration(op)).sum(),

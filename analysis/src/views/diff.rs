@@ -1,11 +1,18 @@
 //! What changed between two reports.
 
+mod likeness;
+mod noise;
+mod pairs;
+mod parts;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::report::{Finding, Report, SCHEMA_VERSION, Severity, Status, TableRow};
-use crate::units::share;
+use crate::report::{Finding, Mask, Report, SCHEMA_VERSION, Severity, Status, TableRow};
+use crate::units::{percent, share};
+pub use noise::Spread;
+pub use parts::Part;
 
 /// A kernel's total must change by this share of itself, and by a tenth of this of the window, to be listed.
 const NOTICEABLE: f64 = 0.05;
@@ -23,8 +30,29 @@ pub struct Diff {
     pub new: Vec<Brief>,
     pub changed: Vec<Changed>,
     pub unchanged: Vec<Brief>,
-    /// Largest change first.
+    /// Over the whole traces, whatever the windows. Largest change first.
     pub kernels: Vec<KernelChange>,
+    /// What makes the runs hard to compare.
+    pub caveats: Vec<String>,
+    /// Largest change first. Their changes sum to the opposite of `measured_gain_ns`. Empty if that is null.
+    pub parts: Vec<Part>,
+    /// How large a gain or loss chance can give, from the spread of the steps and of the baselines.
+    pub noise_ns: i64,
+    pub is_noise: bool,
+    /// How many runs stand behind `before`, which is their median.
+    pub baselines: usize,
+    /// Null if none was asked for.
+    pub gate: Option<Gate>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Gate {
+    pub passed: bool,
+    /// The share by which the run may be slower.
+    pub fail_over: Option<f64>,
+    pub fail_on_new_warning: bool,
+    /// Why it failed.
+    pub reasons: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -35,6 +63,7 @@ pub struct Side {
     pub gpus: Vec<String>,
     /// The mean time of a step, if the runs are compared by their steps.
     pub step_ns: Option<i64>,
+    pub spread: Option<Spread>,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,6 +74,9 @@ pub struct Brief {
     pub site: String,
     pub count: u64,
     pub saving_ns: Option<i64>,
+    pub masked_by: Option<Mask>,
+    pub why: Vec<String>,
+    pub fix: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -71,29 +103,10 @@ fn brief(finding: &Finding) -> Brief {
         site: site.label.clone(),
         count: *count,
         saving_ns: *saving_ns,
+        masked_by: finding.masked_by.clone(),
+        why: finding.evidence.clone(),
+        fix: finding.fix.clone(),
     }
-}
-
-/// Lines move when a file is edited, so a finding is also matched by its function, and then by being its rule's only one.
-fn pair_up<'a>(before: &'a Report, after: &'a Report) -> Vec<(Option<&'a Finding>, Option<&'a Finding>)> {
-    let mut pairs: Vec<_> = before.alarms().map(|finding| (Some(finding), None)).collect();
-    let mut left: Vec<&Finding> = after.alarms().collect();
-    let is_only = |report: &Report, rule: &str| report.alarms().filter(|finding| finding.rule == rule).count() == 1;
-    type Test<'t> = &'t dyn Fn(&Finding, &Finding) -> bool;
-    let tests: [Test; 3] = [
-        &|a, b| a.site.label == b.site.label,
-        &|a, b| a.site.function.is_some() && a.site.function == b.site.function && a.count == b.count,
-        &|a, _| is_only(before, &a.rule) && is_only(after, &a.rule),
-    ];
-    for test in tests {
-        for (old, new) in pairs.iter_mut().filter(|(_, new)| new.is_none()) {
-            *new = left
-                .iter()
-                .position(|&other| old.is_some_and(|old| old.rule == other.rule && test(old, other)))
-                .map(|at| left.remove(at));
-        }
-    }
-    pairs.into_iter().chain(left.into_iter().map(|finding| (None, Some(finding)))).collect()
 }
 
 fn kernel_changes(before: &Report, after: &Report) -> Vec<KernelChange> {
@@ -139,6 +152,7 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
         window_ns: report.window_ns(),
         gpus: report.trace.gpus.clone(),
         step_ns: report.window_steps().filter(|_| by_steps).map(|steps| steps.mean_ns),
+        spread: report.window_steps().filter(|_| by_steps).map(Spread::of),
     };
     let is_timed = |report: &Report| !matches!(report.verdict.status, Status::Hung | Status::CannotTell);
     let mut diff = Diff {
@@ -152,8 +166,18 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
         changed: Vec::new(),
         unchanged: Vec::new(),
         kernels: kernel_changes(before, after),
+        caveats: likeness::caveats(before, after),
+        parts: Vec::new(),
+        noise_ns: 0,
+        is_noise: false,
+        baselines: 1,
+        gate: None,
     };
-    for pair in pair_up(before, after) {
+    if let Some(gain) = diff.measured_gain_ns {
+        diff.parts = parts::compare(before, after, scale, -gain);
+        (diff.noise_ns, diff.is_noise) = counts.map_or((0, false), |(a, b)| noise::between(a, b));
+    }
+    for pair in pairs::pair_up(before, after) {
         match pair {
             (Some(old), Some(new)) => {
                 let moved = share(scaled(new.saving_ns.unwrap_or(0)) - old.saving_ns.unwrap_or(0), before.window_ns())
@@ -184,7 +208,48 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
     diff
 }
 
+/// Compares with the median of several runs, and takes the differences between those as noise. There must be one.
+pub fn compare_with_many(baselines: &[Report], after: &Report) -> Diff {
+    let slowdown = |diff: &Diff| diff.slowdown().unwrap_or(f64::INFINITY);
+    let mut diffs: Vec<Diff> = baselines.iter().map(|before| compare(before, after)).collect();
+    // A finding that any baseline has is not new.
+    let pairs: Vec<_> = baselines.iter().map(|before| pairs::pair_up(before, after)).collect();
+    let is_known = |new: &Brief| {
+        pairs.iter().flatten().any(|pair| matches!(pair, (Some(_), Some(found)) if found.rule == new.rule && found.site.label == new.site && found.title == new.title))
+    };
+    let caveats = crate::ids::distinct(diffs.iter().flat_map(|diff| diff.caveats.clone()));
+    diffs.sort_by(|a, b| slowdown(a).total_cmp(&slowdown(b)));
+    // Each baseline's time, as a share of the new run's.
+    let times: Vec<f64> = diffs.iter().filter_map(Diff::slowdown).map(|slowdown| 1.0 / (1.0 + slowdown)).collect();
+    let middle = times.len().saturating_sub(1) / 2;
+    let mut diff = diffs.swap_remove(middle);
+    if let Some(((slowest, fastest), gain)) =
+        times.first().zip(times.last()).zip(diff.measured_gain_ns).filter(|_| times.len() > 1)
+    {
+        let between = ((slowest - fastest) / times[middle] * diff.before.window_ns as f64) as i64;
+        (diff.noise_ns, diff.is_noise) = (diff.noise_ns.max(between), diff.is_noise || gain.abs() <= between);
+    }
+    diff.unchanged.extend(diff.new.extract_if(.., |new| is_known(new)));
+    Diff {
+        baselines: baselines.len(),
+        caveats: if baselines.len() > 1 { caveats } else { diff.caveats.clone() },
+        ..diff
+    }
+}
+
 impl Diff {
+    /// A new hang or failed call fails either gate.
+    pub fn judge(&mut self, fail_over: Option<f64>, fail_on_new_warning: bool) {
+        let fails = |new: &&Brief| new.severity == Severity::Error || fail_on_new_warning;
+        let tell = |new: &Brief| format!("new {} {}: {}", new.severity.name(), new.rule, new.title);
+        let mut reasons: Vec<String> = self.new.iter().filter(fails).map(tell).collect();
+        let over = self.slowdown().zip(fail_over).filter(|(slowdown, limit)| slowdown > limit && !self.is_noise);
+        reasons.extend(
+            over.map(|(slowdown, limit)| format!("{} slower, more than {}", percent(slowdown), percent(limit))),
+        );
+        self.gate = Some(Gate { passed: reasons.is_empty(), fail_over, fail_on_new_warning, reasons });
+    }
+
     /// By what share the window grew, if both were timed.
     pub fn slowdown(&self) -> Option<f64> {
         self.measured_gain_ns.map(|gain| share(-gain, self.before.window_ns))

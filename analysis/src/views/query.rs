@@ -7,8 +7,9 @@ use unstall_ingest::Kind;
 use crate::api::Class;
 use crate::ids::{CallId, Id, OpId};
 use crate::intervals::Span;
-use crate::report::WindowKind;
-use crate::timeline::{Bookkeeping, Call, Timeline};
+use crate::report::{Finding, WindowKind};
+use crate::scope::Scope;
+use crate::timeline::{Bookkeeping, Call, Timeline, bare_name};
 use crate::window::Window;
 use crate::{Error, occupancy};
 
@@ -85,7 +86,7 @@ fn calls(timeline: &Timeline, window: &Window) -> PolarsResult<DataFrame> {
         "end_ns" => call.span.end,
         "duration_ns" => call.span.length(),
         "blocked_ns" => blocked(call).map_or(0, |wait| wait.blocked),
-        "waited_for" => awaited(call).map(|op| timeline.shape(op).name.as_str()),
+        "waited_for" => awaited(call).map(|op| bare_name(timeline.shape(op))),
         "waited_for_id" => awaited(call).map(|op| op.index() as i64),
         "site" => sites[call.site].as_deref(),
         "status" => i64::from(call.status),
@@ -105,7 +106,7 @@ fn work(timeline: &Timeline, window: &Window) -> PolarsResult<DataFrame> {
     };
     frame!(rows, |op| {
         "id" => op.index() as i64,
-        "name" => timeline.shape(op).name.as_str(),
+        "name" => bare_name(timeline.shape(op)),
         "full_name" => timeline.shape(op).full_name.as_str(),
         "kind" => kind(op),
         "start_ns" => timeline.ops[op].span.start,
@@ -122,6 +123,7 @@ fn work(timeline: &Timeline, window: &Window) -> PolarsResult<DataFrame> {
         "stream" => timeline.stream(op).number.map(i64::from),
         "gpu" => i64::from(timeline.device(op).id),
         "pid" => i64::from(timeline.processes[timeline.stream(op).process].pid),
+        "label" => timeline.shape(op).name.as_str(),
     })
 }
 
@@ -137,18 +139,84 @@ fn ranges(timeline: &Timeline, window: &Window) -> PolarsResult<DataFrame> {
     })
 }
 
-/// Runs a query on the tables `calls`, `work` and `ranges`. With the whole window, they hold the whole capture.
-pub(crate) fn run(timeline: &Timeline, window: &Window, sql: &str) -> Result<Answer, Error> {
-    type Build = fn(&Timeline, &Window) -> PolarsResult<DataFrame>;
-    let window = if window.kind == WindowKind::Whole { Window::between(timeline, Span::ALL) } else { window.clone() };
-    let mut context = SQLContext::new();
-    let nothing = Window::between(timeline, Span::new(Span::ALL.start, Span::ALL.start));
-    for (name, build) in [("calls", calls as Build), ("work", work), ("ranges", ranges)] {
-        // A table that the query cannot mean stays empty.
-        context.register(
-            name,
-            build(timeline, if sql.to_lowercase().contains(name) { &window } else { &nothing })?.lazy(),
+fn steps(scope: &Scope, window: &Window) -> PolarsResult<DataFrame> {
+    let all = scope
+        .steps
+        .iter()
+        .flat_map(|found| (0..found.len()).map(|step| (step, found.span(step), step < found.warm_up)));
+    let rows: Vec<_> = all.filter(|(_, span, _)| span.overlap(window.span) > 0).collect();
+    frame!(rows, |(number, span, is_warm_up)| {
+        "number" => number as i64,
+        "start_ns" => span.start,
+        "end_ns" => span.end,
+        "duration_ns" => span.length(),
+        "is_warm_up" => is_warm_up,
+    })
+}
+
+fn gaps(scope: &Scope, window: &Window) -> PolarsResult<DataFrame> {
+    let (timeline, mut rows) = (&*scope.timeline, Vec::new());
+    let (mut latest, sites) = (timeline.devices.each_with(None::<OpId>), site_labels(timeline));
+    for op in timeline.ops_in(window.span) {
+        let last = &mut latest[timeline.stream(op).device];
+        rows.extend(
+            last.map(|last| (last, op, Span::new(timeline.end_of(last), timeline.ops[op].span.start)))
+                .filter(|gap| gap.2.length() > 0),
         );
+        *last = last.filter(|&last| timeline.end_of(last) > timeline.end_of(op)).or(Some(op));
+    }
+    frame!(rows, |(last, next, span)| {
+        "start_ns" => span.start,
+        "end_ns" => span.end,
+        "duration_ns" => span.length(),
+        "last_id" => last.index() as i64,
+        "next_id" => next.index() as i64,
+        "next_name" => timeline.shape(next).name.as_str(),
+        "cause" => timeline.ops[next].cause.label(),
+        "site" => timeline.ops[next].call.and_then(|call| sites[timeline.calls[call].site].as_deref()),
+        "step" => scope.steps.as_ref().and_then(|found| found.at(span.start)).map(|step| step as i64),
+        "gpu" => i64::from(timeline.device(next).id),
+    })
+}
+
+fn findings(findings: &[Finding]) -> PolarsResult<DataFrame> {
+    let rows: Vec<&Finding> = findings.iter().collect();
+    frame!(rows, |finding| {
+        "rule" => finding.rule.as_str(),
+        "severity" => finding.severity.name(),
+        "title" => finding.title.as_str(),
+        "site" => Some(finding.site.label.as_str()).filter(|label| !label.is_empty()),
+        "count" => finding.count as i64,
+        "saving_ns" => finding.saving_ns,
+        "blocked_ns" => finding.blocked_ns,
+        "fix" => finding.fix.as_str(),
+    })
+}
+
+/// False only if the query cannot mean this table.
+pub fn may_read(sql: &str, table: &str) -> bool {
+    sql.to_lowercase().contains(table)
+}
+
+/// With the whole window, the tables hold the whole capture.
+pub(crate) fn run(scope: &Scope, found: &[Finding], sql: &str) -> Result<Answer, Error> {
+    let (timeline, mut context) = (&*scope.timeline, SQLContext::new());
+    let whole = (scope.window.kind == WindowKind::Whole).then(|| Window::between(timeline, Span::ALL));
+    let (window, nothing) = (
+        whole.as_ref().unwrap_or(&scope.window),
+        Window::between(timeline, Span::new(Span::ALL.start, Span::ALL.start)),
+    );
+    // A table that the query cannot mean stays empty.
+    let of = |name: &str| if may_read(sql, name) { window } else { &nothing };
+    for (name, table) in [
+        ("calls", calls(timeline, of("calls"))),
+        ("work", work(timeline, of("work"))),
+        ("ranges", ranges(timeline, of("ranges"))),
+        ("steps", steps(scope, of("steps"))),
+        ("gaps", gaps(scope, of("gaps"))),
+        ("findings", findings(found)),
+    ] {
+        context.register(name, table?.lazy());
     }
     Ok(Answer(context.execute(sql)?.collect()?))
 }

@@ -9,8 +9,8 @@ use crate::ranking::Ranking;
 use crate::replay::Edit;
 use crate::report::{Replay, SCHEMA_VERSION};
 use crate::scope::Scope;
-use crate::timeline::Timeline;
-use crate::units::list;
+use crate::timeline::{Timeline, bare_name};
+use crate::units::{is_shortened, list, shorten};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Changes {
@@ -64,7 +64,11 @@ impl Changes {
         let kernels = || shapes.entries().filter(|(_, shape)| matches!(shape.kind, Kind::Kernel | Kind::Graph));
         for Speedup { kernel, factor } in &self.speedups {
             // A name such as `fill(float*)` can hold a star itself, so the pattern comes second.
-            let is_exact = |shape: &Shape| shape.name == *kernel || shape.full_name == *kernel;
+            let is_exact = |shape: &Shape| {
+                let names = [shape.name.as_str(), &shape.full_name, bare_name(shape)];
+                names.iter().any(|name| name == kernel || is_shortened(kernel, name))
+                    || shorten(&shape.full_name, usize::MAX) == *kernel
+            };
             let pattern = Pattern::new(kernel).ok().filter(|_| !kernels().any(|(_, shape)| is_exact(shape)));
             let fits = |name: &str| {
                 pattern.as_ref().is_some_and(|pattern| pattern.matches_with(name, MatchOptions::default()))

@@ -23,6 +23,9 @@ use crate::saved::read_member;
 
 const REPORT_FILES: [&str; 4] = [files::REPORT_JSON, files::REPORT_HTML, files::REPORT_PNG, files::LEDGERS];
 
+/// For each trace, which accepted entries it matched.
+type Matches = Mutex<Vec<Vec<bool>>>;
+
 pub struct Batch<'a> {
     pub input: &'a Input,
     pub output: &'a Output,
@@ -42,16 +45,19 @@ impl Batch<'_> {
             metadata.modified().ok()?,
             self.input.selection(),
             &self.output.ignore,
+            &self.output.accept,
         );
         Some(blake3::hash(format!("{facts:?}").as_bytes()).to_hex().to_string())
     }
 
     /// Writes the trace's files if it is given a folder.
-    fn analyze(&self, entry: &Entry, folder: Option<&Path>) -> Result<Member> {
+    fn analyze(&self, entry: &Entry, folder: Option<&Path>, matches: &Matches) -> Result<Member> {
         let request = self.input.request(entry.name.clone(), &self.output.ignore);
         let analysis = Analysis::new(unstall_ingest::open(&entry.path, &request.reading())?, &request.analysis);
         let answers = analysis.and_then(|analysis| Ok((analysis.report()?, analysis.ledgers()?)));
-        let (report, ledgers) = answers.with_context(|| entry.path.display().to_string())?;
+        let (mut report, ledgers) = answers.with_context(|| entry.path.display().to_string())?;
+        let matched = self.output.accept.as_ref().map(|accepted| accepted.apply(&mut report));
+        matches.lock().expect("no worker panics while it holds the lock").extend(matched);
         if let Some(folder) = folder {
             files::write_ledgers(folder, &ledgers)?;
             files::write_report(folder, &report)?;
@@ -63,7 +69,7 @@ impl Batch<'_> {
     }
 
     /// A trace's summary, and whether its report was up to date already.
-    fn refresh(&self, entry: &Entry, folder: &Path) -> Result<(Member, bool)> {
+    fn refresh(&self, entry: &Entry, folder: &Path, matches: &Matches) -> Result<(Member, bool)> {
         let stamp = self.stamp(entry);
         let is_current = stamp.is_some()
             && fs::read_to_string(folder.join(STAMP)).ok() == stamp
@@ -84,7 +90,7 @@ impl Batch<'_> {
             }
         }
         let member = self
-            .analyze(entry, Some(folder))
+            .analyze(entry, Some(folder), matches)
             .inspect_err(|error| _ = files::write(&folder.join(FAILURE), describe(error).as_bytes()))?;
         files::write(&folder.join(STAMP), stamp.unwrap_or_default().as_bytes())?;
         Ok((member, false))
@@ -108,13 +114,14 @@ impl Batch<'_> {
         let own: Vec<&Entry> = inputs.iter().skip(shard.index).step_by(shard.count).collect();
         let bar = progress_bar(own.len() as u64, "[{bar:40}] {pos}/{len} traces, {eta} left");
         let (next, skipped, results) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(Vec::new()));
+        let matches = Matches::default();
         let work = || {
             while let Some((place, &entry)) =
                 Some(next.fetch_add(1, Ordering::Relaxed)).and_then(|place| Some((place, own.get(place)?)))
             {
                 let result = match out {
-                    Some(out) => self.refresh(entry, &out.join(&entry.folder)),
-                    None => self.analyze(entry, None).map(|member| (member, false)),
+                    Some(out) => self.refresh(entry, &out.join(&entry.folder), &matches),
+                    None => self.analyze(entry, None, &matches).map(|member| (member, false)),
                 };
                 let result =
                     result.inspect_err(|error| bar.suspend(|| complain(error))).map(|(member, was_current)| {
@@ -145,6 +152,10 @@ impl Batch<'_> {
             counted(members.len() - skipped, "trace"),
             problems.len()
         ));
+        // Only a run that has analysed every trace can tell that an entry matches in none.
+        if let Some(accepted) = self.output.accept.as_ref().filter(|_| self.shard.is_none() && skipped == 0) {
+            accepted.point_out(&matches.into_inner().expect("no worker panics while it holds the lock"));
+        }
         if self.shard.is_none() {
             index::deliver(&job::merge(members), &problems, out, self.output.format)?;
         }

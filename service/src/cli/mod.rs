@@ -1,5 +1,6 @@
 //! The command line: one module for each subcommand.
 
+mod accepted;
 mod analyze;
 mod batch;
 mod calibrate;

@@ -8,6 +8,7 @@ use unstall_analysis::Report;
 use unstall_analysis::units::{percent, share};
 use unstall_analysis::views::job::Member;
 
+use super::accepted::Accepted;
 use super::print::{Format, Outcome, print};
 use super::values;
 use crate::messages::tell;
@@ -23,6 +24,9 @@ pub struct Output {
     /// Leave a rule's findings out (repeatable)
     #[arg(long, value_name = "RULE", value_delimiter = ',', value_parser = values::rule(), hide_possible_values = true)]
     pub ignore: Vec<String>,
+    /// A TOML file of findings that are accepted, each at one site; they become notes
+    #[arg(long, value_name = "FILE", value_parser = Accepted::read)]
+    pub accept: Option<Accepted>,
     #[command(flatten)]
     pub gates: Gates,
 }
@@ -73,6 +77,8 @@ impl Output {
 
     /// Writes, prints and gates one report.
     pub fn deliver(&self, report: &Report) -> Result<Outcome> {
+        let report = &mut report.clone();
+        self.accept.iter().for_each(|accepted| _ = accepted.point_out(&[accepted.apply(report)]));
         if let Some(folder) = &self.out {
             files::write_report(folder, report)?;
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use unstall_analysis::views::query::may_read;
 
 use super::input::Input;
 use super::print::{Outcome, print_with};
@@ -11,10 +12,15 @@ use crate::render::tabular;
 
 #[derive(clap::Args)]
 #[command(after_help = "Tables:
-  calls   id, name, class, start_ns, end_ns, duration_ns, blocked_ns, waited_for, waited_for_id, site, status, pid, tid
-  work    id, name, full_name, kind, start_ns, end_ns, duration_ns, queued_ns, cause, call_id, site, blocks, threads,
-          sm_fill, bytes, stream, gpu, pid
-  ranges  name, domain, start_ns, end_ns, duration_ns, tid
+  calls     id, name, class, start_ns, end_ns, duration_ns, blocked_ns, waited_for, waited_for_id, site, status, pid, \
+                        tid
+  work      id, name, full_name, kind, start_ns, end_ns, duration_ns, queued_ns, cause, call_id, site, blocks, threads,
+            sm_fill, bytes, stream, gpu, pid, label
+  ranges    name, domain, start_ns, end_ns, duration_ns, tid
+  steps     number, start_ns, end_ns, duration_ns, is_warm_up
+  gaps      start_ns, end_ns, duration_ns, last_id, next_id, next_name, cause, site, step, gpu
+  findings  rule, severity, title, site, count, saving_ns, blocked_ns, fix
+docs/query.md defines each column.
 
 Example:
   unstall query trace.sqlite 'SELECT name, sum(blocked_ns) AS blocked FROM calls GROUP BY name ORDER BY blocked DESC'")]
@@ -37,7 +43,10 @@ enum Format {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let answer = args.input.or_whole().with_analysis(&args.trace, |analysis| analysis.query(&args.sql))?;
+    // With no flag the rows are those of the whole capture, and the findings those that `analyze` gives.
+    let report = may_read(&args.sql, "findings").then(|| args.input.analyze(&args.trace, &[])).transpose()?;
+    let findings = report.map(|report| report.findings).unwrap_or_default();
+    let answer = args.input.or_whole().with_analysis(&args.trace, |whole| whole.query_with(&findings, &args.sql))?;
     print_with(|out| match args.format {
         Format::Table => tabular::table(&answer, out),
         Format::Csv => tabular::csv(&answer, out),

@@ -7,7 +7,7 @@ use unstall_analysis::views::diff::Diff;
 use unstall_analysis::views::job::Job;
 use unstall_analysis::{Report, Rule};
 
-use super::{job_words, words};
+use super::{diff_words, job_words, words};
 
 /// Keeps text from becoming markup, a link or a mention.
 fn escape(text: &str) -> String {
@@ -58,18 +58,32 @@ pub fn report(report: &Report) -> String {
 }
 
 pub fn diff(diff: &Diff) -> String {
-    let mut out = format!(
-        "## unstall: {} → {}\n\n**{}**\n",
-        escape(&diff.before.name),
-        escape(&diff.after.name),
-        escape(&words::gain(diff))
+    let mut out = format!("## unstall: {} → {}\n", escape(&diff.before.name), escape(&diff.after.name));
+    out.extend(diff.caveats.iter().map(|line| format!("\n> {}\n", escape(line))));
+    out.extend(
+        diff_words::gate(diff)
+            .into_iter()
+            .chain([diff_words::gain(diff)])
+            .map(|line| format!("\n**{}**\n", escape(&line))),
     );
+    out.extend(diff_words::spread(diff).map(|line| format!("\n{}\n", escape(&line))));
     table(
         &mut out,
-        ["Change", "Finding", ""],
-        words::finding_changes(diff).into_iter().map(|(what, tag, rest)| [what.to_owned(), tag, rest]),
+        ["Change", &diff_words::parts_heading(diff), "Before", "After"],
+        diff_words::parts(diff).into_iter(),
     );
-    table(&mut out, ["Kernel", "Before", "After"], diff.kernels.iter().take(10).map(words::kernel_change));
+    let changes = diff_words::finding_changes(diff).into_iter();
+    table(&mut out, ["Change", "Finding", ""], changes.map(|(what, tag, rest)| [what.to_owned(), tag, rest]));
+    let grown = diff
+        .changed
+        .iter()
+        .filter(|pair| (pair.after.severity, pair.after.saving_ns) > (pair.before.severity, pair.before.saving_ns));
+    for brief in diff.new.iter().chain(grown.map(|pair| &pair.after)) {
+        _ = write!(out, "\n### {}: {}\n\n", escape(&diff_words::tag(brief)), escape(&brief.title));
+        for (label, text) in [("where", &brief.site), ("why", &brief.why.join("; ")), ("fix", &brief.fix)] {
+            out.extend((!text.is_empty()).then(|| format!("- **{label}:** {}\n", escape(text))));
+        }
+    }
     out
 }
 

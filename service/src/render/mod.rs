@@ -2,6 +2,7 @@
 
 mod canvas;
 mod charts;
+mod diff_words;
 pub mod html;
 pub mod job_words;
 pub mod markdown;

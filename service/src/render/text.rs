@@ -10,7 +10,7 @@ use unstall_analysis::views::job::Job;
 use unstall_analysis::views::what_if::Prediction;
 use unstall_analysis::{Report, Rule};
 
-use super::{job_words, words};
+use super::{diff_words, job_words, words};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -148,18 +148,24 @@ pub fn prediction(prediction: &Prediction) -> String {
 pub fn diff(diff: &Diff) -> String {
     let mut page = Page::new();
     page.line(&format!("{BOLD}{}{BOLD:#} → {BOLD}{}{BOLD:#}", diff.before.name, diff.after.name));
-    page.line(&words::gain(diff));
-    let changes = words::finding_changes(diff);
+    diff.caveats
+        .iter()
+        .cloned()
+        .chain([diff_words::gain(diff)])
+        .chain(diff_words::spread(diff))
+        .for_each(|line| page.line(&line));
+    let parts = diff_words::parts(diff);
+    if !parts.is_empty() {
+        page.line(&format!("\n{}:", diff_words::parts_heading(diff)));
+    }
+    for [change, what, before, after] in parts {
+        let times = if before.is_empty() { String::new() } else { format!(": {before} → {after}") };
+        page.wrapped(&format!("  {change:>9}  "), &" ".repeat(13), &format!("{what}{times}"));
+    }
+    let changes = diff_words::finding_changes(diff);
     page.line(if changes.is_empty() { "\nNeither has a warning." } else { "\nFindings:" });
     changes.iter().for_each(|(what, tag, rest)| page.labelled(what, &format!("{BOLD}{tag}{BOLD:#}: {rest}")));
-    page.line(if diff.kernels.is_empty() {
-        "\nNo kernel's time changed noticeably."
-    } else {
-        "\nKernel time, over the whole trace:"
-    });
-    for [name, before, after] in diff.kernels.iter().take(10).map(words::kernel_change) {
-        page.wrapped("  ", "    ", &format!("{name}: {before} → {after}"));
-    }
+    diff_words::gate(diff).iter().for_each(|line| page.line(&format!("\n{BOLD}{line}{BOLD:#}")));
     page.text
 }
 

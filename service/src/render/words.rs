@@ -3,7 +3,6 @@
 use unstall_analysis::Report;
 use unstall_analysis::report::{Confidence, Finding, Replay, Role, Severity, SiteKind, SlowStep, Status, TraceSource};
 use unstall_analysis::units::{counted, number, percent, share, time};
-use unstall_analysis::views::diff::{Brief, Diff, KernelChange};
 
 /// `H200`, or `4 × Tesla V100`.
 pub fn gpus(names: &[String]) -> Option<String> {
@@ -186,7 +185,16 @@ pub fn is_detailed(finding: &Finding, report: &Report) -> bool {
 
 pub fn brief_note(finding: &Finding, report: &Report) -> String {
     let times = if finding.saving_ns.is_some() { format!(", {}", how_often(finding, report)) } else { String::new() };
-    format!("{}{times}{}", finding.title, worth(finding, report).map_or(String::new(), |worth| format!("; {worth}")))
+    let site = match finding.site.kind {
+        SiteKind::Unknown | SiteKind::Thread => String::new(),
+        _ => format!(" ({})", finding.site.label),
+    };
+    let times = times + &finding.accepted.as_ref().map_or(String::new(), |reason| format!("; accepted: {reason}"));
+    format!(
+        "{}{site}{times}{}",
+        finding.title,
+        worth(finding, report).map_or(String::new(), |worth| format!("; {worth}"))
+    )
 }
 
 pub fn fidelity(replay: Replay) -> String {
@@ -195,55 +203,4 @@ pub fn fidelity(replay: Replay) -> String {
     } else {
         format!("Replay misses the recording by {}, so take the savings as rough.", percent(replay.error()))
     }
-}
-
-pub fn gain(diff: &Diff) -> String {
-    let Some(gain) = diff.measured_gain_ns else {
-        return format!(
-            "The runs cannot be timed against each other: before {}, after {}.",
-            diff.before.status.name(),
-            diff.after.status.name()
-        );
-    };
-    // Gains are over the first run's window, which is so many of its steps.
-    let steps = diff.before.step_ns.map_or(1.0, |step| diff.before.window_ns as f64 / step.max(1) as f64);
-    let each = |total: i64| time((total as f64 / steps) as i64);
-    let (way, part) = (if gain >= 0 { "faster" } else { "slower" }, percent(share(gain.abs(), diff.before.window_ns)));
-    let predicted =
-        diff.predicted_gain_ns.map_or(String::new(), |predicted| format!("; predicted {} faster", each(predicted)));
-    let other_gpu = if diff.before.gpus == diff.after.gpus { "" } else { " The runs are from different GPUs." };
-    let [before, after] = [&diff.before, &diff.after].map(|side| time(side.step_ns.unwrap_or(side.window_ns)));
-    let unit = if diff.before.step_ns.is_some() { " a step" } else { "" };
-    format!("{before} → {after}{unit}: measured {} {way} ({part}){predicted}.{other_gpu}", each(gain.abs()))
-}
-
-/// Each change of a finding: what happened to it, its tag, and the rest.
-pub fn finding_changes(diff: &Diff) -> Vec<(&'static str, String, String)> {
-    let saving = |brief: &Brief| brief.saving_ns.map_or(String::new(), |saving| format!(", worth {}", time(saving)));
-    let line = |what: &'static str, brief: &Brief, was: String| {
-        let site = if brief.site.is_empty() { String::new() } else { format!(" ({})", brief.site) };
-        (
-            what,
-            format!("{}[{}]", brief.severity.name(), brief.rule),
-            format!("{}{site}, {} times{}{was}", brief.title, number(brief.count), saving(brief)),
-        )
-    };
-    let plain = [("gone", &diff.gone), ("new", &diff.new), ("same", &diff.unchanged)];
-    let mut lines: Vec<_> = plain
-        .into_iter()
-        .flat_map(|(what, briefs)| briefs.iter().map(move |brief| line(what, brief, String::new())))
-        .collect();
-    lines.extend(diff.changed.iter().map(|pair| {
-        line("changed", &pair.after, format!("; was {} times{}", number(pair.before.count), saving(&pair.before)))
-    }));
-    lines
-}
-
-pub fn kernel_change(change: &KernelChange) -> [String; 3] {
-    let side = |total: i64, count: u64| format!("{} in {}", time(total), counted(count as usize, "launch"));
-    [
-        unstall_analysis::units::shorten(&change.name, 70),
-        side(change.before_ns, change.before_count),
-        side(change.after_ns, change.after_count),
-    ]
 }

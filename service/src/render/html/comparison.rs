@@ -4,27 +4,27 @@ use maud::html;
 use unstall_analysis::views::diff::Diff;
 
 use super::page;
-use crate::render::words;
+use crate::render::diff_words;
 
 pub fn comparison(diff: &Diff) -> String {
-    let changes = words::finding_changes(diff);
+    let (parts, changes) = (diff_words::parts(diff), diff_words::finding_changes(diff));
     let body = html! {
         header {
             p.faint { b { (diff.before.name) } " → " b { (diff.after.name) } }
-            h1 { (words::gain(diff)) }
+            @for line in &diff.caveats { p { b { (line) } } }
+            h1 { (diff_words::gain(diff)) }
+            @if let Some(line) = diff_words::spread(diff) { p.faint { (line) } }
+        }
+        @if !parts.is_empty() {
+            h2 { (diff_words::parts_heading(diff)) }
+            table {
+                thead { tr { th { "Part" } th { "Change" } th { "Before" } th { "After" } } }
+                @for [change, what, before, after] in &parts { tr { td.name { (what) } td.number { (change) } td.number { (before) } td.number { (after) } } }
+            }
         }
         h2 { "Findings" }
         @if changes.is_empty() { p { "Neither has a warning." } }
         dl { @for (what, tag, rest) in &changes { dt { (what) } dd { code { (tag) } " " (rest) } } }
-        h2 { "Kernel time, over the whole trace" }
-        @if diff.kernels.is_empty() {
-            p { "No kernel's time changed noticeably." }
-        } @else {
-            table {
-                thead { tr { th { "Kernel" } th { "Before" } th { "After" } } }
-                @for [name, before, after] in diff.kernels.iter().map(words::kernel_change) { tr { td.name { (name) } td { (before) } td { (after) } } }
-            }
-        }
     };
     page("Comparison", &body)
 }
