@@ -55,6 +55,24 @@ fn random_faults_are_found_again_and_their_twins_are_quiet() {
 }
 
 #[test]
+fn the_parts_of_a_change_add_up_to_it() {
+    (0..40u64).into_par_iter().for_each(|seed| {
+        let folders = [Folder::new(), Folder::new(), Folder::new()];
+        let random = |at: usize, seed: u64, more: &[&str]| {
+            folders[at].generated("random", &[&["--seed", &seed.to_string()], more].concat())
+        };
+        let before = random(0, seed, &[]);
+        for after in [random(1, seed, &["--fixed", "--events", "1500"]), random(2, seed + 1, &[])] {
+            let diff = json(&["diff", &before, &after]);
+            let changes: Vec<i64> =
+                items(&diff["parts"]).iter().map(|part| int(&part["after_ns"]) - int(&part["before_ns"])).collect();
+            assert_eq!(changes.iter().sum::<i64>(), -int(&diff["measured_gain_ns"]), "seed {seed}");
+            assert!(changes.is_sorted_by(|a, b| a.abs() + 1000 >= b.abs()), "seed {seed}: {changes:?}");
+        }
+    });
+}
+
+#[test]
 fn kernels_that_fill_the_gpu_gain_nothing_from_streams() {
     let folder = Folder::new();
     let trace = folder.edited("host_serializes_streams", "UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET gridX = 4224");
