@@ -49,10 +49,13 @@ fn edited_report(folder: &Folder, name: &str, trace: &str, edit: impl FnOnce(&mu
 
 #[test]
 fn the_largest_part_is_the_cause() {
-    for (name, kind) in [("image_pipeline", "copy"), ("tokenizer_in_loop", "host"), ("wave_snapshots", "host")] {
-        let diff = json(&["diff", &program(&format!("{name}.fixed")), &program(name)]);
-        assert_eq!(diff["parts"][0]["kind"], kind, "{name}: {}", diff["parts"]);
+    let parts = |name: &str| json(&["diff", &program(&format!("{name}.fixed")), &program(name)])["parts"].take();
+    for name in ["tokenizer_in_loop", "wave_snapshots"] {
+        assert_eq!(parts(name)[0]["kind"], "host", "{name}");
     }
+    // CuPy copies an array into pinned memory before it uploads that.
+    let round_trip = parts("image_pipeline");
+    assert_eq!([0, 1].map(|at| round_trip[at]["name"].clone()), ["before copy to device", "copy to host"]);
 }
 
 #[test]
