@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use unstall_ingest::Trace;
 
 use crate::breakdown::Breakdown;
+use crate::intervals::Span;
 use crate::job::{Books, LEDGER_VERSION, Ledgers};
 use crate::ranking::{Ranking, rank};
 use crate::replay::Model;
@@ -15,15 +16,17 @@ use crate::scope::Scope;
 use crate::steps::Loop;
 use crate::timeline::Timeline;
 use crate::views::events::{self, Event};
+use crate::views::explorer::{self, Explorer, Stretch};
 use crate::views::query::{self, Answer};
 use crate::views::what_if::{self, Changes, Prediction};
 use crate::window::Window;
-use crate::{Error, Options, summary};
+use crate::{Error, Options, Selection, summary};
 use team::Team;
 
 pub struct Analysis {
     options: Options,
     tables: Tables,
+    window_tables: Option<Tables>,
     scope: Scope,
     /// It waits for the first question that needs it, which a query does not.
     ranking: OnceLock<Ranking>,
@@ -33,9 +36,11 @@ pub struct Analysis {
 
 impl Analysis {
     pub fn new(trace: Trace, options: &Options) -> Result<Self, Error> {
-        let tables = summary::tables(&trace);
+        let tables = summary::tables(&trace, Span::ALL);
+        let (is_chosen, may_be_team) =
+            (!matches!(options.window, Selection::Steady | Selection::Work), Team::is_possible(&trace));
         // The copy shares its rows with the trace.
-        let copy = Team::is_possible(&trace).then(|| trace.clone());
+        let copy = (is_chosen || may_be_team).then(|| trace.clone());
         let timeline = Arc::new(Timeline::new(trace));
         let judged = || {
             let steps = Loop::find(&timeline).map(Arc::new);
@@ -44,9 +49,11 @@ impl Analysis {
         };
         let (model, judged) = rayon::join(|| Model::new(&timeline), judged);
         let (breakdown, steps, window) = judged?;
-        let team = copy.and_then(|trace| Team::find(trace, &timeline, &window, options));
+        let window_tables = copy.as_ref().filter(|_| is_chosen).map(|trace| summary::tables(trace, window.span));
+        let tables = window_tables.clone().filter(|_| timeline.capture.part.is_some()).unwrap_or(tables);
+        let team = copy.filter(|_| may_be_team).and_then(|trace| Team::find(trace, &timeline, &window, options));
         let scope = Scope { timeline, steps, window, model, breakdown };
-        Ok(Self { options: options.clone(), tables, scope, ranking: OnceLock::new(), team })
+        Ok(Self { options: options.clone(), tables, window_tables, scope, ranking: OnceLock::new(), team })
     }
 
     fn ranked(&self) -> Result<(&Scope, &Ranking), Error> {
@@ -60,13 +67,25 @@ impl Analysis {
     pub fn report(&self) -> Result<Report, Error> {
         let describe = || Report {
             ignored: self.options.ignore.clone(),
-            ..summary::describe(&self.scope, self.tables.clone(), &self.options.name)
+            tables: self.tables.clone(),
+            window_tables: self.window_tables.clone(),
+            ..summary::describe(&self.scope, &self.options.name)
         };
         if let Some(team) = &self.team {
             return team.report(&self.scope, describe());
         }
         let (ranked, report) = rayon::join(|| self.ranked(), describe);
         Ok(summary::judge(&self.scope, ranked?.1, report))
+    }
+
+    /// The timeline for a report's page. The report is this analysis's, perhaps with its findings reordered.
+    pub fn explorer(&self, report: &Report) -> Explorer {
+        explorer::build(&self.scope, self.ranking.get(), report)
+    }
+
+    /// Every bar of that timeline, in the stretches between its `tiles`.
+    pub fn tiles<'a>(&'a self, explorer: &'a Explorer) -> impl Iterator<Item = Stretch> + 'a {
+        explorer::tiles(&self.scope.timeline, &explorer.tiles)
     }
 
     /// What a job's merge needs of this trace, beside its report.

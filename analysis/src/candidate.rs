@@ -15,6 +15,9 @@ pub(crate) struct Candidate {
     pub title: String,
     pub evidence: Vec<String>,
     pub fix: String,
+    /// For a hang: what waits for it, and what to try second.
+    pub waiting: Option<String>,
+    pub otherwise: Option<String>,
     pub assumes: Vec<String>,
     pub confidence: Confidence,
     pub count: usize,

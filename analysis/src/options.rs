@@ -1,7 +1,7 @@
 //! What to analyse.
 
 /// The stretch of a trace to judge.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Selection {
     /// From the first GPU work to the last.

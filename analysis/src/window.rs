@@ -7,7 +7,7 @@ use crate::intervals::Span;
 use crate::report::{WindowFacts, WindowKind};
 use crate::steps::Loop;
 use crate::timeline::{Timeline, layer_of};
-use crate::units::{list, time};
+use crate::units::{list, number, time};
 use crate::{Error, Selection};
 
 #[derive(Clone, Debug)]
@@ -126,6 +126,10 @@ impl Window {
                 .map(|known| fits(&known.text) || layer_of(known).is_some_and(|(_, label)| fits(&label)));
         }
         let ranges = timeline.ranges().filter(|range| is_wanted[range.name]);
+        let repeats = match ranges.clone().count() as u64 {
+            0 | 1 => String::new(),
+            count => format!(", from the first of {} to the last, with all that lies between", number(count)),
+        };
         let Some((first, last)) = ranges.clone().next().zip(ranges.max_by_key(|range| range.span.end)) else {
             return Err(Error::NoSuchRange { name: name.to_owned(), known: known_ranges(timeline) });
         };
@@ -137,7 +141,7 @@ impl Window {
             closing: Some(Closing { process: timeline.threads[last.thread].process, time: last.span.end }),
             kind: WindowKind::Range,
             steps: 0..0,
-            label: format!("NVTX range \"{name}\""),
+            label: format!("NVTX range \"{name}\"{repeats}"),
             range: Some(name.to_owned()),
         })
     }

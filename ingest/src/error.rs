@@ -62,7 +62,7 @@ pub enum Cause {
     Packed { format: &'static str, source: std::io::Error },
     #[error("could not unpack it into the temporary folder ({0}); set TMPDIR to a folder with room")]
     NoRoom(std::io::Error),
-    #[error("it unpacks to more than the limit of {0} bytes")]
+    #[error("it unpacks to more than the limit of {0} bytes; record a shorter run, or use `unstall analyze`")]
     UnpacksTooLarge(u64),
     #[error("this is an Nsight Systems report, which must be exported first; run `{0}` and give the .sqlite file")]
     NeedsExport(String),

@@ -29,8 +29,6 @@ pub struct Advice {
     pub export_again: &'static str,
     /// When the work of graph launches is missing.
     pub record_graphs: &'static str,
-    /// To see the launches before a call that never returns.
-    pub stop_earlier: &'static str,
     /// What to record with, to get each of these.
     pub launch_stack: &'static str,
     pub native_stacks: &'static str,

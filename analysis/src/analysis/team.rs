@@ -148,6 +148,7 @@ impl Team {
             severity: shared.severity,
             title: shared.title.clone(),
             fix: shared.fix.clone(),
+            otherwise: own.filter(|own| own.fix == shared.fix).and_then(|own| own.otherwise.clone()),
             ..own.cloned().unwrap_or_else(late)
         };
         let label = |&place: &usize| {
@@ -159,6 +160,7 @@ impl Team {
                 [ranks.headline.trim_end_matches('.').to_owned()].into_iter().chain(ranks.evidence.clone()),
             );
             found.in_collective |= own.is_none();
+            found.waiting = ranks.hang.as_ref().map(|_| list(&shared.members.iter().map(label).collect::<Vec<_>>()));
         } else if shared.rule == EXPOSED_COMMUNICATION {
             (found.evidence, found.excerpt) = (
                 ranks

@@ -48,6 +48,16 @@ impl Ranked {
         if let Worth::Priced { edits, .. } = &self.candidate.worth { edits } else { &[] }
     }
 
+    /// With those of the fault that hides it, without which its fix would change nothing.
+    pub(crate) fn edits_with_mask(&self) -> Vec<&Edit> {
+        self.edits().iter().chain(self.mask.iter().flat_map(|mask| &mask.edits)).collect()
+    }
+
+    /// A fix that saves under a thousandth of the window is nothing to act on.
+    pub(crate) fn is_worth_a_word(&self, window: i64) -> bool {
+        self.severity != Severity::Note || self.saving.is_none() || self.worth() >= (window / 1000).max(1)
+    }
+
     pub(super) fn size(&self) -> i64 {
         if let Worth::Priced { size, .. } = self.candidate.worth { size } else { 0 }
     }

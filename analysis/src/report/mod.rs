@@ -17,10 +17,12 @@ macro_rules! data {
 mod account;
 mod pictures;
 mod ranks;
+mod tables;
 
 pub use account::{Portion, PortionKind};
 pub use pictures::{Activity, Bar, BarKind, Excerpt, Lane, Overview, Point};
 pub use ranks::{AbsentRank, LateRank, Lateness, RankLane, Ranks, RanksHang, Who};
+pub use tables::{PartRow, Parts, TableRow, Tables};
 
 data! {
     /// One trace, analysed. Times are nanoseconds, and instants count from the capture's start.
@@ -62,7 +64,11 @@ data! {
         #[serde(default)]
         pub ignored: Vec<String>,
         pub overview: Overview,
+        /// Of the whole trace; of the window, if a large trace was read only around that.
         pub tables: Tables,
+        /// Of what starts in the window. Null unless steps, a range or times were asked for.
+        #[serde(default)]
+        pub window_tables: Option<Tables>,
         /// What the capture lacks, and how to record it.
         pub lacks: Vec<Lack>,
     }
@@ -110,6 +116,7 @@ data! {
         pub text: String,
     }
 
+    /// From the worst.
     #[derive(Copy, Eq)]
     #[serde(rename_all = "kebab-case")]
     pub enum Status {
@@ -241,7 +248,11 @@ data! {
         pub title: String,
         pub site: Site,
         pub evidence: Vec<String>,
+        /// What waits for a hang.
+        pub waiting: Option<String>,
         pub fix: String,
+        /// For a hang: what to try if the fix does not apply.
+        pub otherwise: Option<String>,
         pub assumes: Vec<String>,
         /// One typical occurrence.
         pub excerpt: Option<Excerpt>,
@@ -350,40 +361,6 @@ data! {
         Copy,
         Host,
         Idle,
-    }
-
-    /// Totals of everything that was read, whatever the window. The smallest rows are summed into a last one.
-    pub struct Tables {
-        pub kernels: Vec<TableRow>,
-        pub calls: Vec<TableRow>,
-        pub copies: Vec<TableRow>,
-        pub ranges: Vec<TableRow>,
-    }
-
-    /// The window's time by the ranges that PyTorch records. GPU time is that of the work issued inside a range, and
-    /// host time includes its waits.
-    pub struct Parts {
-        /// Data, forward, backward and optimizer. Forward is every operator and module outside the other three.
-        pub phases: Vec<PartRow>,
-        /// The largest, by the outermost operator.
-        pub operators: Vec<PartRow>,
-        /// The largest, each without the modules inside it.
-        pub modules: Vec<PartRow>,
-    }
-
-    pub struct PartRow {
-        pub name: String,
-        pub gpu_ns: i64,
-        pub host_ns: i64,
-    }
-
-    pub struct TableRow {
-        pub name: String,
-        pub count: u64,
-        pub total_ns: i64,
-        pub min_ns: i64,
-        pub max_ns: i64,
-        pub bytes: u64,
     }
 
     pub struct Lack {

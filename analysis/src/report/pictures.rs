@@ -35,6 +35,9 @@ data! {
         pub label: String,
         /// More than one where bars too small to see were joined.
         pub count: u32,
+        /// The gaps between those.
+        #[serde(default)]
+        pub idle_ns: i64,
         /// It is what the finding is about.
         pub marked: bool,
     }

@@ -1,7 +1,7 @@
 use unstall_ingest::Process;
 
 use super::rule::{Find, Rule, SPIN_AND_HANG};
-use super::stuck::{self, SYMPTOMS, Stuck};
+use super::stuck::{self, OWN_STREAMS, SYMPTOMS, Stuck};
 use crate::api::Class;
 use crate::candidate::{Candidate, Example, Worth};
 use crate::ids::{CallId, ProcessId};
@@ -19,8 +19,8 @@ pub(super) const RULE: Rule = Rule {
                   cannot save its GPU records either. What remains is the CPU samples. unstall reports a thread whose \
                   samples all show one CUDA call, for the last second of the capture or more. `unstall run` records \
                   the call itself, and it is reported here only if no kernel explains it.",
-    fix: "Find the kernel that the call waits for. Stop the capture before that call, or put a \
-          `cudaDeviceSynchronize` ahead of it, and the launches are kept.",
+    fix: "Find the kernel that the call waits for: `unstall run --timeout 30s -- PROGRAM` keeps the launches. With \
+          nsys, stop the capture before that call, or put a `cudaDeviceSynchronize` ahead of it.",
     ignore_when: "The program was merely killed while a loop spent nearly all its time in one call. Samples cannot \
                   tell one long call from many.",
     role: Role::Hang,
@@ -63,6 +63,7 @@ fn recorded(timeline: &Timeline, stuck: &Stuck) -> Candidate {
             .to_owned(),
     );
     found.fix = format!("look at what was queued before it; if that is a graph, {}", stuck::TAKE_A_DUMP);
+    found.otherwise = None;
     found.assumes = vec!["it would not have returned later: a trace cannot tell endless from very long".to_owned()];
     found
 }
@@ -79,11 +80,10 @@ fn describe(timeline: &Timeline, stuck: &Stuck) -> Candidate {
                 .to_owned(),
             SYMPTOMS.to_owned(),
         ],
-        fix: format!(
-            "if the kernel waits for this copy or for a later kernel, put each on its own non-blocking stream, copy \
-             with cudaMemcpyAsync, and load the kernels beforehand (cudaFuncGetAttributes); to see the launches, {}",
-            timeline.advice().stop_earlier
-        ),
+        waiting: Some(stuck.who(timeline)),
+        fix: "the kernel is unknown, as the GPU records are lost: `unstall run --timeout 30s -- PROGRAM` names it"
+            .to_owned(),
+        otherwise: Some(OWN_STREAMS.to_owned()),
         assumes: vec![
             "the samples show one call, not many in a loop, and it would not have returned later: a trace cannot tell \
              endless from very long"

@@ -9,7 +9,7 @@ mod recorded;
 use unstall_ingest::Source;
 
 use super::rule::{Find, Rule, SPIN_AND_HANG};
-use super::stuck::{self, SYMPTOMS, Stuck, TAKE_A_DUMP};
+use super::stuck::{self, OWN_STREAMS, SYMPTOMS, Stuck, TAKE_A_DUMP};
 use crate::candidate::{Candidate, Example, OpenBar, OpenPlace, Worth};
 use crate::ids::OpId;
 use crate::intervals::Span;
@@ -49,6 +49,20 @@ fn find(scope: &Scope) -> Vec<Candidate> {
     hangs.iter().map(|hang| describe(timeline, hang)).collect()
 }
 
+/// What to try first, and what if that does not apply. A kernel that has ended before does not need later work to end.
+fn advice(hang: &Hang) -> (String, String) {
+    const BLOCKS: &str = "if one block waits for another, use a cooperative launch (cudaLaunchCooperativeKernel and \
+                          grid.sync()) or two kernels: blocks run in no promised order, and need not be resident \
+                          together";
+    let inside = format!("look inside the kernel, as more syncs cannot help: {TAKE_A_DUMP}");
+    let has_ended_before = hang.identity.as_ref().is_some_and(|identity| identity.twin.is_some());
+    match hang.identity {
+        _ if !hang.behind.is_empty() && !has_ended_before => (OWN_STREAMS.to_owned(), format!("{inside}; {BLOCKS}")),
+        Some(_) => (inside, BLOCKS.to_owned()),
+        None => (format!("the kernel is unknown: {TAKE_A_DUMP} and the name"), BLOCKS.to_owned()),
+    }
+}
+
 fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
     let (end, launch, process) = (hang.until, hang.launch, timeline.process(hang.launch));
     let name = hang.identity.as_ref().map_or("a kernel".to_owned(), |identity| shorten(&identity.name, 60));
@@ -63,10 +77,7 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
     evidence.extend(history::lines(timeline, hang));
     let mut open =
         vec![OpenBar { place: OpenPlace::Stream(hang.stream), since: hang.since, label: format!("{name} never ends") }];
-    let mut fix = "look inside the kernel, not at the host: more syncs cannot help. If one block waits for another, \
-                   note that blocks run in no promised order and need not be resident together; use a cooperative \
-                   launch (cudaLaunchCooperativeKernel and grid.sync()) or two kernels"
-        .to_owned();
+    let mut waiting = Vec::new();
     if let Some(&next) = hang.behind.first() {
         let queued =
             format!("{} ({})", counted(hang.behind.len(), "later call"), history::names_behind(timeline, hang));
@@ -79,12 +90,8 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
             since: timeline.calls[next].span.end.max(hang.since),
             label: format!("{queued} queued"),
         });
-        fix = format!(
-            "if it waits for a later kernel or copy, put each on its own non-blocking stream, copy with \
-             cudaMemcpyAsync, and load the kernels beforehand (cudaFuncGetAttributes). Otherwise {fix}"
-        );
+        waiting.push(format!("{queued}, queued behind it"));
     }
-    fix = format!("{fix}. {TAKE_A_DUMP}");
     let running: Vec<OpId> = (timeline.ops.ids().iter())
         .rev()
         .take(1000)
@@ -101,6 +108,7 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
         .collect();
     evidence.extend(stuck.iter().map(|stuck| stuck.sentence(timeline)));
     open.extend(stuck.iter().map(Stuck::bar));
+    waiting.splice(..0, stuck.iter().map(|stuck| stuck.who(timeline)));
     let last = timeline.calls_after(launch).last().unwrap_or(launch);
     if stuck.is_empty() && timeline.source != Source::Recorder && end - timeline.calls[last].span.end >= MIN_SILENCE {
         evidence.push(format!(
@@ -110,11 +118,15 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
             timeline.call_name(last),
             time(timeline.calls[last].span.end)
         ));
+        let (place, since) = (OpenPlace::Thread(timeline.calls[last].thread), timeline.calls[last].span.end);
+        open.push(OpenBar { place, since, label: "stuck or asleep: no CUDA call returns".to_owned() });
+        waiting.insert(0, format!("most likely {}, which returned from no later CUDA call", timeline.thread_of(last)));
     }
     evidence.push(SYMPTOMS.to_owned());
     let first_work = timeline.ops.first().map_or(hang.since, |op| op.span.start);
     let recent = timeline.calls_before(launch).take(12).map(|call| timeline.calls[call].span.start);
     let lead_in = recent.take_while(|&start| start >= first_work).last().unwrap_or(timeline.calls[launch].span.start);
+    let (fix, otherwise) = advice(hang);
     let found = Candidate {
         title: format!(
             "{name}{} never finished",
@@ -122,6 +134,8 @@ fn describe(timeline: &Timeline, hang: &Hang) -> Candidate {
         ),
         evidence,
         fix,
+        waiting: (!waiting.is_empty()).then(|| waiting.join("; ")),
+        otherwise: Some(otherwise),
         assumes: vec!["it would not have ended later: a trace cannot tell endless from very long".to_owned()],
         confidence: if !timeline.capture.has_diagnostics {
             Confidence::Low

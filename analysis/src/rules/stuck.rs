@@ -15,7 +15,11 @@ pub(super) const SYMPTOMS: &str = "device printf prints nothing meanwhile, as it
                                    100% \"GPU utilization\" means only that some kernel is running, not that the SMs \
                                    are full";
 
-pub(super) const TAKE_A_DUMP: &str = "`unstall run --dump --timeout 30s -- PROGRAM` shows the line inside the kernel";
+pub(super) const TAKE_A_DUMP: &str = "`unstall run --dump --timeout 30s -- PROGRAM` shows the line";
+
+pub(super) const OWN_STREAMS: &str = "if the kernel waits for a later kernel or copy, put each on its own \
+                                      non-blocking stream, copy with cudaMemcpyAsync, and load the kernels beforehand \
+                                      (cudaFuncGetAttributes)";
 
 const MIN_SAMPLES: usize = 5;
 /// A thread whose last sample is older than this had gone to sleep or ended.
@@ -40,6 +44,12 @@ impl Stuck {
             self.call,
             time(self.since)
         )
+    }
+
+    /// `thread 12, in cudaMemcpy at main.cu:28`.
+    pub(super) fn who(&self, timeline: &Timeline) -> String {
+        let caller = self.caller.as_ref().map_or(String::new(), |caller| format!(" at {}", caller.label()));
+        format!("{}, in {}{caller}", timeline.thread_name(self.thread), self.call)
     }
 
     /// From the call's start until its process was last seen.

@@ -2,13 +2,14 @@
 
 use unstall_ingest::Kind;
 
+use super::tracks::{Part, Track};
 use crate::api::Class;
 use crate::candidate::{Anchor, Example, OpenPlace};
-use crate::ids::{CallId, OpId, StreamId, ThreadId, grouped};
+use crate::ids::{CallId, OpId, grouped};
 use crate::intervals::Span;
 use crate::ranking::Ranked;
-use crate::replay::{Edit, Split, Times};
-use crate::report::{Bar, BarKind, Excerpt, Lane, Point};
+use crate::replay::{Edit, Times};
+use crate::report::{Bar, BarKind, Excerpt, Point};
 use crate::scope::Scope;
 use crate::timeline::{LATE, Timeline};
 use crate::units::{bytes, clip};
@@ -19,78 +20,25 @@ const MAX_LANES: usize = 10;
 /// The most calls, and pieces of work, that are looked at.
 const MAX_ROWS: usize = 50_000;
 
-/// Ordered as they are drawn.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Track {
-    Thread {
-        tid: u32,
-        thread: ThreadId,
-    },
-    /// `part` tells apart the streams that a fix splits it into.
-    Stream {
-        key: (u32, u32, u32),
-        stream: StreamId,
-        part: Part,
-    },
-    UnknownStream,
-    Queue,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Part {
-    Whole,
-    Uploads,
-    Downloads,
-    Thread(u32),
-}
-
-impl Track {
-    fn thread(timeline: &Timeline, thread: ThreadId) -> Self {
-        Self::Thread { tid: timeline.threads[thread].tid, thread }
-    }
-
-    fn stream(timeline: &Timeline, stream: StreamId, part: Part) -> Self {
-        Self::Stream { key: timeline.stream_key(stream), stream, part }
-    }
-
-    fn of_op(timeline: &Timeline, op: OpId, edits: &[&Edit]) -> Self {
-        let stream = timeline.ops[op].stream;
-        let split = edits.iter().find_map(|edit| {
-            if let Edit::Split(split, how) = edit { (*split == stream).then_some(*how) } else { None }
-        });
-        let part = match (split, timeline.shape(op).direction) {
-            (Some(Split::Copies), unstall_ingest::Direction::Upload) => Part::Uploads,
-            (Some(Split::Copies), unstall_ingest::Direction::Download) => Part::Downloads,
-            (Some(Split::Threads), _) => timeline.ops[op]
-                .call
-                .map_or(Part::Whole, |call| Part::Thread(timeline.threads[timeline.calls[call].thread].tid)),
-            _ => Part::Whole,
-        };
-        Self::stream(timeline, stream, part)
-    }
-
-    fn lane(self, timeline: &Timeline) -> Lane {
-        let label = match self {
-            Self::Thread { thread, .. } => timeline.thread_name(thread),
-            Self::Stream { stream, part: Part::Whole, .. } => timeline.stream_label(stream),
-            Self::Stream { part: Part::Uploads, .. } => "new upload stream".to_owned(),
-            Self::Stream { part: Part::Downloads, .. } => "new download stream".to_owned(),
-            Self::Stream { part: Part::Thread(tid), .. } => format!("new stream of {tid}"),
-            Self::UnknownStream => "its stream".to_owned(),
-            Self::Queue => "queued behind it".to_owned(),
-        };
-        Lane { label, is_gpu: !matches!(self, Self::Thread { .. }) }
-    }
-}
-
 fn bar(span: Span, kind: BarKind, label: String, marked: bool) -> Bar {
-    Bar { lane: 0, start_ns: span.start, end_ns: span.end, kind, label, count: 1, marked }
+    Bar { lane: 0, start_ns: span.start, end_ns: span.end, kind, label, count: 1, marked, idle_ns: 0 }
+}
+
+/// The example's stretch, up to where its last open bar can be seen. Without one, it ends where its rows run out.
+fn stretch_of(timeline: &Timeline, example: &Example) -> Span {
+    let Span { start, end } = example.stretch;
+    let last_call = timeline.calls_in(example.stretch).iter().nth(MAX_ROWS).map(|call| timeline.calls[call].span.start);
+    let last_op = timeline.ops_in(example.stretch).nth(MAX_ROWS).map(|op| timeline.ops[op].span.start);
+    let end = match example.open.iter().map(|open| open.since).max() {
+        Some(since) => end.max(since + (since - start) / 2),
+        None => last_call.into_iter().chain(last_op).fold(end, i64::min),
+    };
+    Span::new(start, end.max(start + 1))
 }
 
 pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt {
     let (timeline, candidate) = (&*scope.timeline, &ranked.candidate);
-    let window =
-        Window::between(timeline, Span { end: example.stretch.end.max(example.stretch.start + 1), ..example.stretch });
+    let window = Window::between(timeline, stretch_of(timeline, example));
     let alive = scope.model.with_those_alive_at(window.span.start, window.calls);
     let calls: Vec<CallId> = alive
         .iter()
@@ -137,19 +85,17 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
             OpenPlace::Stream(Some(stream)) => (Track::stream(timeline, stream, Part::Whole), BarKind::Unfinished),
             OpenPlace::Queue => (Track::Queue, BarKind::Queued),
         };
-        // Whatever began beyond the stretch is drawn from near its end.
-        let since = open.since.min(window.span.end - window.length() / 3);
         (
             track,
             bar(
-                Span::new(since, timeline.capture.end.max(window.span.end)),
+                Span::new(open.since, timeline.capture.end.max(window.span.end)),
                 kind,
                 open.label.clone(),
                 kind == BarKind::Unfinished,
             ),
         )
     }));
-    let edits: Vec<&Edit> = ranked.edits().iter().chain(ranked.mask.iter().flat_map(|mask| &mask.edits)).collect();
+    let edits = ranked.edits_with_mask();
     let replayed = if edits.is_empty() {
         Vec::new()
     } else {
@@ -199,29 +145,34 @@ fn choose_tracks(bars: &[(Track, Bar)], needed: Vec<Track>) -> Vec<Track> {
     tracks
 }
 
-/// Joins small neighbours, ever less finely, until few enough bars are left.
+/// Joins small neighbours of one kind, ever less finely, until few enough bars are left.
 fn thin_out(bars: Vec<(Track, Bar)>, tracks: &[Track], length: i64) -> Vec<Bar> {
     let mut bars: Vec<Bar> = bars
         .into_iter()
         .filter_map(|(track, bar)| Some(Bar { lane: tracks.binary_search(&track).ok()?, ..bar }))
         .collect();
-    bars.sort_by_key(|bar| (bar.lane, bar.start_ns));
+    bars.sort_by_key(|bar| (bar.lane, bar.kind as u8, bar.start_ns));
     let mut grain = (length / 1000).max(1);
     while bars.len() > MAX_BARS {
         let is_coarse = grain > length / 8;
         bars.dedup_by(|next, bar| {
             let is_small = |bar: &Bar| bar.end_ns - bar.start_ns <= 4 * grain * i64::from(bar.count);
-            let is_alike = is_coarse || bar.marked == next.marked && is_small(bar) && is_small(next);
-            let joins = bar.lane == next.lane && is_alike && next.start_ns - bar.end_ns <= grain;
+            // A joined bar is drawn evenly filled, so it stays short.
+            let is_short = next.end_ns - bar.start_ns <= 16 * grain;
+            let is_alike = is_coarse || bar.marked == next.marked && is_small(bar) && is_small(next) && is_short;
+            let gap = next.start_ns - bar.end_ns;
+            let joins = (bar.lane, bar.kind) == (next.lane, next.kind) && is_alike && gap <= grain;
             if joins {
                 if bar.count == 1 && next.end_ns - next.start_ns > bar.end_ns - bar.start_ns {
-                    (bar.kind, bar.label) = (next.kind, std::mem::take(&mut next.label));
+                    bar.label = std::mem::take(&mut next.label);
                 }
                 (bar.end_ns, bar.count) = (bar.end_ns.max(next.end_ns), bar.count + next.count);
+                bar.idle_ns += gap.max(0) + next.idle_ns;
             }
             joins
         });
         grain = grain.saturating_mul(2);
     }
+    bars.sort_by_key(|bar| (bar.lane, bar.start_ns));
     bars
 }

@@ -50,7 +50,9 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         title: candidate.title.clone(),
         site: site(timeline, candidate),
         evidence: candidate.evidence.clone(),
+        waiting: candidate.waiting.clone(),
         fix: candidate.fix.clone(),
+        otherwise: candidate.otherwise.clone(),
         assumes,
         excerpt: candidate
             .example

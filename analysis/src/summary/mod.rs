@@ -4,10 +4,11 @@ mod critical_path;
 mod excerpt;
 mod finding;
 mod lacks;
-mod overview;
+pub(crate) mod overview;
 mod parts;
 mod steps;
 mod tables;
+pub(crate) mod tracks;
 pub(crate) mod verdict;
 
 use rayon::prelude::*;
@@ -15,7 +16,7 @@ use unstall_ingest::Source;
 
 use crate::api::{Class, is_collective};
 use crate::ranking::Ranking;
-use crate::report::{Finding, Report, SCHEMA_VERSION, Tables, Totals, TraceFacts, TraceSource};
+use crate::report::{Finding, Report, Role, SCHEMA_VERSION, Totals, TraceFacts, TraceSource};
 use crate::scope::Scope;
 use crate::timeline::Timeline;
 use crate::units::clip;
@@ -25,7 +26,7 @@ pub(crate) use tables::tables;
 const EXCERPTS: usize = 8;
 
 /// The parts of the report that do not depend on the findings.
-pub(crate) fn describe(scope: &Scope, tables: Tables, name: &str) -> Report {
+pub(crate) fn describe(scope: &Scope, name: &str) -> Report {
     let (timeline, window, totals) = (&*scope.timeline, &scope.window, scope.timeline.totals);
     let (critical_path, account) = critical_path::describe(timeline, window);
     Report {
@@ -41,7 +42,6 @@ pub(crate) fn describe(scope: &Scope, tables: Tables, name: &str) -> Report {
         breakdown: scope.breakdown.shares(),
         critical_path,
         account,
-        tables,
         lacks: lacks::lacks(timeline, window),
         ..Report::default()
     }
@@ -50,9 +50,14 @@ pub(crate) fn describe(scope: &Scope, tables: Tables, name: &str) -> Report {
 /// Adds the findings, and all that follows from them.
 pub(crate) fn judge(scope: &Scope, ranking: &Ranking, mut report: Report) -> Report {
     let describe = |(place, ranked)| finding::describe(scope, ranked, ranking.replay, place < EXCERPTS);
-    let findings = || ranking.findings.par_iter().enumerate().map(describe).collect();
+    let shown: Vec<_> = ranking.findings.iter().filter(|found| found.is_worth_a_word(scope.window.length())).collect();
+    let findings = || shown.into_par_iter().enumerate().map(describe).collect();
     let predicted = ranking.combined.as_ref().filter(|(saving, _)| *saving > 0).map(|(_, times)| times);
     (report.findings, report.overview) = rayon::join(findings, || overview::lanes(scope, predicted));
+    // A hang is why its capture is incomplete, so one piece of advice serves both.
+    if let Some((hang, rest)) = report.findings.split_first_mut().filter(|(first, _)| first.role == Role::Hang) {
+        rest.iter_mut().filter(|found| found.role == Role::Capture).for_each(|found| found.fix = hang.fix.clone());
+    }
     report.replay = ranking.replay;
     report.combined_saving_ns = ranking.combined.as_ref().map_or(0, |(saving, _)| *saving);
     report.verdict = verdict::judge(scope, &report);

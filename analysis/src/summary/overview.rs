@@ -17,7 +17,7 @@ const STREAM_LANES: usize = 8;
 
 /// Weighted time in each slice of a window.
 #[derive(Clone)]
-struct Slices {
+pub(crate) struct Slices {
     window: Span,
     /// Slices in a nanosecond.
     scale: f64,
@@ -25,28 +25,28 @@ struct Slices {
 }
 
 impl Slices {
-    fn new(window: Span) -> Self {
-        Self { window, scale: SLICES as f64 / window.length().max(1) as f64, filled: vec![0.0; SLICES] }
+    pub(crate) fn new(window: Span, count: usize) -> Self {
+        Self { window, scale: count as f64 / window.length().max(1) as f64, filled: vec![0.0; count] }
     }
 
-    fn add(&mut self, span: Span, weight: f64) {
+    pub(crate) fn add(&mut self, span: Span, weight: f64) {
         let Span { start, end } = span.clip(self.window);
         let (from, to) =
             ((start - self.window.start) as f64 * self.scale, (end - self.window.start) as f64 * self.scale);
-        for slice in (from as usize..(to as usize + 1).min(SLICES)).filter(|_| start < end) {
+        for slice in (from as usize..(to as usize + 1).min(self.filled.len())).filter(|_| start < end) {
             self.filled[slice] += weight * (to.min(slice as f64 + 1.0) - from.max(slice as f64));
         }
     }
 
     /// Anything at all shows as at least 1%.
-    fn percentages(&self) -> Vec<u8> {
+    pub(crate) fn percentages(&self) -> Vec<u8> {
         self.filled.iter().map(|&share| (100.0 * share - 1e-6).ceil().clamp(0.0, 100.0) as u8).collect()
     }
 }
 
 pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
     let (timeline, window) = (&*scope.timeline, &scope.window);
-    let (mut busy, mut fill) = (Slices::new(window.span), Slices::new(window.span));
+    let (mut busy, mut fill) = (Slices::new(window.span, SLICES), Slices::new(window.span, SLICES));
     let mut reached = timeline.devices.each_with([i64::MIN; 2]);
     let mut fills = timeline.shapes.each_with(None);
     let (mut filled, mut known) = (0.0, 0);
@@ -84,7 +84,7 @@ pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
 }
 
 /// Gives the busiest threads or streams a lane each, in the order of `key`, and the others one together.
-fn assign<I: Id, K: Ord>(
+pub(crate) fn assign<I: Id, K: Ord>(
     weights: &ById<I, i64>,
     limit: usize,
     key: impl Fn(I) -> K,
@@ -137,7 +137,7 @@ pub(super) fn lanes(scope: &Scope, predicted: Option<&Times>) -> Overview {
     );
 
     let activity = |times: Option<&Times>| {
-        let mut slices = vec![[Slices::new(window.span), Slices::new(window.span)]; lanes.len()];
+        let mut slices = vec![[Slices::new(window.span, SLICES), Slices::new(window.span, SLICES)]; lanes.len()];
         for call in calls.clone() {
             let span = times.map_or(timeline.calls[call].span, |times| times.call(call));
             let is_blocked = timeline.calls[call].wait.is_some() && span.length() > 2 * scope.model.costs.issue[0];

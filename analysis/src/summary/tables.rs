@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 use unstall_ingest::{Kind, Trace};
 
+use crate::intervals::Span;
 use crate::report::{TableRow, Tables};
+use crate::timeline::tell_apart;
 use crate::units::{clip, number};
 
 const ROWS: usize = 100;
@@ -21,6 +23,10 @@ struct Sum {
 impl Sum {
     const NOTHING: Self = Self { count: 0, total: 0, min: i64::MAX, max: 0, bytes: 0 };
 
+    fn of(length: i64) -> Self {
+        Self { count: 1, total: length, min: length, max: length, bytes: 0 }
+    }
+
     fn add(&mut self, other: Self) {
         (self.count, self.total, self.bytes) =
             (self.count + other.count, self.total.saturating_add(other.total), self.bytes.saturating_add(other.bytes));
@@ -30,6 +36,7 @@ impl Sum {
     fn row(self, name: String) -> TableRow {
         TableRow {
             name,
+            label: None,
             count: self.count,
             total_ns: self.total,
             min_ns: self.min,
@@ -39,12 +46,30 @@ impl Sum {
     }
 }
 
-fn sums(keys: usize, key: &[u32], start: &[i64], end: &[i64]) -> Vec<Sum> {
+/// Of the rows that start in a span. They are sorted by their starts.
+fn sums(keys: usize, key: &[u32], start: &[i64], end: &[i64], span: Span) -> Vec<Sum> {
     let mut sums = vec![Sum::NOTHING; keys];
-    for ((&key, start), end) in key.iter().zip(start).zip(end) {
-        sums[key as usize].add(Sum { count: 1, total: end - start, min: end - start, max: end - start, bytes: 0 });
+    let first_from = |time: i64| start.partition_point(|&start| start < time);
+    for row in first_from(span.start)..first_from(span.end) {
+        sums[key[row] as usize].add(Sum::of(end[row] - start[row]));
     }
     sums
+}
+
+/// Each name's ranges, cut to a span, and the time inside any range, added up over the threads.
+fn range_sums(trace: &Trace, span: Span) -> (Vec<Sum>, i64) {
+    let (ranges, mut sums) = (&trace.ranges, vec![Sum::NOTHING; trace.range_names.len()]);
+    let (mut reached, mut covered) = (vec![i64::MIN; trace.threads.len()], 0i64);
+    for row in 0..ranges.len() {
+        let Span { start, end } = Span::new(ranges.start[row], ranges.end[row]).clip(span);
+        if start <= end {
+            sums[ranges.name[row] as usize].add(Sum::of(end - start));
+            let reached = &mut reached[ranges.thread[row] as usize];
+            covered = covered.saturating_add((end - start.max(*reached)).max(0));
+            *reached = end.max(*reached);
+        }
+    }
+    (sums, covered)
 }
 
 fn table<'a>(named: impl Iterator<Item = (&'a str, Sum)>) -> Vec<TableRow> {
@@ -60,11 +85,11 @@ fn table<'a>(named: impl Iterator<Item = (&'a str, Sum)>) -> Vec<TableRow> {
     rows
 }
 
-pub(crate) fn tables(trace: &Trace) -> Tables {
-    let (calls, work, ranges) = (&trace.calls, &trace.work, &trace.ranges);
+pub(crate) fn tables(trace: &Trace, span: Span) -> Tables {
+    let (calls, work) = (&trace.calls, &trace.work);
     let (by_call, by_shape) = rayon::join(
-        || sums(trace.call_names.len(), &calls.name, &calls.start, &calls.end),
-        || sums(trace.shapes.len(), &work.shape, &work.start, &work.end),
+        || sums(trace.call_names.len(), &calls.name, &calls.start, &calls.end, span),
+        || sums(trace.shapes.len(), &work.shape, &work.start, &work.end, span),
     );
     let shapes = |computes: bool| {
         let of_kind = trace
@@ -76,11 +101,18 @@ pub(crate) fn tables(trace: &Trace) -> Tables {
             (shape.full_name.as_str(), Sum { bytes: shape.bytes.saturating_mul(sum.count), ..sum })
         }))
     };
-    let by_range = sums(trace.range_names.len(), &ranges.name, &ranges.start, &ranges.end);
+    let (by_range, in_ranges_ns) = range_sums(trace, span);
+    let mut kernels = shapes(true);
+    let by_name: FxHashMap<String, _> =
+        trace.shapes.iter().map(|shape| (clip(&shape.full_name, NAME_CHARS), shape)).collect();
+    for row in &mut kernels {
+        row.label = by_name.get(&row.name).map(|&shape| clip(&tell_apart(shape.clone()).name, NAME_CHARS));
+    }
     Tables {
-        kernels: shapes(true),
+        kernels,
         calls: table(trace.call_names.iter().map(String::as_str).zip(by_call)),
         copies: shapes(false),
         ranges: table(trace.range_names.iter().map(|name| name.text.as_str()).zip(by_range)),
+        in_ranges_ns,
     }
 }

@@ -50,7 +50,7 @@ fn functor(shape: &Shape) -> Option<&str> {
 }
 
 /// Makes `vectorized_elementwise_kernel` into `vectorized_elementwise_kernel<MulFunctor>`.
-pub(super) fn tell_apart(mut shape: Shape) -> Shape {
+pub(crate) fn tell_apart(mut shape: Shape) -> Shape {
     if let Some(functor) = functor(&shape) {
         shape.name = format!("{}<{}>", shape.name, crate::units::clip(functor, 28));
     }

@@ -43,7 +43,7 @@ use crate::units::US;
 pub(crate) use collectives::Collective;
 pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};
 pub(crate) use framework::{Framework, is_autotuning};
-pub(crate) use functors::bare_name;
+pub(crate) use functors::{bare_name, tell_apart};
 pub(crate) use needs::Exchange;
 pub(crate) use pauses::Pause;
 pub(crate) use range_names::{Layer, Phase, is_plumbing, layer_of};
@@ -188,12 +188,21 @@ impl Timeline {
 
     /// By start.
     pub(crate) fn ranges(&self) -> impl DoubleEndedIterator<Item = Range> + ExactSizeIterator + Clone {
+        (0..self.ranges.len()).map(|row| self.range(row))
+    }
+
+    pub(crate) fn range(&self, row: usize) -> Range {
         let ranges = &self.ranges;
-        (0..ranges.len()).map(|row| Range {
+        Range {
             span: Span::new(ranges.start[row], ranges.end[row]),
             thread: Id::known(ranges.thread[row]),
             name: Id::known(ranges.name[row]),
-        })
+        }
+    }
+
+    /// How many ranges start before an instant.
+    pub(crate) fn ranges_before(&self, time: i64) -> usize {
+        self.ranges.start.partition_point(|&start| start < time)
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::job::Ledger;
 use crate::report::{Ranks, Report, SCHEMA_VERSION, Severity, SiteKind, Status};
-use crate::units::MS;
+use crate::units::{MS, share};
 
 #[derive(Debug, Serialize)]
 pub struct Job {
@@ -54,6 +54,9 @@ pub struct Member {
     pub errors: usize,
     pub warnings: usize,
     pub first_rule: Option<String>,
+    /// Its rank comes only from its file's name.
+    #[serde(skip)]
+    rank_is_guessed: bool,
     #[serde(skip)]
     hung_in_collective: bool,
     #[serde(skip)]
@@ -120,6 +123,7 @@ impl Member {
             folder,
             name: report.trace.name.clone(),
             rank: report.trace.rank.or_else(|| rank_in(&report.trace.name)),
+            rank_is_guessed: report.trace.rank.is_none(),
             status: report.verdict.status,
             verdict: report.verdict.text.clone(),
             window_ns: report.window_ns(),
@@ -152,12 +156,21 @@ fn straggler(members: &[Member]) -> Option<Straggler> {
     (others_wait_ns >= MS.max(median.window_ns / 20)).then_some(Straggler { member, others_wait_ns })
 }
 
+/// A text without its counts, times and shares, which differ from run to run. Digits inside a name stay.
+fn without_figures(text: &str) -> Vec<&str> {
+    let is_figure = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
+    text.split(' ').filter(|word| !is_figure(word) && !["µs", "ms", "s"].contains(word)).collect()
+}
+
+/// Findings are one if they have one rule and site, and would read the same.
 fn shared_findings(members: &[Member]) -> Vec<Shared> {
-    let mut by_cause: BTreeMap<(&str, &str, bool), Shared> = BTreeMap::new();
+    let mut by_cause = BTreeMap::new();
     for (place, alarm) in
         members.iter().enumerate().flat_map(|(place, member)| member.alarms.iter().map(move |alarm| (place, alarm)))
     {
-        let shared = by_cause.entry((&alarm.rule, &alarm.site, alarm.in_collective)).or_insert_with(|| alarm.clone());
+        let words = [&alarm.title, &alarm.fix].map(|text| without_figures(text));
+        let cause = (&alarm.rule, &alarm.site, alarm.in_collective, words);
+        let shared = by_cause.entry(cause).or_insert_with(|| alarm.clone());
         shared.members.extend((shared.members.last() != Some(&place)).then_some(place));
         shared.largest_saving_ns = shared.largest_saving_ns.max(alarm.largest_saving_ns);
     }
@@ -173,12 +186,39 @@ fn hung_first(members: &[Member]) -> Option<usize> {
     hung.min().map(|(.., place)| place)
 }
 
+/// `lora_rank8` and `lora_rank64` are no ranks. Without collectives, names must count up as a job's ranks do.
+fn drop_unlikely_ranks(members: &mut [Member]) {
+    let ranks: BTreeSet<u32> = members.iter().filter_map(|member| member.rank).collect();
+    let (count, (first, last)) = (ranks.len() as u64, ranks.first().zip(ranks.last()).unwrap_or((&0, &0)));
+    let counts_up = count > u64::from(last - first) || *first == 0 && 2 * count > u64::from(*last);
+    let communicate = members.iter().any(|member| member.collectives > 0);
+    for member in members.iter_mut().filter(|member| member.rank_is_guessed) {
+        member.rank.take_if(|_| member.ledgers.len() > 1 || !counts_up && !communicate);
+    }
+}
+
+impl Job {
+    /// The members' places: hangs first, then by status and by the share that their fixes save.
+    pub fn worst_first(&self) -> Vec<usize> {
+        let late = self.ranks.iter().flat_map(|ranks| ranks.late.first()).map(|late| late.who.member).next();
+        let culprit = self.hung_first.or(late).or(self.straggler.as_ref().map(|late| late.member));
+        let mut places: Vec<usize> = (0..self.members.len()).collect();
+        places.sort_by_key(|&place| {
+            let member = &self.members[place];
+            let saved = (1e6 * share(member.combined_saving_ns, member.window_ns)) as i64;
+            (culprit != Some(place), member.status as u8, if self.ranks.is_some() { 0 } else { -saved })
+        });
+        places
+    }
+}
+
 pub fn merge(members: Vec<Member>) -> Job {
     let has_one_clock = members.len() == 1;
     merge_on_clock(members, has_one_clock)
 }
 
 pub(crate) fn merge_on_clock(mut members: Vec<Member>, has_one_clock: bool) -> Job {
+    drop_unlikely_ranks(&mut members);
     let ranks: BTreeSet<u32> = members.iter().filter_map(|member| member.rank).collect();
     let is_ranked = ranks.len() == members.len() && ranks.len() > 1;
     if is_ranked {

@@ -4,6 +4,7 @@ pub mod accept;
 pub mod calibrate;
 pub mod diff;
 pub mod events;
+pub mod explorer;
 pub mod job;
 pub mod query;
 pub mod what_if;

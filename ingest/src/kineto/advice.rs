@@ -15,7 +15,6 @@ pub(super) const ADVICE: Advice = Advice {
     export_again: "record again, with torch.cuda.synchronize() first and last in the profiled block, and let \
                    export_chrome_trace finish",
     record_graphs: "record with a newer PyTorch, and capture the graphs after the profiler has started once",
-    stop_earlier: "record with `unstall run --timeout 30s -- PROGRAM`",
     launch_stack: STACKS,
     native_stacks: RUN,
     python_stacks: STACKS,

@@ -11,7 +11,6 @@ pub(super) const ADVICE: Advice = Advice {
     newer_profiler: "record again with an nsys at least as new as the driver",
     export_again: "export the whole report again with `nsys export --type sqlite --include-json=true`",
     record_graphs: "record with a newer nsys, or with --cuda-graph-trace=node",
-    stop_earlier: "record again with a --timeout that ends before this call",
     launch_stack: "`unstall run`",
     native_stacks: "`unstall run`, or nsys profile --cudabacktrace=all:0",
     python_stacks: "`unstall run`, or nsys profile --cudabacktrace=sync:0 --python-backtrace=cuda",

@@ -22,10 +22,20 @@ pub fn find(converter: &Converter) -> Option<PathBuf> {
     }
 }
 
-/// The shell command with which a user exports `report`.
+/// The shell command with which a user exports `report`. nsys reads no packed file.
 pub fn command_for(report: &Path) -> String {
-    let name = report.to_string_lossy();
-    format!("nsys {} {}", EXPORT.join(" "), shlex::try_quote(&name).unwrap_or_default())
+    let quoted = |path: &Path| {
+        let name = path.to_string_lossy();
+        shlex::try_quote(&format!("{}{name}", if name.starts_with('-') { "./" } else { "" }))
+            .unwrap_or_default()
+            .into_owned()
+    };
+    let export = |report: &Path| format!("nsys {} {}", EXPORT.join(" "), quoted(report));
+    match report.extension().and_then(|ending| ending.to_str()) {
+        Some("gz") => format!("gunzip -k {} && {}", quoted(report), export(&report.with_extension(""))),
+        Some("zst" | "zstd") => format!("unzstd {} && {}", quoted(report), export(&report.with_extension(""))),
+        _ => export(report),
+    }
 }
 
 /// Exports `report` to `target`.

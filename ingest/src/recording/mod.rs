@@ -43,7 +43,6 @@ pub(crate) const ADVICE: Advice = Advice {
     newer_profiler: "record again, with no other profiler in the program, and a CUPTI (--cupti) that suits the driver",
     export_again: STOP,
     record_graphs: "record again with a newer CUPTI (--cupti)",
-    stop_earlier: AGAIN,
     launch_stack: NSYS,
     native_stacks: NSYS,
     python_stacks: "Python 3.8 to 3.14",

@@ -47,9 +47,10 @@ pub(super) fn retell(timeline: &Timeline, hang: &Hang, name: &str, stuck: &[Stuc
     found.evidence.extend(
         (!behind.is_empty()).then(queued).into_iter().chain(stuck.iter().map(|stuck| stuck.sentence(timeline))),
     );
-    found.fix = "analyse all ranks' traces together, to see which never entered it. If the peer also sends before it \
-                 receives, put both calls between ncclGroupStart and ncclGroupEnd"
-        .to_owned();
+    found.fix = "analyse all ranks' traces together, to see which never entered it".to_owned();
+    found.otherwise = Some(
+        "if the peer also sends before it receives, put both calls between ncclGroupStart and ncclGroupEnd".to_owned(),
+    );
     (found.in_collective, found.confidence) = (true, found.confidence.max(Confidence::Medium));
     found
 }

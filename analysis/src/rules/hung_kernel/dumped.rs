@@ -130,7 +130,12 @@ fn of_kernel(timeline: &Timeline, kernel: &Resident, kernels: usize) -> Candidat
     let too_large = limit.map_or(String::new(), |fit| {
         format!(", and only {} of its {} blocks fit on the GPU", number(fit), number(shape.blocks))
     });
+    let at_barrier: u64 = crowds.iter().filter(|crowd| crowd.first.waits).map(|crowd| crowd.threads).sum();
+    let unstarted = limit.map(|fit| format!("{} that cannot start", counted((shape.blocks - fit) as usize, "block")));
+    let barrier = (at_barrier > 0).then(|| format!("{} at a barrier", counted(at_barrier as usize, "thread")));
+    let waiting: Vec<String> = barrier.into_iter().chain(unstarted).collect();
     Candidate {
+        waiting: (!waiting.is_empty()).then(|| waiting.join("; ")),
         title: format!(
             "{name} is stuck{}{too_large}",
             line.map_or(String::new(), |frame| format!(" {}", spots::at(frame)))

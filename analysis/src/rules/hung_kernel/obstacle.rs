@@ -43,7 +43,8 @@ pub(super) fn blame(
             counted(1 + hang.behind.len(), "piece") + " of work"
         ),
     ];
-    found.fix = fix.to_owned();
+    (found.fix, found.otherwise) = (fix.to_owned(), None);
+    found.waiting = Some([victim.to_owned()].into_iter().chain(found.waiting).collect::<Vec<_>>().join("; "));
     found.assumes =
         vec![format!("it is {what} that holds the stream, and not {victim}: a trace shows the end of neither")];
     found.confidence = found.confidence.min(Confidence::Medium);
