@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 use unstall_analysis::Report;
 use unstall_analysis::job::Ledgers;
+use unstall_analysis::views::explorer::Explorer;
 
 use crate::render;
 
@@ -47,9 +48,9 @@ pub fn create_folder(folder: &Path) -> Result<()> {
 }
 
 /// The JSON comes last, so where it exists the others do too.
-pub fn write_report(folder: &Path, report: &Report) -> Result<()> {
+pub fn write_report(folder: &Path, report: &Report, explorer: &Explorer) -> Result<()> {
     create_folder(folder)?;
-    let (html, png) = rayon::join(|| render::html::report(report), || render::png::sheet(report));
+    let (html, png) = rayon::join(|| render::html::report(report, explorer), || render::png::sheet(report));
     write(&folder.join(REPORT_HTML), html?.as_bytes())?;
     write(&folder.join(REPORT_PNG), &png?)?;
     write(&folder.join(REPORT_JSON), render::json(report)?.as_bytes())

@@ -16,3 +16,4 @@ mod recorder;
 pub mod render;
 mod saved;
 mod store;
+mod values;

@@ -10,6 +10,7 @@ use super::input::Input;
 use super::output::Output;
 use super::print::Outcome;
 use crate::batch::Shard;
+use crate::load::file_name;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +32,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     match args.traces.as_slice() {
         [trace] if !trace.is_dir() && args.shard.is_none() => {
-            args.output.deliver(&args.input.analyze(trace, &args.output.ignore)?)
+            args.output.diagnose(&args.input, file_name(trace), trace)
         }
         _ => Batch { input: &args.input, output: &args.output, jobs: args.jobs, shard: args.shard }.run(&args.traces),
     }

@@ -13,7 +13,7 @@ use unstall_analysis::views::job::{self, Member};
 
 use super::index;
 use super::input::{Input, progress_bar};
-use super::output::Output;
+use super::output::{Examined, Output};
 use super::print::Outcome;
 use crate::batch::layout::{FAILURE, MANIFEST, STAMP};
 use crate::batch::{Entry, Manifest, Shard, list};
@@ -54,13 +54,13 @@ impl Batch<'_> {
     fn analyze(&self, entry: &Entry, folder: Option<&Path>, matches: &Matches) -> Result<Member> {
         let request = self.input.request(entry.name.clone(), &self.output.ignore);
         let analysis = Analysis::new(unstall_ingest::open(&entry.path, &request.reading())?, &request.analysis);
-        let answers = analysis.and_then(|analysis| Ok((analysis.report()?, analysis.ledgers()?)));
-        let (mut report, ledgers) = answers.with_context(|| entry.path.display().to_string())?;
-        let matched = self.output.accept.as_ref().map(|accepted| accepted.apply(&mut report));
-        matches.lock().expect("no worker panics while it holds the lock").extend(matched);
-        if let Some(folder) = folder {
+        let answers = analysis.and_then(|analysis| Ok((self.output.examine(&analysis)?, analysis.ledgers()?)));
+        let (Examined { report, explorer, accepted }, ledgers) =
+            answers.with_context(|| entry.path.display().to_string())?;
+        matches.lock().expect("no worker panics while it holds the lock").extend(accepted);
+        if let Some((folder, explorer)) = folder.zip(explorer) {
             files::write_ledgers(folder, &ledgers)?;
-            files::write_report(folder, &report)?;
+            files::write_report(folder, &report, &explorer)?;
         }
         let mut member = Member::new(entry.folder.clone(), &report);
         // A shard only saves them.

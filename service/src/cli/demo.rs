@@ -4,10 +4,9 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValue, PossibleValuesParser};
-use unstall_analysis::Analysis;
 use unstall_fixtures::samples;
 
-use super::input::{Input, with_analysis};
+use super::input::Input;
 use super::output::Output;
 use super::print::Outcome;
 
@@ -24,6 +23,5 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let sample = samples().iter().find(|sample| sample.name == args.sample).context("there is no such sample")?;
     let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(sample.export)?;
-    let request = Input::default().request(sample.name.to_owned(), &args.output.ignore);
-    args.output.deliver(&with_analysis(&request, file.path(), Analysis::report)?)
+    args.output.diagnose(&Input::default(), sample.name.to_owned(), file.path())
 }

@@ -12,9 +12,9 @@ use unstall_analysis::{Report, Selection};
 use super::accepted::Accepted;
 use super::input::Input;
 use super::print::{Format, Outcome, print};
-use super::values;
 use crate::messages::tell;
 use crate::saved::read_report;
+use crate::values;
 use crate::{files, render};
 
 #[derive(clap::Args)]

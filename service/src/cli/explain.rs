@@ -4,8 +4,8 @@ use anyhow::Result;
 use unstall_analysis::rules;
 
 use super::print::{Outcome, print};
-use super::values;
 use crate::render::{markdown, text};
+use crate::values;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use anyhow::Result;
+use rayon::prelude::*;
 use serde::Serialize;
-use unstall_analysis::views::job::Job;
+use unstall_analysis::views::job::{Job, Member};
 
 use super::print::{Format, print};
 use crate::batch::layout;
 use crate::messages::tell;
+use crate::render::job_words::report_link;
 use crate::{files, render};
 
 #[derive(Serialize)]
@@ -24,6 +26,16 @@ struct Problem<'a> {
     cause: &'a str,
 }
 
+/// Tells a member's page its part in the job. A folder that was put together by hand may lack the page.
+fn link_back(job: &Job, place: usize, out: &Path) -> Result<()> {
+    let path = out.join(&job.members[place].folder).join(files::REPORT_HTML);
+    let Ok(page) = std::fs::read_to_string(&path) else { return Ok(()) };
+    let link = |member: &Member| format!("../{}", report_link(member));
+    let part = render::html::part_in_job(job, place, &format!("../{}", layout::INDEX), &link);
+    let linked = render::html::with_context(&page, &maud::html! { nav #context { (part) } });
+    if linked == page { Ok(()) } else { files::write(&path, linked.as_bytes()) }
+}
+
 /// Prints the job, and writes its index. `problems` are the inputs without a report, each with the cause.
 pub fn deliver(job: &Job, problems: &[(String, String)], out: Option<&Path>, format: Format) -> Result<()> {
     let json = render::json(&JobFile {
@@ -35,8 +47,9 @@ pub fn deliver(job: &Job, problems: &[(String, String)], out: Option<&Path>, for
         files::write(&out.join(layout::SUMMARY), &render::tabular::summary(job, problems)?)?;
         files::write(
             &out.join(layout::INDEX),
-            render::html::job(job, problems, render::job_words::report_link)?.as_bytes(),
+            render::html::job(job, problems, &|member| format!("./{}", report_link(member)))?.as_bytes(),
         )?;
+        (0..job.members.len()).into_par_iter().try_for_each(|place| link_back(job, place, out))?;
     }
     print(&match format {
         Format::Text => render::text::job(job),

@@ -8,8 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use unstall_analysis::{Analysis, Error, Report, Selection};
 use unstall_ingest::Converter;
 
-use super::values;
 use crate::load::{Request, file_name};
+use crate::values;
 
 /// A trace with fewer rows is done before a progress bar could be read.
 const ROWS_WORTH_A_BAR: u64 = 2_000_000;

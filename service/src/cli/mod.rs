@@ -20,7 +20,6 @@ mod replay;
 mod run;
 mod serve;
 mod upload;
-mod values;
 
 use std::process::ExitCode;
 

@@ -4,14 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use unstall_analysis::Report;
 use unstall_analysis::units::{percent, share};
+use unstall_analysis::views::explorer::Explorer;
 use unstall_analysis::views::job::Member;
+use unstall_analysis::{Analysis, Error, Report};
 
 use super::accepted::Accepted;
+use super::input::{Input, with_analysis};
 use super::print::{Format, Outcome, print};
-use super::values;
 use crate::messages::tell;
+use crate::values;
 use crate::{files, render};
 
 #[derive(clap::Args, Default)]
@@ -64,6 +66,13 @@ impl Gates {
     }
 }
 
+pub struct Examined {
+    pub report: Report,
+    pub explorer: Option<Explorer>,
+    /// Which of the accepted entries matched.
+    pub accepted: Option<Vec<bool>>,
+}
+
 impl Output {
     /// Where a recording goes. A long run must not be lost to a folder that cannot be written, so that is tried now.
     pub fn trace_path(&self, given: Option<&Path>, ending: &str) -> Result<PathBuf> {
@@ -75,12 +84,21 @@ impl Output {
         Ok(trace)
     }
 
-    /// Writes, prints and gates one report.
-    pub fn deliver(&self, report: &Report) -> Result<Outcome> {
-        let report = &mut report.clone();
-        self.accept.iter().for_each(|accepted| _ = accepted.point_out(&[accepted.apply(report)]));
-        if let Some(folder) = &self.out {
-            files::write_report(folder, report)?;
+    /// The report with its accepted findings, and the timeline if a page is to be written.
+    pub fn examine(&self, analysis: &Analysis) -> Result<Examined, Error> {
+        let mut report = analysis.report()?;
+        let accepted = self.accept.as_ref().map(|accepted| accepted.apply(&mut report));
+        Ok(Examined { explorer: self.out.is_some().then(|| analysis.explorer(&report)), report, accepted })
+    }
+
+    /// Analyses one trace, which the report calls `name`, and writes, prints and gates its report.
+    pub fn diagnose(&self, input: &Input, name: String, trace: &Path) -> Result<Outcome> {
+        let request = input.request(name, &self.ignore);
+        let Examined { report, explorer, accepted } = with_analysis(&request, trace, |found| self.examine(found))?;
+        self.accept.iter().for_each(|entries| _ = entries.point_out(accepted.as_slice()));
+        let report = &report;
+        if let Some((folder, explorer)) = self.out.as_ref().zip(explorer) {
+            files::write_report(folder, report, &explorer)?;
         }
         print(&match self.format {
             Format::Text => render::text::report(report),

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use super::input::Input;
 use super::output::Output;
 use super::print::{Format, Outcome};
-use super::values;
 use crate::messages::tell;
 use crate::recorder::nsys::Recording;
+use crate::values;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,5 +53,5 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let report = recording.run(&trace)?;
     unstall_ingest::export_report(&nsys, &report, &trace).with_context(|| report.display().to_string())?;
     tell(&format!("Recorded {}. It holds the program's environment, so mind whom you give it to.", trace.display()));
-    args.output.deliver(&args.input.analyze(&trace, &args.output.ignore)?)
+    args.output.diagnose(&args.input, crate::load::file_name(&trace), &trace)
 }

@@ -8,8 +8,8 @@ use unstall_analysis::views::what_if::{Changes, Speedup};
 
 use super::input::Input;
 use super::print::{Outcome, print};
-use super::values;
 use crate::render;
+use crate::values;
 
 #[derive(clap::Args)]
 pub struct Args {

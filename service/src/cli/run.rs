@@ -6,18 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use unstall_analysis::Analysis;
 
 use super::batch::Batch;
-use super::input::{Input, with_analysis};
+use super::input::Input;
 use super::output::Output;
 use super::print::{Format, Outcome};
-use super::values;
 use crate::files;
 use crate::messages::{complain, tell};
 use crate::recorder::dump::Dumps;
 use crate::recorder::inject::{INJECTION_VARIABLE, Logs};
 use crate::recorder::program::{Ended, Program, missing_driver};
+use crate::values;
 
 #[derive(clap::Args)]
 #[command(after_help = "If the program fails, its exit status is that of unstall.")]
@@ -71,8 +70,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
 impl Args {
     fn diagnose(&self, program: &Program, trace: &Path) -> Result<Outcome> {
-        let request = self.input.request(program.name(), &self.output.ignore);
-        self.output.deliver(&with_analysis(&request, trace, Analysis::report)?)
+        self.output.diagnose(&self.input, program.name(), trace)
     }
 
     fn record(&self, program: &Program) -> Result<(Ended, Result<Outcome>)> {

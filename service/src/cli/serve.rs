@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::print::Outcome;
-use super::values;
 use crate::http::worker::Limits;
 use crate::http::{self, Settings, TOKEN_VARIABLE};
 use crate::load::machine_memory;
 use crate::store::Store;
+use crate::values;
 
 #[derive(clap::Args)]
 #[command(after_help = "With UNSTALL_TOKEN set, the API and the page require that token. It is needed off loopback.")]

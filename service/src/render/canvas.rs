@@ -10,12 +10,13 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use plotters::style::{FontStyle, register_font};
 
 // The Okabe-Ito palette, which stays distinct under colour blindness. The style sheet swaps the greys in dark mode.
+// Its green is left out: on a page, green means a gain.
 pub const KERNEL: RGBColor = RGBColor(0x00, 0x72, 0xB2);
-pub const COPY: RGBColor = RGBColor(0x00, 0x9E, 0x73);
+pub const COPY: RGBColor = RGBColor(0x56, 0xB4, 0xE9);
 pub const WAIT: RGBColor = RGBColor(0xE6, 0x9F, 0x00);
 pub const ALARM: RGBColor = RGBColor(0xD5, 0x5E, 0x00);
 pub const QUEUED: RGBColor = RGBColor(0xCC, 0x79, 0xA7);
-pub const BUSY: RGBColor = RGBColor(0x56, 0xB4, 0xE9);
+pub const BUSY: RGBColor = COPY;
 pub const CALL: RGBColor = RGBColor(0x8C, 0x95, 0x9F);
 pub const INK: RGBColor = RGBColor(0x1F, 0x23, 0x28);
 pub const FAINT: RGBColor = RGBColor(0x59, 0x63, 0x6E);
@@ -25,6 +26,22 @@ pub const LANE: RGBColor = RGBColor(0xF3, 0xF5, 0xF7);
 const FAMILY: &str = "sans-serif";
 /// An SVG has whole coordinates, so it is drawn this much larger and shown smaller.
 const SVG_SCALE: f64 = 3.0;
+
+/// More than any chart needs. A chart's own height is known only once it is drawn.
+const SVG_HEIGHT: f64 = 4000.0;
+
+/// A chart's width, and the part of it that the plot takes.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub width: f64,
+    pub left: f64,
+    pub right: f64,
+    /// A lane's name then stands above it, and not to its left.
+    pub is_narrow: bool,
+}
+
+pub const WIDE: Frame = Frame { width: 1040.0, left: 178.0, right: 1026.0, is_narrow: false };
+const NARROW: Frame = Frame { width: 380.0, left: 0.0, right: 368.0, is_narrow: true };
 
 pub type Point = (f64, f64);
 
@@ -91,6 +108,17 @@ pub trait Canvas {
     fn hover(&mut self, hover: Hover);
 }
 
+/// For measuring a chart.
+pub struct Blank;
+
+impl Canvas for Blank {
+    fn rectangle(&mut self, _: Point, _: Point, _: RGBColor) {}
+    fn polygon(&mut self, _: &[Point], _: RGBColor) {}
+    fn line(&mut self, _: &[Point], _: RGBColor, _: f64) {}
+    fn text(&mut self, _: Point, _: &str, _: Font) {}
+    fn hover(&mut self, _: Hover) {}
+}
+
 pub struct Plotter<B: DrawingBackend> {
     area: DrawingArea<B, Shift>,
     scale: f64,
@@ -149,16 +177,13 @@ impl<B: DrawingBackend> Canvas for Plotter<B> {
     }
 }
 
-/// A chart for a page. plotters has no tooltips, so transparent rectangles with titles are laid over it.
-pub fn svg((width, height): Point, description: &str, draw: impl FnOnce(&mut dyn Canvas)) -> Result<Markup> {
-    let mut text = String::new();
-    let mut plotter = Plotter::new(
-        SVGBackend::with_string(&mut text, ((width * SVG_SCALE) as u32, (height * SVG_SCALE) as u32)),
-        SVG_SCALE,
-    );
-    draw(&mut plotter);
-    let hovers = plotter.finish()?;
+/// plotters has no tooltips, so transparent rectangles with titles are laid over the chart.
+fn svg(frame: Frame, draw: impl Fn(&mut dyn Canvas, Frame) -> f64) -> Result<Markup> {
     let scaled = |length: f64| (length * SVG_SCALE).round() as i32;
+    let (mut text, size) = (String::new(), (scaled(frame.width) as u32, scaled(SVG_HEIGHT) as u32));
+    let mut plotter = Plotter::new(SVGBackend::with_string(&mut text, size), SVG_SCALE);
+    let height = draw(&mut plotter, frame);
+    let hovers = plotter.finish()?;
     let area = |hover: &Hover| {
         html! {
             rect.hover x=(scaled(hover.from.0)) y=(scaled(hover.from.1)) width=(scaled(hover.to.0 - hover.from.0)) height=(scaled(hover.to.1 - hover.from.1)) {
@@ -166,15 +191,19 @@ pub fn svg((width, height): Point, description: &str, draw: impl FnOnce(&mut dyn
             }
         }
     };
-    let drawn =
-        text.trim_end().trim_end_matches("</svg>").replace(" opacity=\"1\"", "").replace(" stroke=\"none\"", "");
+    let inside = text.split_once('>').map_or("", |(_, inside)| inside).trim_end().trim_end_matches("</svg>");
     Ok(html! {
-        figure role="group" aria-label=(description) {
-            (PreEscaped(drawn))
+        svg class=(if frame.is_narrow { "narrow" } else { "wide" }) viewBox={ "0 0 " (size.0) " " (scaled(height)) } {
+            (PreEscaped(inside.replace(" opacity=\"1\"", "").replace(" stroke=\"none\"", "")))
             @for hover in &hovers {
-                @if let Some(link) = &hover.link { a href=(link) aria-label=(hover.text) { (area(hover)) } } @else { (area(hover)) }
+                @if let Some(link) = &hover.link { a href=(link) aria-label=(hover.text) { (area(hover)) } }
+                @else if !frame.is_narrow { (area(hover)) }
             }
-            (PreEscaped("</svg>"))
         }
     })
+}
+
+/// A chart for a page, in two widths of which the style sheet shows one. `draw` returns its height.
+pub fn figure(description: &str, draw: impl Fn(&mut dyn Canvas, Frame) -> f64) -> Result<Markup> {
+    Ok(html! { figure role="group" aria-label=(description) { (svg(WIDE, &draw)?) (svg(NARROW, &draw)?) } })
 }

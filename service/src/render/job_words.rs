@@ -1,6 +1,7 @@
 //! The phrases about a job that every format shares.
 
 use unstall_analysis::job::number_ranges;
+use unstall_analysis::report::{Lateness, Status};
 use unstall_analysis::units::{counted, percent, share, time};
 use unstall_analysis::views::job::{Job, Member, Shared};
 
@@ -14,7 +15,7 @@ pub fn members(job: &Job, places: &[usize]) -> String {
     }
 }
 
-/// The address of a member's report, from its batch's index.
+/// The address of a member's report, inside its batch's folder.
 pub fn report_link(member: &Member) -> String {
     let escaped = |byte: u8| {
         if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
@@ -23,7 +24,7 @@ pub fn report_link(member: &Member) -> String {
             format!("%{byte:02X}")
         }
     };
-    format!("./{}/report.html", member.folder.bytes().map(escaped).collect::<String>())
+    format!("{}/report.html", member.folder.bytes().map(escaped).collect::<String>())
 }
 
 /// What a fix is worth to the job, or else to the member that gains most.
@@ -43,12 +44,8 @@ pub fn highlights(job: &Job) -> Vec<String> {
     let mut lines = job.caveats.clone();
     match &job.ranks {
         Some(ranks) => {
-            let sentence = |line: &String| {
-                let mut letters = line.chars();
-                letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
-            };
             lines.insert(0, ranks.headline.clone());
-            lines.extend(ranks.evidence.iter().map(sentence));
+            lines.extend(ranks.evidence.iter().map(|line| super::words::sentence(line)));
         }
         None => {
             lines.extend(
@@ -60,6 +57,10 @@ pub fn highlights(job: &Job) -> Vec<String> {
                 format!("The straggler is {who}: the others spend about {wait} longer in collectives, waiting for it.")
             }));
         }
+    }
+    let worst = job.worst_first().first().map(|&place| &job.members[place]);
+    if let Some(worst) = worst.filter(|worst| lines.len() == job.caveats.len() && worst.status != Status::Healthy) {
+        lines.insert(0, format!("Look at {} first. {}", worst.name, worst.verdict));
     }
     let missing = || {
         format!(
@@ -77,4 +78,22 @@ pub fn highlights(job: &Job) -> Vec<String> {
         format!("{analysed} analysed, {alarmed} with a warning or an error.")
     });
     lines
+}
+
+/// A member's part in its job, and the member to look at if that is another.
+pub fn part(job: &Job, place: usize) -> Option<(String, Option<usize>)> {
+    let ranks = job.ranks.as_ref()?;
+    let late: Vec<usize> = ranks.late.iter().map(|late| late.who.member).collect();
+    let (role, culprit) = match &ranks.hang {
+        Some(hang) if hang.absent.iter().any(|absent| absent.who.member == place) => ("the others wait for it", None),
+        Some(hang) if hang.inside.iter().any(|who| who.member == place) => {
+            ("it hangs because it waits for a peer", hang.absent.first().map(|absent| absent.who.member))
+        }
+        Some(hang) => ("it is not among those that hang", hang.absent.first().map(|absent| absent.who.member)),
+        None if late.is_empty() => ("it keeps pace with the others", None),
+        None if ranks.lateness == Lateness::InTurn => ("the ranks wait for each other in turn", None),
+        None if late.contains(&place) => ("it is late, and the others wait for it", None),
+        None => ("it waits for another, so the savings below count only once that is fixed", late.first().copied()),
+    };
+    Some((format!("This is {} of a job: {role}. {}", members(job, &[place]), ranks.headline), culprit))
 }

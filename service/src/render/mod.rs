@@ -10,7 +10,7 @@ pub mod perfetto;
 pub mod png;
 pub mod tabular;
 pub mod text;
-mod words;
+pub mod words;
 
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")

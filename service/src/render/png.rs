@@ -6,10 +6,11 @@ use plotters::style::text_anchor::HPos;
 use unstall_analysis::Report;
 use unstall_analysis::report::{Severity, Status};
 
-use super::canvas::{ALARM, Canvas, FAINT, Font, INK, Plotter, RULE, WAIT};
-use super::charts::{WIDTH, excerpt, overview};
+use super::canvas::{ALARM, Blank, Canvas, FAINT, Font, INK, Plotter, RULE, WAIT, WIDE};
+use super::charts::{excerpt, overview};
 use super::words;
 
+const WIDTH: f64 = WIDE.width;
 const SCALE: f64 = 1.5;
 const MARGIN: f64 = 28.0;
 const FINDINGS: usize = 3;
@@ -56,10 +57,9 @@ impl Sheet<'_> {
         self.y += 20.0;
     }
 
-    fn chart(&mut self, height: f64, draw: impl FnOnce(&mut dyn Canvas, f64)) {
+    fn chart(&mut self, draw: impl FnOnce(&mut dyn Canvas, f64) -> f64) {
         self.rule();
-        self.draw(draw);
-        self.y += height;
+        self.y = draw(self.canvas.as_deref_mut().unwrap_or(&mut Blank), self.y);
     }
 
     fn report(&mut self, report: &Report) {
@@ -88,7 +88,8 @@ impl Sheet<'_> {
                 Font::new(17.0, INK).bold(),
                 2,
             );
-            for (label, lines) in words::paragraphs(finding, report) {
+            let short = words::hang_lines(finding).map(|lines| lines.map(|(label, line)| (label, vec![line])).to_vec());
+            for (label, lines) in short.unwrap_or_else(|| words::paragraphs(finding, report)) {
                 self.y += 2.0;
                 self.draw(|canvas, y| canvas.text((MARGIN + 14.0, y + 10.5), label, Font::new(16.0, FAINT)));
                 self.paragraph((MARGIN + 90.0, full.1), &lines.join("; "), BODY, if number == 1 { 8 } else { 3 });
@@ -96,12 +97,12 @@ impl Sheet<'_> {
             let colour = if finding.severity == Severity::Error { ALARM } else { WAIT };
             self.draw(|canvas, y| canvas.rectangle((MARGIN, top), (MARGIN + 4.0, y), colour));
         }
-        if let Some((finding, cut)) = shown.first().and_then(|finding| Some((finding, finding.excerpt.as_ref()?))) {
-            self.chart(excerpt::height(cut), |canvas, y| excerpt::draw(canvas, y, finding, cut));
-        }
         let is_hung = report.verdict.status == Status::Hung;
+        if let Some(finding) = shown.first().filter(|finding| finding.excerpt.is_some()) {
+            self.chart(|canvas, y| excerpt::draw(canvas, WIDE, y, finding, !is_hung));
+        }
         if report.replay.is_some() && !is_hung {
-            self.chart(overview::height(report), |canvas, y| overview::draw(canvas, y, report));
+            self.chart(|canvas, y| overview::draw(canvas, WIDE, y, report));
         }
         self.rule();
         let more = (shown.len() > FINDINGS).then(|| format!("{} more in report.html.", shown.len() - FINDINGS));

@@ -60,15 +60,16 @@ impl Page {
 
     fn finding(&mut self, finding: &Finding, report: &Report) {
         let style = colour(finding.severity);
+        let gain = if finding.saving_ns.is_some() { GAIN } else { style };
         let title = format!("{style}{}{style:#}: {BOLD}{}{BOLD:#}", words::tag(finding), finding.title);
         let worth = words::worth(finding, report).unwrap_or_default();
         let used = textwrap::core::display_width(&title) + worth.chars().count();
         match self.width.unwrap_or(100.max(used + 3)).checked_sub(used).filter(|&room| room >= 3) {
             _ if worth.is_empty() => self.wrapped("", INDENT, &title),
-            Some(room) => _ = writeln!(self.text, "{title}{:room$}{GAIN}{worth}{GAIN:#}", ""),
+            Some(room) => _ = writeln!(self.text, "{title}{:room$}{gain}{worth}{gain:#}", ""),
             None => {
                 self.wrapped("", INDENT, &title);
-                self.labelled("worth", &format!("{GAIN}{worth}{GAIN:#}"));
+                self.labelled("worth", &format!("{gain}{worth}{gain:#}"));
             }
         }
         for (label, lines) in words::paragraphs(finding, report) {
@@ -109,8 +110,14 @@ pub fn report(report: &Report) -> String {
     words::phases(report).iter().for_each(|line| page.line(&format!("\n{line}")));
     let unchecked = report.trace.unchecked.as_ref().map(|what| format!("Not in this kind of trace: {what}."));
     let hint = report.alarms().find_map(|finding| finding.site.hint.as_ref()).map(|hint| format!("Hint: {hint}."));
-    let footer: Vec<String> =
-        report.replay.filter(|_| !is_hung).map(words::fidelity).into_iter().chain(unchecked).chain(hint).collect();
+    let footer: Vec<String> = report
+        .replay
+        .filter(|_| !is_hung)
+        .map(words::fidelity)
+        .into_iter()
+        .chain(unchecked)
+        .chain(hint.filter(|_| !is_hung))
+        .collect();
     if !footer.is_empty() {
         page.line("");
         footer.iter().for_each(|line| page.line(&format!("{DIM}{line}{DIM:#}")));
@@ -172,7 +179,7 @@ pub fn diff(diff: &Diff) -> String {
 pub fn job(job: &Job) -> String {
     let mut page = Page::new();
     if !job.is_ranked && job.ranks.is_none() {
-        for member in &job.members {
+        for member in job.worst_first().into_iter().map(|place| &job.members[place]) {
             page.wrapped("", "    ", &format!("{BOLD}{}{BOLD:#}: {}", member.name, member.verdict));
         }
         page.line("");

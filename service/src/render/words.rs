@@ -83,6 +83,9 @@ pub fn tag(finding: &Finding) -> String {
 
 /// `saves about 82 ms (55%)`, or whatever else says how much it matters.
 pub fn worth(finding: &Finding, report: &Report) -> Option<String> {
+    if report.verdict.status == Status::Hung && finding.saving_ns.is_some() {
+        return None;
+    }
     let of_window = |part: i64| percent(share(part, report.window_ns()));
     if let Some((cause, saving)) = finding.covered_by.as_ref().zip(finding.saving_ns) {
         return Some(format!("saves about {}, and nothing once {cause} is fixed", report.per_step(saving)));
@@ -168,19 +171,34 @@ pub fn paragraphs(finding: &Finding, report: &Report) -> Vec<(&'static str, Vec<
     let all = [
         ("where", vec![place(finding, report)]),
         (CODE, finding.site.text.iter().cloned().collect()),
+        ("waiting", finding.waiting.iter().cloned().collect()),
         ("why", finding.evidence.clone()),
         ("fix", vec![finding.fix.clone()]),
+        ("if not", finding.otherwise.iter().cloned().collect()),
         ("assumes", assumes),
     ];
     all.into_iter().filter(|(_, lines)| lines.iter().any(|line| !line.is_empty())).collect()
 }
 
-/// Whether a finding is shown in full. A note about a wait only takes a line.
+/// A hang in short: what hangs, what waits for it, and what to try first.
+pub fn hang_lines(finding: &Finding) -> Option<[(&'static str, String); 3]> {
+    let is_placed = matches!(finding.site.kind, SiteKind::Line | SiteKind::Function | SiteKind::Range);
+    let site = Some(&finding.site.label).filter(|&label| is_placed && !finding.title.contains(label));
+    let what = format!("{}{}", finding.title, site.map_or(String::new(), |site| format!(", in {site}")));
+    let waiting = finding.waiting.clone().unwrap_or_else(|| "nothing that this trace shows".to_owned());
+    (finding.role == Role::Hang && finding.severity == Severity::Error)
+        .then(|| [("hangs", what), ("waiting", waiting), ("try first", finding.fix.clone())])
+}
+
+/// Whether a finding is shown in full. A note about a wait only takes a line. Beside a hang, lost records are its effect.
 pub fn is_detailed(finding: &Finding, report: &Report) -> bool {
-    finding.severity != Severity::Note
-        || finding.role == Role::Capture
-        || finding.role == Role::HostTime
-            && (report.verdict.status == Status::HostBound || report.alarms().next().is_none())
+    match (finding.role, finding.severity) {
+        (Role::Capture, _) => report.verdict.status != Status::Hung,
+        (Role::HostTime, Severity::Note) => {
+            report.verdict.status == Status::HostBound || report.alarms().next().is_none()
+        }
+        (_, severity) => severity != Severity::Note,
+    }
 }
 
 pub fn brief_note(finding: &Finding, report: &Report) -> String {
@@ -203,4 +221,10 @@ pub fn fidelity(replay: Replay) -> String {
     } else {
         format!("Replay misses the recording by {}, so take the savings as rough.", percent(replay.error()))
     }
+}
+
+/// A clause with a capital and a full stop.
+pub fn sentence(clause: &str) -> String {
+    let mut letters = clause.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }

@@ -2,17 +2,20 @@
 
 use plotters::style::{BLACK, RGBColor, WHITE};
 use unstall_analysis::report::{Bar, BarKind, Excerpt, Finding};
-use unstall_analysis::units::time;
+use unstall_analysis::units::{share, time};
 
-use super::{AXIS, HEADING, LANE_HEIGHT, LANE_STEP, LEGEND, RIGHT, Scale, heading, lane, legend};
-use crate::render::canvas::{ALARM, CALL, COPY, Canvas, Font, Hover, INK, KERNEL, LANE, Point, QUEUED, WAIT};
+use super::{LANE_HEIGHT, Scale, heading, lane, legend};
+use crate::render::canvas::{ALARM, CALL, COPY, Canvas, Font, Frame, Hover, INK, KERNEL, LANE, Point, QUEUED, WAIT};
+
+/// The least width and height of a bar, so that it shows.
+const VISIBLE: Point = (0.4, 1.5);
 
 const KINDS: [(BarKind, RGBColor, RGBColor, &str); 6] = [
     (BarKind::Call, CALL, BLACK, "CUDA call"),
     (BarKind::Wait, WAIT, BLACK, "blocked call"),
     (BarKind::Kernel, KERNEL, WHITE, "kernel"),
     (BarKind::Copy, COPY, BLACK, "copy or memset"),
-    (BarKind::Unfinished, ALARM, WHITE, "not ended when the capture was"),
+    (BarKind::Unfinished, ALARM, WHITE, "stuck when the capture ended"),
     (BarKind::Queued, QUEUED, BLACK, "never started"),
 ];
 
@@ -21,43 +24,33 @@ fn used(excerpt: &Excerpt, bars: &[Bar]) -> Vec<usize> {
     (0..excerpt.lanes.len()).filter(|&lane| bars.iter().any(|bar| bar.lane == lane)).collect()
 }
 
-fn halves(excerpt: &Excerpt) -> impl Iterator<Item = &[Bar]> {
-    [excerpt.recorded.as_slice(), &excerpt.replayed].into_iter().filter(|bars| !bars.is_empty())
-}
-
-pub fn height(excerpt: &Excerpt) -> f64 {
-    halves(excerpt).map(|bars| HEADING + LANE_STEP * used(excerpt, bars).len() as f64 + 4.0).sum::<f64>()
-        + AXIS
-        + LEGEND
-}
-
 fn bar(canvas: &mut dyn Canvas, scale: Scale, top: f64, bar: &Bar) {
     let (_, colour, ink, _) = KINDS.into_iter().find(|(kind, ..)| *kind == bar.kind).unwrap_or(KINDS[0]);
-    let (left, bottom) = (scale.x(bar.start_ns), top + LANE_HEIGHT);
-    let right = scale.x(bar.end_ns).max(left + 1.0);
+    let (left, bottom, edge) = (scale.x(bar.start_ns), top + LANE_HEIGHT, scale.frame.right);
+    let right = scale.x(bar.end_ns).max(left + VISIBLE.0);
     let is_open = matches!(bar.kind, BarKind::Unfinished | BarKind::Queued);
+    // Joined bars fill as much of the lane's height as they do of their time.
+    let filled = 1.0 - share(bar.idle_ns, bar.end_ns - bar.start_ns);
     if is_open {
-        canvas.polygon(
-            &[(left, top), (RIGHT, top), (RIGHT + 11.0, top + LANE_HEIGHT / 2.0), (RIGHT, bottom), (left, bottom)],
-            colour,
-        );
+        let tip = (edge + 11.0, top + LANE_HEIGHT / 2.0);
+        canvas.polygon(&[(left, top), (edge, top), tip, (edge, bottom), (left, bottom)], colour);
     } else {
-        canvas.rectangle((left, top), (right, bottom), colour);
-        if right - left > 5.0 {
+        canvas.rectangle((left, bottom - (LANE_HEIGHT * filled).max(VISIBLE.1)), (right, bottom), colour);
+        if right - left > 5.0 && bar.count == 1 {
             canvas.rectangle((right - 0.7, top), (right, bottom), LANE);
         }
     }
     if bar.marked && !is_open {
-        canvas.rectangle((left.min(right - 3.0), bottom - 1.0), (right, bottom + 2.5), ALARM);
+        canvas.rectangle((left.min(right - 3.0), bottom + 0.5), (right, bottom + 3.0), ALARM);
     }
-    let length = time(bar.end_ns - bar.start_ns);
+    let length = time(bar.end_ns - bar.start_ns - bar.idle_ns);
     let label = match bar.count {
         _ if is_open => format!("{}: {length}, to the end of the capture", bar.label),
         0 | 1 => bar.label.clone(),
         count => format!("{} and {} more", bar.label, count - 1),
     };
     let font = Font::new(13.5, ink);
-    if right - left > 44.0 {
+    if right - left > 44.0 && filled > 0.85 {
         canvas.text((left + 5.0, top + LANE_HEIGHT / 2.0), &font.fit(&label, right - left - 9.0), font);
     }
     let text = if is_open { label } else { format!("{label}: {length}, at {}", time(bar.start_ns)) };
@@ -79,34 +72,33 @@ fn arrow(canvas: &mut dyn Canvas, (from_x, from_top): Point, (to_x, to_top): Poi
     canvas.polygon(&[(to_x - 5.0, tip + back * 1.2), (to_x + 5.0, tip + back * 1.2), (to_x, tip)], INK);
 }
 
-pub fn draw(canvas: &mut dyn Canvas, mut top: f64, finding: &Finding, excerpt: &Excerpt) {
-    let scale = Scale { from: excerpt.from_ns, to: excerpt.to_ns };
-    let fixed = finding.masked_by.as_ref().map_or("The same, replayed with the fix".to_owned(), |mask| {
-        format!("The same, replayed with this and {} fixed", mask.rule)
-    });
-    for (half, bars) in halves(excerpt).enumerate() {
-        heading(
-            canvas,
-            top,
-            &if half == 0 { format!("Recorded, from {}", time(excerpt.from_ns)) } else { fixed.clone() },
-        );
-        let lanes = used(excerpt, bars);
-        let top_of = |lane: usize| {
-            lanes.iter().position(|&shown| shown == lane).map(|row| top + HEADING + LANE_STEP * row as f64)
-        };
-        for (&at, lane_top) in lanes.iter().filter_map(|at| Some((at, top_of(*at)?))) {
-            lane(canvas, lane_top, &excerpt.lanes[at]);
-            bars.iter().filter(|each| each.lane == at).for_each(|each| bar(canvas, scale, lane_top, each));
+/// `with_fix` adds the replay, if the finding has one.
+pub fn draw(canvas: &mut dyn Canvas, frame: Frame, mut y: f64, finding: &Finding, with_fix: bool) -> f64 {
+    let Some(excerpt) = &finding.excerpt else { return y };
+    let scale = Scale { frame, from: excerpt.from_ns, to: excerpt.to_ns };
+    let fixed = finding
+        .masked_by
+        .as_ref()
+        .map_or("Replayed with the fix".to_owned(), |mask| format!("With this and {} fixed", mask.rule));
+    let halves = [("Recorded", &excerpt.recorded), (fixed.as_str(), &excerpt.replayed)];
+    let halves = halves.into_iter().take(1 + usize::from(with_fix)).filter(|(_, bars)| !bars.is_empty());
+    for (half, (title, bars)) in halves.clone().enumerate() {
+        y = heading(canvas, frame, y, title);
+        let mut tops = vec![None; excerpt.lanes.len()];
+        for at in used(excerpt, bars) {
+            let top = lane(canvas, frame, &mut y, &excerpt.lanes[at].label, excerpt.lanes[at].is_gpu);
+            bars.iter().filter(|each| each.lane == at).for_each(|each| bar(canvas, scale, top, each));
+            tops[at] = Some(top);
         }
         if let Some([from, to]) = excerpt.arrow.filter(|_| half == 0)
-            && let Some((from_top, to_top)) = top_of(from.lane).zip(top_of(to.lane))
+            && let Some((from_top, to_top)) = tops[from.lane].zip(tops[to.lane])
         {
             arrow(canvas, (scale.x(from.at_ns), from_top), (scale.x(to.at_ns), to_top));
         }
-        top += HEADING + LANE_STEP * lanes.len() as f64 + 4.0;
+        y += 4.0;
     }
-    scale.axis(canvas, top - 2.0);
-    let bars = || halves(excerpt).flatten();
+    y = scale.axis(canvas, y - 2.0);
+    let bars = || halves.clone().flat_map(|(_, bars)| bars);
     let mut entries: Vec<_> = KINDS
         .into_iter()
         .filter(|(kind, ..)| bars().any(|bar| bar.kind == *kind))
@@ -119,5 +111,5 @@ pub fn draw(canvas: &mut dyn Canvas, mut top: f64, finding: &Finding, excerpt: &
             .any(|bar| bar.marked && bar.kind != BarKind::Unfinished && finding.since_ns.is_none())
             .then_some((ALARM, underlined)),
     );
-    legend(canvas, top + AXIS, &entries);
+    legend(canvas, frame, y, &entries)
 }

@@ -1,22 +1,17 @@
 //! A job's ranks against time, with waiting and transfer apart.
 
-use unstall_analysis::report::{Lane, Ranks};
+use unstall_analysis::report::Ranks;
 
-use super::{AXIS, LANE_HEIGHT, LANE_STEP, LEFT, LEGEND, RIGHT, Scale, lane, legend};
-use crate::render::canvas::{ALARM, Canvas, KERNEL, LANE, WAIT};
+use super::{LANE_HEIGHT, Scale, heading, lane, legend};
+use crate::render::canvas::{ALARM, Canvas, Frame, KERNEL, LANE, WAIT};
 
-pub fn height(ranks: &Ranks) -> f64 {
-    ranks.lanes.len() as f64 * LANE_STEP + AXIS + LEGEND + 4.0
-}
-
-pub fn draw(canvas: &mut dyn Canvas, ranks: &Ranks) {
-    let mut top = 2.0;
+pub fn draw(canvas: &mut dyn Canvas, frame: Frame, ranks: &Ranks) -> f64 {
+    let mut y = heading(canvas, frame, 0.0, "On a clock of the job's own");
     for rank in &ranks.lanes {
-        let mut label = Lane::default();
-        (label.label, label.is_gpu) = (rank.who.label.clone(), true);
-        lane(canvas, top, &label);
+        let top = lane(canvas, frame, &mut y, &rank.who.label, true);
         let slices: Vec<(u8, u8)> = rank.transfer.iter().copied().zip(rank.waiting.iter().copied()).collect();
-        let (width, bottom, mut left) = ((RIGHT - LEFT) / slices.len() as f64, top + LANE_HEIGHT, LEFT);
+        let (width, bottom, mut left) =
+            ((frame.right - frame.left) / slices.len() as f64, top + LANE_HEIGHT, frame.left);
         for alike in slices.chunk_by(|a, b| a == b) {
             let ((transfer, waiting), right) = (alike[0], left + width * alike.len() as f64);
             let level = |percent: u8| bottom - LANE_HEIGHT * f64::from(percent.min(100)) / 100.0;
@@ -28,12 +23,12 @@ pub fn draw(canvas: &mut dyn Canvas, ranks: &Ranks) {
             left = right;
         }
         if rank.marked {
-            canvas.polygon(&[(6.0, top + 4.0), (20.0, top + LANE_HEIGHT / 2.0), (6.0, bottom - 4.0)], ALARM);
+            let (x, middle) = if frame.is_narrow { (frame.right - 14.0, top - 9.0) } else { (6.0, top + 11.0) };
+            canvas.polygon(&[(x, middle - 7.0), (x + 14.0, middle), (x, middle + 7.0)], ALARM);
         }
-        top += LANE_STEP;
     }
-    Scale { from: 0, to: ranks.lanes_ns }.axis(canvas, top);
+    y = Scale { frame, from: 0, to: ranks.lanes_ns }.axis(canvas, y);
     let mut entries = vec![(WAIT, "waiting for another rank"), (KERNEL, "transfer"), (LANE, "in no collective")];
     entries.extend(ranks.lanes.iter().any(|rank| rank.marked).then_some((ALARM, "the rank to look at")));
-    legend(canvas, top + AXIS, &entries);
+    legend(canvas, frame, y, &entries)
 }

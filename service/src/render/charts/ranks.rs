@@ -4,24 +4,23 @@ use plotters::style::text_anchor::HPos;
 use unstall_analysis::units::time;
 use unstall_analysis::views::job::{Job, Member};
 
-use super::{AXIS, LEGEND, RIGHT, SMALL, legend};
-use crate::render::canvas::{ALARM, CALL, Canvas, Hover, KERNEL, WAIT};
+use super::{LINE, SMALL, legend, numbered};
+use crate::render::canvas::{ALARM, CALL, Canvas, Frame, Hover, KERNEL, WAIT};
 
-const LEFT: f64 = 70.0;
 const TOP: f64 = 26.0;
 const PLOT: f64 = 180.0;
-pub const HEIGHT: f64 = TOP + PLOT + AXIS + LEGEND;
 
-pub fn draw(canvas: &mut dyn Canvas, job: &Job, link: fn(&Member) -> String) {
+pub fn draw(canvas: &mut dyn Canvas, frame: Frame, job: &Job, link: &dyn Fn(&Member) -> String) -> f64 {
+    let frame = numbered(frame);
     let longest = job.members.iter().map(|member| member.window_ns).max().unwrap_or(0).max(1);
     let y = |time: i64| TOP + PLOT * (1.0 - time as f64 / longest as f64);
     for part in [0, longest / 2, longest] {
-        canvas.text((LEFT - 8.0, y(part)), &time(part), SMALL.aligned(HPos::Right));
+        canvas.text((frame.left - 8.0, y(part)), &time(part), SMALL.aligned(HPos::Right));
     }
-    let step = ((RIGHT - LEFT) / job.members.len() as f64).min(60.0);
+    let step = ((frame.right - frame.left) / job.members.len() as f64).min(60.0);
     let labelled = (34.0 / step).ceil() as usize;
     for (place, member) in job.members.iter().enumerate() {
-        let (left, name) = (LEFT + step * place as f64, member.rank.unwrap_or(0).to_string());
+        let (left, name) = (frame.left + step * place as f64, member.rank.unwrap_or(0).to_string());
         let (right, collective) = (left + (step * 0.85).max(step - 4.0), member.collective_ns.min(member.busy_ns));
         let working = member.busy_ns - collective;
         for (from, to, colour) in
@@ -46,12 +45,13 @@ pub fn draw(canvas: &mut dyn Canvas, job: &Job, link: fn(&Member) -> String) {
     }
     legend(
         canvas,
-        TOP + PLOT + AXIS,
+        frame,
+        TOP + PLOT + LINE,
         &[
             (KERNEL, "GPU working"),
             (WAIT, "in collectives"),
             (CALL, "GPU idle"),
             (ALARM, "straggler, or first to hang"),
         ],
-    );
+    )
 }

@@ -2,20 +2,63 @@
 
 use anyhow::Result;
 use maud::{Markup, html};
-use unstall_analysis::report::Ranks;
+use unstall_analysis::report::{Ranks, Severity, Status};
 use unstall_analysis::units::{percent, share};
-use unstall_analysis::views::job::{Job, Member};
+use unstall_analysis::views::job::{Job, Member, Shared};
 
+use super::prose::prose;
 use super::{page, tables};
-use crate::render::canvas::svg;
-use crate::render::charts::{WIDTH, meetings, ranks};
+use crate::render::canvas::figure;
+use crate::render::charts::{meetings, ranks};
 use crate::render::job_words;
+
+/// A finding names so many of its members.
+const NAMED: usize = 8;
+
+/// Gives the address of a member's report.
+type Link<'a> = &'a dyn Fn(&Member) -> String;
+
+fn member_link(job: &Job, place: usize, link: Link) -> Markup {
+    html! { a href=(link(&job.members[place])) { (job_words::members(job, &[place])) } }
+}
+
+/// For the top of a member's own page. `index` is the address of the page of all.
+pub fn part_in_job(job: &Job, place: usize, index: &str, link: Link) -> Markup {
+    html! {
+        a href=(index) { @if job.ranks.is_some() { "The whole job" } @else { "All traces of this batch" } }
+        @if let Some((part, culprit)) = job_words::part(job, place) {
+            p.part { (prose(&part)) @if let Some(culprit) = culprit { " Open " (member_link(job, culprit, link)) "." } }
+        }
+    }
+}
+
+fn finding(job: &Job, shared: &Shared, link: Link) -> Markup {
+    let severity = shared.severity.name();
+    html! {
+        section class={ "finding " (severity) } {
+            h2.titled {
+                span { span class={ "badge " (severity) } { (severity) } " " (prose(&shared.title)) }
+                @if let Some(worth) = job_words::worth(job, shared) { " " span.worth.gain { (worth) } }
+            }
+            dl {
+                dt { "in" }
+                dd {
+                    @for (at, &place) in shared.members.iter().take(NAMED).enumerate() { @if at > 0 { ", " } (member_link(job, place, link)) }
+                    @if shared.members.len() > NAMED { ", and " (job_words::members(job, &shared.members[NAMED..])) }
+                }
+                dt { "rule" } dd { code { (shared.rule) } }
+                @if !shared.site.is_empty() { dt { "where" } dd { (prose(&shared.site)) } }
+                dt { "fix" } dd { (prose(&shared.fix)) }
+            }
+        }
+    }
+}
 
 pub(super) fn lanes(ranks: &Ranks) -> Result<Markup> {
     Ok(html! {
         h2 #ranks { "Ranks against time" }
         @if (ranks.lanes.len() as u64) < ranks.count { p.faint { (ranks.lanes.len()) " of " (ranks.count) " ranks are drawn." } }
-        (svg((WIDTH, meetings::height(ranks)), "Each rank's waiting and transfer", |canvas| meetings::draw(canvas, ranks))?)
+        (figure("Each rank's waiting and transfer", |canvas, frame| meetings::draw(canvas, frame, ranks))?)
     })
 }
 
@@ -30,16 +73,25 @@ fn first_finding(job: &Job, place: usize) -> (&str, i64) {
     first.map_or(("", 0), |shared| (&shared.rule, shared.job_saving_ns.or(shared.largest_saving_ns).unwrap_or(0)))
 }
 
-/// `problems` are the inputs without a report, each with the cause. `link` gives the address of a member's report.
-pub fn job(job: &Job, problems: &[(String, String)], link: fn(&Member) -> String) -> Result<String> {
-    let highlights = job_words::highlights(job);
+/// `problems` are the inputs without a report, each with the cause.
+pub fn job(job: &Job, problems: &[(String, String)], link: Link) -> Result<String> {
+    let (highlights, order) = (job_words::highlights(job), job.worst_first());
+    let worst = job.members.iter().map(|member| member.status).min_by_key(|&status| status as u8);
+    // A rank's waits for its peers are no fault if the job as a whole has none.
+    let is_sound = job.ranks.is_some() && job.findings.iter().all(|shared| shared.severity == Severity::Note);
+    let status = match worst.unwrap_or(Status::CannotTell) {
+        Status::Slow if is_sound => Status::Healthy,
+        Status::Healthy | Status::HostBound if job.ranks.is_some() && !is_sound => Status::Slow,
+        Status::Healthy if !problems.is_empty() => Status::CannotTell,
+        status => status,
+    };
     let rows = html! {
-        @for (place, member) in job.members.iter().enumerate() {
+        @for (place, member) in order.iter().map(|&place| (place, &job.members[place])) {
             @let (rule, saving) = first_finding(job, place);
             tr {
                 td.name { a href=(link(member)) { (member.name) } }
-                td { (member.status.name()) }
-                td { (rule) }
+                td { (tables::status_badge(member.status)) }
+                td.rule { code { (rule) } }
                 (tables::time_cell(member.window_ns))
                 td.number data-value=(share(member.busy_ns, member.window_ns)) { (percent(share(member.busy_ns, member.window_ns))) }
                 (tables::time_cell(saving))
@@ -49,9 +101,10 @@ pub fn job(job: &Job, problems: &[(String, String)], link: fn(&Member) -> String
     };
     let headers = ["Trace", "Status", "First finding", "Window", "GPU busy", "Fixes save", "In collectives", "Rank"];
     let body = html! {
-        header {
-            h1 { (highlights[0]) }
-            @for line in &highlights[1..] { p { (line) } }
+        header class={ "verdict " (status.name()) } {
+            h1 { (prose(&highlights[0])) }
+            @for line in &highlights[1..] { p { (prose(line)) } }
+            @if let Some(&first) = order.first().filter(|_| status != Status::Healthy) { p { "Open " (member_link(job, first, link)) "." } }
         }
         @if !problems.is_empty() {
             section.finding.error {
@@ -62,22 +115,9 @@ pub fn job(job: &Job, problems: &[(String, String)], link: fn(&Member) -> String
         @if let Some(together) = &job.ranks { (lanes(together)?) }
         @if job.is_ranked && job.ranks.is_none() {
             h2 { "Rank by rank" }
-            (svg((WIDTH, ranks::HEIGHT), "Each rank's time working, in collectives and idle", |canvas| ranks::draw(canvas, job, link))?)
+            (figure("Each rank's time working, in collectives and idle", |canvas, frame| ranks::draw(canvas, frame, job, link))?)
         }
-        @for shared in &job.findings {
-            section class={ "finding " (shared.severity.name()) } {
-                h2 {
-                    span class={ "badge " (shared.severity.name()) } { (shared.severity.name()) } " " (shared.title)
-                    @if let Some(worth) = job_words::worth(job, shared) { span.worth { (worth) } }
-                }
-                dl {
-                    dt { "in" } dd { a href=(link(&job.members[shared.members[0]])) { (job_words::members(job, &shared.members)) } }
-                    dt { "rule" } dd { code { (shared.rule) } }
-                    @if !shared.site.is_empty() { dt { "where" } dd { (shared.site) } }
-                    dt { "fix" } dd { (shared.fix) }
-                }
-            }
-        }
+        @for shared in &job.findings { (finding(job, shared, link)) }
         h2 { "Reports" }
         (tables::sortable(&headers[..if job.is_ranked { 8 } else { 6 }], 3, &rows))
     };

@@ -1,85 +1,23 @@
 //! One trace's report.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use maud::{Markup, html};
-use unstall_analysis::report::{Finding, Severity, Status, Steps};
+use unstall_analysis::Report;
+use unstall_analysis::report::{Status, Steps};
 use unstall_analysis::units::{counted, time};
-use unstall_analysis::{Report, rules};
+use unstall_analysis::views::explorer::Explorer;
 
-use super::{page, tables};
-use crate::render::canvas::svg;
-use crate::render::charts::{WIDTH, excerpt, overview, steps};
+use super::findings::Findings;
+use super::prose::prose;
+use super::{page, tables, timeline};
+use crate::render::canvas::figure;
+use crate::render::charts::{overview, steps};
 use crate::render::words;
 
-/// Text in which backticks mark code, as in the rules' explanations.
-fn with_code(text: &str) -> Markup {
-    html! { @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
-}
-
-fn badge(finding: &Finding) -> Markup {
-    html! { span class={ "badge " (finding.severity.name()) } { (finding.severity.name()) } }
-}
-
-fn finding_body(finding: &Finding, report: &Report) -> Result<Markup> {
-    let chart = |cut| {
-        svg((WIDTH, excerpt::height(cut)), &format!("Timeline of one occurrence: {}", finding.title), |canvas| {
-            excerpt::draw(canvas, 0.0, finding, cut)
-        })
-    };
-    Ok(html! {
-        dl {
-            @for (label, lines) in words::paragraphs(finding, report) {
-                dt { (label) }
-                dd {
-                    @for line in lines { p { @if label == words::CODE { code { (line) } } @else { (line) } } }
-                    @if label == "where" {
-                        @if let Some(source) = finding.site.source.as_ref().filter(|source| **source != finding.site.label) { p.faint { (source) } }
-                        @if let Some(path) = finding.site.nvtx.as_ref().filter(|path| **path != finding.site.label) { p.faint { "inside " (path) } }
-                    }
-                }
-            }
-        }
-        @if let Some(cut) = &finding.excerpt { (chart(cut)?) }
-        @if let Some(rule) = rules().iter().find(|rule| rule.id == finding.rule) {
-            details.about {
-                summary { "About " code { (rule.id) } }
-                p { (with_code(rule.explanation)) }
-                p { b { "Fix. " } (with_code(rule.fix)) }
-                p { b { "Ignore it when: " } (with_code(rule.ignore_when)) }
-            }
-        }
-    })
-}
-
-fn findings(report: &Report) -> Result<Markup> {
-    let worth = |finding: &Finding| words::worth(finding, report).unwrap_or_default();
-    let numbered = || (1..).zip(&report.findings);
-    Ok(html! {
-        @if report.alarms().count() > 1 {
-            h2 { "Fixes, by what they are worth" }
-            ol.ranked {
-                @for (number, finding) in numbered().filter(|(_, finding)| finding.severity != Severity::Note) {
-                    li { a href={ "#finding-" (number) } { (finding.title) } " " span.faint { (finding.site.label) } span.worth { (worth(finding)) } }
-                }
-            }
-        }
-        @for (number, finding) in numbered().filter(|(_, finding)| words::is_detailed(finding, report)) {
-            section class={ "finding " (finding.severity.name()) } id={ "finding-" (number) } {
-                h2 { (badge(finding)) " " (number) ". " (finding.title) span.worth { (worth(finding)) } }
-                (finding_body(finding, report)?)
-            }
-        }
-        @if report.findings.iter().any(|finding| !words::is_detailed(finding, report)) {
-            h2 { "Notes" }
-            @for (number, finding) in numbered().filter(|(_, finding)| !words::is_detailed(finding, report)) {
-                details.finding id={ "finding-" (number) } {
-                    summary { code { (finding.rule) } " " (words::brief_note(finding, report)) }
-                    (finding_body(finding, report)?)
-                }
-            }
-        }
-    })
-}
+/// Under 3 MB, with room for what a job or a server adds.
+const MOST_BYTES: usize = 2_950_000;
 
 fn step_times(report: &Report, steps: &Steps) -> Result<Markup> {
     Ok(html! {
@@ -89,10 +27,10 @@ fn step_times(report: &Report, steps: &Steps) -> Result<Markup> {
             @if let Some(range) = &steps.range { "the range " code { (range) } } @else { "the order of the GPU's work" }
             ". The median is " (time(steps.median_ns)) "."
         }
-        (svg((WIDTH, steps::HEIGHT), "The time of each step", |canvas| steps::draw(canvas, steps))?)
+        div.unscripted-only { (figure("The time of each step", |canvas, frame| steps::draw(canvas, frame, steps))?) }
         @if let Some((heading, slowest)) = words::slow_steps(report) {
             p { (heading) }
-            ul { @for line in slowest { li { (line) } } }
+            ul { @for line in slowest { li { (prose(&line)) } } }
         }
     })
 }
@@ -116,38 +54,58 @@ fn time_spent(report: &Report) -> Result<Markup> {
             (tables::parts("Module", &parts.modules, steps, false))
         }
         h3 { "GPU busy against SM fill" }
-        (svg((WIDTH, overview::USAGE_HEIGHT), "GPU busy and SM fill over time", |canvas| overview::usage(canvas, report))?)
+        (figure("GPU busy and SM fill over time", |canvas, frame| overview::usage(canvas, frame, report))?)
         h3 { "The whole window" }
-        (svg((WIDTH, overview::height(report)), "Activity of each thread and stream", |canvas| overview::draw(canvas, 0.0, report))?)
+        (figure("Activity of each thread and stream", |canvas, frame| overview::draw(canvas, frame, 0.0, report))?)
     })
 }
 
-pub fn report(report: &Report) -> Result<String> {
-    let (trace, totals) = (&report.trace, &report.tables);
+fn totals(report: &Report) -> Markup {
+    let (totals, what) = report.window_tables.as_ref().map_or((&report.tables, "whole trace"), |own| (own, "window"));
+    html! {
+        @if !totals.calls.is_empty() || !totals.kernels.is_empty() {
+            h2 #totals { "Totals of the " (what) }
+            (tables::totals("Kernels and graphs", &totals.kernels, None, true))
+            (tables::totals("API calls", &totals.calls, None, false))
+            (tables::totals("Copies and memsets", &totals.copies, None, false))
+            (tables::totals("Ranges", &totals.ranges, Some(totals.in_ranges_ns), false))
+        }
+    }
+}
+
+/// All that follows the main findings.
+fn background(findings: &Findings) -> Result<Markup> {
+    let Findings { report, explorer } = findings;
+    Ok(html! {
+        (findings.folded()?)
+        @if let Some(ranks) = &report.ranks { (super::job::lanes(ranks)?) p.faint { (prose(&ranks.headline)) } }
+        @if !explorer.lanes.is_empty() { (timeline::section(explorer)?) }
+        @if let Some(steps) = &report.steps { (step_times(report, steps)?) }
+        @if report.replay.is_some() { (time_spent(report)?) }
+        (totals(report))
+        @if !report.lacks.is_empty() {
+            h2 #lacks { "What the capture lacks" }
+            ul { @for lack in &report.lacks { li { (prose(&lack.what)) ". " span.faint { "To get it: " (prose(&lack.how)) "." } } } }
+        }
+    })
+}
+
+fn whole(report: &Report, explorer: &Explorer) -> Result<String> {
+    let (trace, status, findings) = (&report.trace, report.verdict.status, Findings { report, explorer });
     let recorded = trace
         .utc_start_ns
         .map(|ns| chrono::DateTime::from_timestamp_nanos(ns).format("%Y-%m-%d %H:%M UTC").to_string());
     let body = html! {
-        header {
-            p.faint { b { (trace.name) } " · " (words::headline(report).join(" · ")) }
-            h1 class=(report.verdict.status.name()) { (report.verdict.text) }
-            @if let Some(line) = words::left_out(report) { p.faint { (line) } }
-            @if let Some(replay) = report.replay.filter(|_| report.verdict.status != Status::Hung) { p.faint { (words::fidelity(replay)) } }
+        header class={ "verdict " (status.name()) } {
+            p { (tables::status_badge(status)) " " b { (trace.name) } " · " (words::headline(report).join(" · ")) }
+            h1 { (prose(&report.verdict.text)) }
+            @if let Some(line) = words::left_out(report) { p.faint { (prose(&line)) } }
+            @if report.window_tables.is_some() { p.faint { "Judged: " (report.window.label) "." } }
+            @if let Some(replay) = report.replay.filter(|_| status != Status::Hung) { p.faint { (words::fidelity(replay)) } }
         }
-        (findings(report)?)
-        @if let Some(ranks) = &report.ranks { (super::job::lanes(ranks)?) p.faint { (ranks.headline) } }
-        @if let Some(steps) = &report.steps { (step_times(report, steps)?) }
-        @if report.replay.is_some() { (time_spent(report)?) }
-        @if !totals.calls.is_empty() || !totals.kernels.is_empty() {
-            h2 #totals { "Totals of the whole trace" }
-            (tables::totals("Kernels and graphs", &totals.kernels, true))
-            (tables::totals("API calls", &totals.calls, false))
-            (tables::totals("Copies and memsets", &totals.copies, false))
-            (tables::totals("Ranges", &totals.ranges, false))
-        }
-        @if !report.lacks.is_empty() {
-            h2 #lacks { "What the capture lacks" }
-            ul { @for lack in &report.lacks { li { (lack.what) ". " span.faint { "To get it: " (with_code(&lack.how)) "." } } } }
+        (findings.open()?)
+        @if status != Status::Hung { (background(&findings)?) } @else if !explorer.lanes.is_empty() {
+            details #rest { summary { "The timeline, and what ran before the hang" } (background(&findings)?) }
         }
         footer.faint {
             "Made by unstall " (report.unstall_version)
@@ -157,4 +115,17 @@ pub fn report(report: &Report) -> Result<String> {
         }
     };
     Ok(page(&trace.name, &body))
+}
+
+/// Where long names make the page too large, the timeline gives up examples, and then its steps.
+pub fn report(report: &Report, explorer: &Explorer) -> Result<String> {
+    let mut explorer = Cow::Borrowed(explorer);
+    loop {
+        let page = whole(report, &explorer)?;
+        match explorer.examples.len() {
+            _ if page.len() <= MOST_BYTES => return Ok(page),
+            0 if explorer.to_mut().stretches.pop().is_none() => return Ok(page),
+            examples => explorer.to_mut().examples.truncate(examples / 2),
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Sortable tables, and shares as bars.
 
 use maud::{Markup, html};
-use unstall_analysis::report::{PartRow, Share, ShareGroup, TableRow};
+use unstall_analysis::report::{PartRow, Share, ShareGroup, Status, TableRow};
 use unstall_analysis::units::{bytes, number, percent, share, shorten, time};
 
 /// Headers that sort their column. The first `texts` columns hold text, and the others numbers.
@@ -20,14 +20,19 @@ pub(super) fn time_cell(ns: i64) -> Markup {
     html! { td.number data-value=(ns) title={ (ns) " ns" } { (time(ns)) } }
 }
 
-pub(super) fn totals(title: &str, rows: &[TableRow], is_open: bool) -> Markup {
+pub(super) fn status_badge(status: Status) -> Markup {
+    html! { span class={ "badge " (status.name()) } { (status.name().replace('-', " ")) } }
+}
+
+/// Shares are of `whole`, or else of the rows' sum.
+pub(super) fn totals(title: &str, rows: &[TableRow], whole: Option<i64>, is_open: bool) -> Markup {
     let has_bytes = rows.iter().any(|row| row.bytes > 0);
-    let all = rows.iter().fold(0i64, |sum, row| sum.saturating_add(row.total_ns));
+    let all = whole.unwrap_or_else(|| rows.iter().fold(0i64, |sum, row| sum.saturating_add(row.total_ns)));
     let body = html! {
         @for row in rows {
-            @let short = shorten(&row.name, 70);
+            @let short = shorten(row.label.as_ref().filter(|_| row.name.len() > 70).unwrap_or(&row.name), 70);
             tr {
-                td.name { @if short.len() + 5 < row.name.len() { details { summary { (short) } code { (row.name) } } } @else { (short) } }
+                td.name { @if short.len() + 5 < row.name.len() { details { summary { code { (short) } } code { (row.name) } } } @else { code { (short) } } }
                 td.number data-value=(row.count) { (number(row.count)) }
                 (time_cell(row.total_ns))
                 td.number data-value=(row.total_ns) { (percent(share(row.total_ns, all))) }
@@ -52,7 +57,8 @@ pub(super) fn totals(title: &str, rows: &[TableRow], is_open: bool) -> Markup {
 /// GPU and host time, for each step if the window has `steps` of them.
 pub(super) fn parts(noun: &str, rows: &[PartRow], steps: Option<u64>, is_open: bool) -> Markup {
     let each = |ns: i64| time_cell(ns / steps.unwrap_or(1).max(1) as i64);
-    let body = html! { @for row in rows { tr { td.name { (row.name) } (each(row.gpu_ns)) (each(row.host_ns)) } } };
+    let body =
+        html! { @for row in rows { tr { td.name { code { (row.name) } } (each(row.gpu_ns)) (each(row.host_ns)) } } };
     html! {
         @if !rows.is_empty() {
             details.totals open[is_open] {
