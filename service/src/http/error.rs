@@ -1,10 +1,10 @@
-//! Every error is JSON that names the cause.
+//! Every error names its cause: in JSON, or to a browser that asked for a page, in a page.
 
 use std::io;
 
-use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -25,6 +25,10 @@ impl ApiError {
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
         Self { status, error: error.into() }
     }
+
+    pub fn cause(&self) -> &str {
+        &self.error
+    }
 }
 
 pub fn is_out_of_space(error: &io::Error) -> bool {
@@ -33,7 +37,9 @@ pub fn is_out_of_space(error: &io::Error) -> bool {
 
 impl From<io::Error> for ApiError {
     fn from(error: io::Error) -> Self {
-        if is_out_of_space(&error) {
+        if error.kind() == io::ErrorKind::NotFound {
+            Self::new(StatusCode::NOT_FOUND, "the file is gone from the server's data folder; upload the trace again")
+        } else if is_out_of_space(&error) {
             Self::new(
                 StatusCode::INSUFFICIENT_STORAGE,
                 format!("the server's disk is full ({}); delete some traces and try again", error.kind()),
@@ -60,14 +66,11 @@ impl From<Failure> for StatusCode {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        match self.status {
-            StatusCode::SERVICE_UNAVAILABLE => {
-                (self.status, [(header::RETRY_AFTER, RETRY_SECONDS)], Json(self)).into_response()
-            }
-            StatusCode::UNAUTHORIZED => {
-                (self.status, [(header::WWW_AUTHENTICATE, "Bearer")], Json(self)).into_response()
-            }
-            status => (status, Json(self)).into_response(),
-        }
+        let advice = match self.status {
+            StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, RETRY_SECONDS)]),
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            _ => None,
+        };
+        (self.status, advice, Extension(self.clone()), Json(self)).into_response()
     }
 }

@@ -4,37 +4,17 @@ use std::net::IpAddr;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::error::ApiError;
+use super::session::{header_text as text, is_signed_in};
 use super::{Shared, page, upload};
 
 pub const TOKEN_VARIABLE: &str = "UNSTALL_TOKEN";
-const COOKIE: &str = "unstall_session=";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' \
                       data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or_default())
-}
-
-/// What a browser holds in place of the token. Hashes compare in constant time.
-fn session(token: &str) -> blake3::Hash {
-    blake3::derive_key("unstall session cookie", token.as_bytes()).into()
-}
-
-fn is_signed_in(headers: &HeaderMap, token: &str) -> bool {
-    let bearer = text(headers, "authorization")
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let cookies = text(headers, "cookie")
-        .unwrap_or_default()
-        .split(';')
-        .filter_map(|cookie| blake3::Hash::from_hex(cookie.trim().strip_prefix(COOKIE)?).ok());
-    bearer.map(|(_, given)| session(given.trim())).into_iter().chain(cookies).any(|given| given == session(token))
-}
 
 fn check(request: &Request, token: Option<&str>) -> Result<(), ApiError> {
     let (headers, refuse) = (request.headers(), |cause: &str| Err(ApiError::new(StatusCode::FORBIDDEN, cause)));
@@ -47,6 +27,11 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), ApiError> {
     if token.is_none() && !host.parse::<Authority>().is_ok_and(|authority| is_local(authority.host())) {
         return refuse("without a token this server answers only to the host names localhost and 127.0.0.1");
     }
+    let path = request.uri().path();
+    // A sandboxed report has no cookie, and counts as another site. Its key is checked where it is answered.
+    if path.starts_with("/api/timelines/") {
+        return Ok(());
+    }
     let is_own =
         |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host));
     let follows_link = request.method() == Method::GET && text(headers, "sec-fetch-dest") == Some("document");
@@ -55,7 +40,6 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), ApiError> {
     {
         return refuse("requests from other sites are refused");
     }
-    let path = request.uri().path();
     if token.is_some_and(|token| !is_signed_in(headers, token)) && path != "/healthz" && !path.starts_with("/assets/") {
         return Err(ApiError::new(
             StatusCode::UNAUTHORIZED,
@@ -86,18 +70,20 @@ async fn as_json(response: Response) -> Response {
 }
 
 pub async fn guard(State(service): Shared, request: Request, next: Next) -> Response {
-    let mut response = match check(&request, service.settings.token.as_deref()).map_err(IntoResponse::into_response) {
+    let wants_page = text(request.headers(), "accept").is_some_and(|accept| accept.starts_with("text/html"));
+    let response = match check(&request, service.settings.token.as_deref()) {
         Ok(()) => as_json(next.run(request).await).await,
-        Err(refusal)
-            if refusal.status() == StatusCode::UNAUTHORIZED
-                && text(request.headers(), "accept").is_some_and(|accept| accept.contains("text/html")) =>
-        {
-            (refusal.status(), [(header::WWW_AUTHENTICATE, "Bearer")], page::sign_in()).into_response()
-        }
         Err(refusal) => {
             upload::discard(request).await;
-            refusal
+            refusal.into_response()
         }
+    };
+    let mut response = match (response.status(), response.extensions().get::<ApiError>().filter(|_| wants_page)) {
+        (status @ StatusCode::UNAUTHORIZED, Some(_)) => {
+            (status, [(header::WWW_AUTHENTICATE, "Bearer")], page::sign_in()).into_response()
+        }
+        (status, Some(error)) => (status, page::refusal(status, error.cause())).into_response(),
+        (_, None) => response,
     };
     let policies = [
         ("content-security-policy", POLICY),
@@ -110,15 +96,4 @@ pub async fn guard(State(service): Shared, request: Request, next: Next) -> Resp
         response.headers_mut().entry(HeaderName::from_static(name)).or_insert(HeaderValue::from_static(value));
     }
     response
-}
-
-/// Trade the token for a cookie, as the web page does.
-#[utoipa::path(post, path = "/api/session", responses((status = 204, description = "The cookie is set"), (status = 401, description = "Wrong token", body = ApiError)))]
-pub async fn sign_in(State(service): Shared, headers: HeaderMap) -> Response {
-    let secure =
-        if text(&headers, "origin").is_some_and(|origin| origin.starts_with("https:")) { "; Secure" } else { "" };
-    let cookie = service.settings.token.as_deref().map(|token| {
-        [(header::SET_COOKIE, format!("{COOKIE}{}; Path=/; HttpOnly; SameSite=Lax{secure}", session(token)))]
-    });
-    (StatusCode::NO_CONTENT, cookie, ()).into_response()
 }

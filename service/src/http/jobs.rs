@@ -31,7 +31,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn no_such_trace() -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "there is no trace with this id")
+    ApiError::new(StatusCode::NOT_FOUND, "there is no trace with this id; it may have been deleted")
 }
 
 /// Runs to its end even if the client goes away meanwhile.
@@ -91,26 +91,30 @@ impl Jobs {
         Ok(())
     }
 
-    /// Keeps an upload and queues it, unless the same file with the same options is here already.
-    pub async fn submit(self: &Arc<Self>, upload: TempDir, record: Record) -> Result<Record, ApiError> {
+    /// Keeps an upload and queues it, unless the same file with the same window is here already, which the flag says.
+    pub async fn submit(self: &Arc<Self>, upload: TempDir, mut record: Record) -> Result<(Record, bool), ApiError> {
         let jobs = self.clone();
         blocking(move || {
             let _writing = lock(&jobs.writing);
-            let same = jobs.matching(|other| other.digest == record.digest && other.nvtx == record.nvtx).pop();
-            if let Some(same) =
-                same.clone().filter(|same| same.failure.is_none_or(|failure| failure == Failure::Unreadable))
-            {
-                return Ok(same);
+            let wanted = record.window.selection();
+            let same = jobs.matching(|other| other.digest == record.digest && other.window.selection() == wanted).pop();
+            let stands = |same: &Record| {
+                let is_final = same.failure.is_none_or(|failure| failure == Failure::Unreadable);
+                !same.is_settled() || is_final && jobs.store.is_whole(same)
+            };
+            if let Some(same) = same.clone().filter(stands) {
+                return Ok((same, true));
             }
             jobs.check_room()?;
-            let record = Record { id: same.as_ref().map_or(record.id.clone(), |same| same.id.clone()), ..record };
-            if same.is_some() {
-                jobs.store.update(&record)?
-            } else {
-                jobs.store.add(&upload, &record)?
+            match same.clone() {
+                Some(same) => {
+                    (record.id, record.name) = (same.id, same.name);
+                    jobs.store.renew(&upload, &record)?
+                }
+                None => jobs.store.add(&upload, &record)?,
             }
             jobs.enter(record.clone());
-            Ok(record)
+            Ok((record, same.is_some()))
         })
         .await
     }
@@ -155,7 +159,7 @@ impl Jobs {
                 trace: self.store.file(&record, TRACE),
                 out: scratch.path().to_owned(),
                 name: record.name.clone(),
-                nvtx: record.nvtx.clone(),
+                window: record.window.clone(),
                 limits: self.settings.limits.clone(),
             };
             Ok((worker::supervise(&task, progress).await?, scratch))
@@ -183,12 +187,14 @@ impl Jobs {
         let saved = outcome.and_then(|(outcome, scratch)| {
             let record = match outcome {
                 worker::Outcome::Failed { failure, cause } => failed(failure, cause),
-                worker::Outcome::Done { status, verdict } => {
+                worker::Outcome::Done { status, verdict, headline, recorded_at } => {
                     self.store.keep_reports(scratch.path(), &queued)?;
                     Record {
                         status: Status::Done,
                         verdict: Some(verdict),
                         verdict_status: Some(status),
+                        headline: Some(headline),
+                        recorded_at,
                         ..queued.clone()
                     }
                 }

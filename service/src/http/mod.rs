@@ -5,6 +5,7 @@ mod guard;
 mod jobs;
 mod page;
 mod reports;
+mod session;
 mod traces;
 mod upload;
 pub mod worker;
@@ -17,7 +18,12 @@ use anyhow::{Context, Result};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::routing::get;
+use axum::serve::Listener;
 use axum::{Json, Router, middleware};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
@@ -33,6 +39,8 @@ use jobs::Jobs;
 
 /// How long uploads that are under way may go on after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
+/// How long a request may take to send its headers.
+const HEADERS: Duration = Duration::from_secs(20);
 
 pub struct Settings {
     pub token: Option<String>,
@@ -64,6 +72,8 @@ fn router(service: Arc<Service>) -> Router {
     let (router, mut api) = OpenApiRouter::with_openapi(OpenApiBuilder::new().info(info).build())
         .routes(routes!(upload::upload, traces::list))
         .routes(routes!(traces::show, traces::delete))
+        .routes(routes!(traces::add_window))
+        .routes(routes!(reports::timeline))
         .routes(routes!(reports::json))
         .routes(routes!(reports::html))
         .routes(routes!(reports::png))
@@ -73,7 +83,8 @@ fn router(service: Arc<Service>) -> Router {
         .routes(routes!(reports::job_html))
         .routes(routes!(page::samples))
         .routes(routes!(upload::sample))
-        .routes(routes!(guard::sign_in))
+        .routes(routes!(page::terms))
+        .routes(routes!(session::sign_in, session::sign_out))
         .routes(routes!(health))
         .split_for_parts();
     api.components
@@ -92,21 +103,27 @@ fn router(service: Arc<Service>) -> Router {
 /// Serves until SIGTERM or Ctrl-C.
 pub async fn serve(address: SocketAddr, store: Store, settings: Settings) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listener =
+    let mut listener =
         tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let settings = Arc::new(settings);
     let jobs = Jobs::resume(store, settings.clone())?;
     tell(&format!("Listening on http://{}", listener.local_addr()?));
-    let listener = axum::serve::ListenerExt::tap_io(listener, |stream| _ = stream.set_nodelay(true));
-    let stopping = jobs.clone();
-    let server = axum::serve(listener, router(Arc::new(Service { settings, jobs: jobs.clone() })));
-    let server = tokio::spawn(server.with_graceful_shutdown(async move { stopping.stopping().await }).into_future());
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    let service = TowerToHyperService::new(router(Arc::new(Service { settings, jobs: jobs.clone() })));
+    // `axum::serve` sets no timer, so a client that never finishes its headers would keep its connection for ever.
+    let (mut http, connections) = (http1::Builder::new(), GracefulShutdown::new());
+    http.timer(TokioTimer::new()).header_read_timeout(HEADERS);
+    loop {
+        let (stream, _) = tokio::select! {
+            accepted = Listener::accept(&mut listener) => accepted,
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        };
+        _ = stream.set_nodelay(true);
+        tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service.clone())));
     }
+    drop(listener);
     jobs.stop().await;
-    _ = tokio::time::timeout(GRACE, server).await;
+    _ = tokio::time::timeout(GRACE, connections.shutdown()).await;
     tell("Stopped. Unfinished analyses resume at the next start.");
     Ok(())
 }

@@ -1,14 +1,17 @@
-//! Listing, showing and deleting traces.
+//! Listing, showing and deleting traces, and judging another window of one.
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 use utoipa::{IntoParams, ToSchema};
 
-use super::Shared;
 use super::error::ApiError;
-use crate::store::Record;
+use super::jobs::blocking;
+use super::{Service, Shared};
+use crate::store::{Record, TRACE, Window};
 
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1000;
@@ -21,7 +24,7 @@ pub struct Paging {
     offset: usize,
     /// How many to list: 50 by default, 1000 at most.
     limit: Option<usize>,
-    /// Only those whose name, verdict or error holds this text, in any case.
+    /// Only those whose name, range, status, verdict or error holds this text, in any case.
     q: Option<String>,
 }
 
@@ -40,9 +43,13 @@ pub struct Page {
 pub async fn list(State(service): Shared, Query(paging): Query<Paging>) -> Json<Page> {
     let wanted = paging.q.unwrap_or_default().trim().to_lowercase();
     let mut found = service.jobs.matching(|record| {
-        [Some(&record.name), record.verdict.as_ref(), record.error.as_ref()]
+        let status = serde_json::json!(record.status).as_str().map(str::to_owned);
+        let texts = [&record.window.nvtx, &status, &record.verdict_status, &record.verdict, &record.error];
+        texts
+            .map(Option::as_ref)
             .into_iter()
             .flatten()
+            .chain([&record.name])
             .any(|text| text.to_lowercase().contains(&wanted))
     });
     found.sort_by(|a, b| (&b.uploaded_at, &b.id).cmp(&(&a.uploaded_at, &a.id)));
@@ -66,4 +73,55 @@ pub async fn show(State(service): Shared, Path(id): Path<String>) -> Result<Json
 )]
 pub async fn delete(State(service): Shared, Path(id): Path<String>) -> Result<StatusCode, ApiError> {
     service.jobs.delete(id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Accepted {
+    #[serde(flatten)]
+    trace: Record,
+    /// The same file with the same window was here already, and has kept its name.
+    is_known: bool,
+}
+
+pub fn checked(window: Window) -> Result<Window, ApiError> {
+    let window = window.cleaned();
+    window.selection().map(|_| window).map_err(|cause| ApiError::new(StatusCode::BAD_REQUEST, cause))
+}
+
+/// Queues the trace in a scratch folder, and answers at once or when it is settled.
+pub async fn accept(service: &Service, folder: TempDir, record: Record, wait: bool) -> Result<Response, ApiError> {
+    let (record, is_known) = service.jobs.submit(folder, record).await?;
+    let trace = if wait { service.jobs.settled(&record.id).await? } else { record };
+    let status = if wait && trace.is_settled() {
+        trace.failure.map_or(StatusCode::OK, Into::into)
+    } else {
+        StatusCode::ACCEPTED
+    };
+    let location = [(header::LOCATION, format!("/api/traces/{}", trace.id))];
+    Ok((status, location, Json(Accepted { trace, is_known })).into_response())
+}
+
+/// Judge another window of a trace, as if it had been uploaded again. The result has an id of its own.
+#[utoipa::path(
+    post, path = "/api/traces/{id}/windows", params(("id" = String, Path), Window),
+    responses(
+        (status = 202, description = "Queued", body = Accepted),
+        (status = 400, description = "The window is malformed", body = ApiError),
+        (status = 404, description = "No such trace", body = ApiError),
+    )
+)]
+pub async fn add_window(
+    State(service): Shared,
+    Path(id): Path<String>,
+    Query(window): Query<Window>,
+) -> Result<Response, ApiError> {
+    let (known, window, folder) = (service.jobs.get(&id)?, checked(window)?, service.jobs.store.scratch()?);
+    let (from, to) = (service.jobs.store.file(&known, TRACE), folder.path().join(TRACE));
+    // Not every file system has links.
+    let copy = move || {
+        std::fs::hard_link(&from, &to)
+            .or_else(|_| std::fs::copy(&from, &to).and_then(|_| std::fs::File::open(&to)?.sync_all()))
+    };
+    blocking(move || Ok(copy()?)).await?;
+    accept(&service, folder, Record::queued(known.name, window, known.bytes, known.digest)?, false).await
 }

@@ -1,15 +1,13 @@
 //! Streams an upload to disk.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Multipart, Path, Query, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::StreamExt;
 use serde::Deserialize;
 use tempfile::TempDir;
@@ -20,8 +18,9 @@ use unstall_ingest::{Cause, declared_size, is_nsys_report, printable};
 use utoipa::{IntoParams, ToSchema};
 
 use super::error::ApiError;
+use super::traces::{self, Accepted};
 use super::{Service, Settings, Shared, worker};
-use crate::store::{Record, Status, TRACE};
+use crate::store::{Record, TRACE, Window};
 
 /// An upload that sends nothing for this long is given up.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -30,13 +29,11 @@ const FORM_OVERHEAD: u64 = 16 << 20;
 /// What is needed of a file's start to tell what it is.
 const HEAD: usize = 32;
 
-#[derive(Default, Deserialize, IntoParams)]
+#[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Options {
     /// What to call the trace. By default, the multipart file's name.
     name: Option<String>,
-    /// Judge only the NVTX ranges of this name.
-    nvtx: Option<String>,
     /// Answer only once it is analysed.
     #[serde(default)]
     wait: bool,
@@ -53,10 +50,13 @@ struct Form {
     file: Binary,
 }
 
-fn too_large(limit: u64) -> ApiError {
+pub fn too_large(limit: u64) -> ApiError {
     ApiError::new(
         StatusCode::PAYLOAD_TOO_LARGE,
-        format!("the upload is larger than the server's limit of {}; compress it with zstd", bytes(limit)),
+        format!(
+            "the upload is larger than the server's limit of {}; compress it with zstd if it is plain, or else use `unstall analyze`",
+            bytes(limit)
+        ),
     )
 }
 
@@ -172,33 +172,11 @@ impl<'a> Incoming<'a> {
         }
     }
 
-    async fn submit(mut self, service: &Service, options: Options) -> Result<Response, ApiError> {
+    async fn submit(mut self, service: &Service, window: Window, wait: bool) -> Result<Response, ApiError> {
         self.file.flush().await?;
         self.file.get_ref().sync_all().await?;
-        let mut id = [0; 16];
-        getrandom::fill(&mut id).map_err(|error| io::Error::other(error.to_string()))?;
-        let record = Record {
-            id: format!("{:032x}", u128::from_le_bytes(id)),
-            name: self.name,
-            nvtx: options.nvtx.filter(|name| !name.is_empty()),
-            bytes: self.written.load(Ordering::Relaxed),
-            digest: self.hasher.finalize().to_string(),
-            uploaded_at: chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true),
-            status: Status::Queued,
-            progress: None,
-            verdict: None,
-            verdict_status: None,
-            error: None,
-            failure: None,
-        };
-        let record = service.jobs.submit(self.folder, record).await?;
-        let record = if options.wait { service.jobs.settled(&record.id).await? } else { record };
-        let status = if options.wait && record.is_settled() {
-            record.failure.map_or(StatusCode::OK, Into::into)
-        } else {
-            StatusCode::ACCEPTED
-        };
-        Ok((status, [(header::LOCATION, format!("/api/traces/{}", record.id))], Json(record)).into_response())
+        let (bytes, digest) = (self.written.load(Ordering::Relaxed), self.hasher.finalize().to_string());
+        traces::accept(service, self.folder, Record::queued(self.name, window, bytes, digest)?, wait).await
     }
 }
 
@@ -223,13 +201,13 @@ fn is_form(headers: &HeaderMap) -> bool {
 /// Upload an export: plain, gzip or zstd.
 ///
 /// Once this has answered with an id, the trace survives a crash of the server. The same file with the same
-/// `nvtx` gets the same id, and is analysed once.
+/// window gets the same id, and is analysed once.
 #[utoipa::path(
-    post, path = "/api/traces", params(Options),
+    post, path = "/api/traces", params(Options, Window),
     request_body(content((Binary = "application/octet-stream"), (Form = "multipart/form-data"))),
     responses(
-        (status = 202, description = "Stored and queued", body = Record),
-        (status = 200, description = "Analysed (with `wait`)", body = Record),
+        (status = 202, description = "Stored and queued", body = Accepted),
+        (status = 200, description = "Analysed (with `wait`)", body = Accepted),
         (status = 400, description = "The request is malformed or was broken off", body = ApiError),
         (status = 413, description = "Above a limit on size or memory", body = ApiError),
         (status = 422, description = "No readable export (with `wait`), or a report that must be exported first", body = ApiError),
@@ -240,6 +218,7 @@ fn is_form(headers: &HeaderMap) -> bool {
 pub async fn upload(
     State(service): Shared,
     Query(options): Query<Options>,
+    Query(window): Query<Window>,
     request: Request,
 ) -> Result<Response, ApiError> {
     let (limit, is_form) = (service.settings.max_upload, is_form(request.headers()));
@@ -250,10 +229,13 @@ pub async fn upload(
     } else {
         Ok(())
     };
-    if let Err(refusal) = fits.and_then(|()| service.jobs.check_room()) {
-        discard(request).await;
-        return Err(refusal);
-    }
+    let window = match fits.and_then(|()| service.jobs.check_room()).and_then(|()| traces::checked(window)) {
+        Ok(window) => window,
+        Err(refusal) => {
+            discard(request).await;
+            return Err(refusal);
+        }
+    };
     let mut incoming = Incoming::new(&service).await?;
     incoming.call_it(options.name.as_deref());
     if is_form {
@@ -261,13 +243,13 @@ pub async fn upload(
     } else {
         incoming.read_raw(request.into_body()).await?
     }
-    incoming.submit(&service, options).await
+    incoming.submit(&service, window, options.wait).await
 }
 
 /// Add a bundled recording, as if it had been uploaded.
 #[utoipa::path(
     post, path = "/api/samples/{name}", params(("name" = String, Path)),
-    responses((status = 202, description = "Stored and queued", body = Record), (status = 404, description = "No such sample", body = ApiError))
+    responses((status = 202, description = "Stored and queued", body = Accepted), (status = 404, description = "No such sample", body = ApiError))
 )]
 pub async fn sample(State(service): Shared, Path(name): Path<String>) -> Result<Response, ApiError> {
     let sample = unstall_fixtures::samples().iter().find(|sample| sample.name == name);
@@ -276,5 +258,5 @@ pub async fn sample(State(service): Shared, Path(name): Path<String>) -> Result<
     let mut incoming = Incoming::new(&service).await?;
     incoming.call_it(Some(sample.name));
     incoming.write(sample.export).await?;
-    incoming.submit(&service, Options::default()).await
+    incoming.submit(&service, Window::default(), false).await
 }

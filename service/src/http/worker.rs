@@ -13,15 +13,17 @@ use serde::{Deserialize, Serialize};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use unstall_analysis::units::{bytes, time};
-use unstall_analysis::{Analysis, Selection};
+use unstall_analysis::{Analysis, Error};
 use unstall_ingest::{Cause, Converter, export_command};
 
 use super::TOKEN_VARIABLE;
 use super::error::is_out_of_space;
 use crate::files;
 use crate::load::Request;
-use crate::store::Failure;
+use crate::render::words;
+use crate::store::{Failure, Window, tiles};
 
+const SHORTER: &str = "choose a short window, by a range or by times, or record a shorter run";
 const MEMORY_CHECK: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,13 +40,13 @@ pub struct Task {
     /// For the reports, and for temporary files.
     pub out: PathBuf,
     pub name: String,
-    pub nvtx: Option<String>,
+    pub window: Window,
     pub limits: Limits,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
-    Done { status: String, verdict: String },
+    Done { status: String, verdict: String, headline: String, recorded_at: Option<String> },
     Failed { failure: Failure, cause: String },
 }
 
@@ -95,7 +97,7 @@ pub async fn supervise(task: &Task, progress: impl Fn(f64)) -> io::Result<Outcom
         Err(_) => Outcome::Failed {
             failure: Failure::TimedOut,
             cause: format!(
-                "the analysis passed the server's time limit of {}",
+                "the analysis passed the server's time limit of {}; {SHORTER}",
                 time(task.limits.time.as_nanos() as i64)
             ),
         },
@@ -118,7 +120,7 @@ fn watch_memory(limit: u64) {
         if system.process(own).is_some_and(|process| process.memory() > limit) {
             send(&Message::End(Outcome::Failed {
                 failure: Failure::TooLarge,
-                cause: format!("the analysis passed the server's memory limit of {}", bytes(limit)),
+                cause: format!("the analysis passed the server's memory limit of {}; {SHORTER}", bytes(limit)),
             }));
             std::process::exit(2);
         }
@@ -140,7 +142,7 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         ..Request::default()
     };
     request.analysis.name = task.name.clone();
-    request.analysis.window = task.nvtx.clone().map_or(Selection::Steady, Selection::Nvtx);
+    request.analysis.window = task.window.selection().map_err(|cause| (Failure::Unreadable, cause))?;
     let mut options = request.reading();
     options.progress =
         Some(Box::new(|read, rows| send(&Message::Progress(read.min(rows) as f64 / rows.max(1) as f64 / 2.0))));
@@ -153,27 +155,41 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         Cause::TooLarge { needs, limit, .. } => (
             Failure::TooLarge,
             format!(
-                "it needs about {} of memory, above the server's limit of {}; narrow the window with ?nvtx=",
+                "it needs about {} of memory, above the server's limit of {}; {SHORTER}",
                 bytes(needs),
                 bytes(limit)
             ),
         ),
+        Cause::TooManyEvents(limit) => (
+            Failure::TooLarge,
+            format!("its events need more than the server's memory limit of {}; profile fewer steps", bytes(limit)),
+        ),
         cause @ Cause::UnpacksTooLarge(_) => (Failure::TooLarge, cause.to_string()),
         cause => (Failure::Unreadable, cause.to_string()),
     })?;
-    let (report, ledgers) = Analysis::new(trace, &request.analysis)
-        .and_then(|analysis| Ok((analysis.report()?, analysis.ledgers()?)))
-        .map_err(|error| (Failure::Unreadable, error.to_string()))?;
-    send(&Message::Progress(0.95));
-    files::write_ledgers(&task.out, &ledgers).and_then(|()| files::write_report(&task.out, &report)).map_err(
-        |error| match error.downcast_ref::<io::Error>() {
-            Some(error) if is_out_of_space(error) => {
-                (Failure::NoSpace, "the server's disk is too full for the report".to_owned())
-            }
-            _ => (Failure::Internal, "the server could not write the report".to_owned()),
-        },
-    )?;
-    Ok(Outcome::Done { status: report.verdict.status.name().to_owned(), verdict: report.verdict.text })
+    let unreadable = |error: Error| (Failure::Unreadable, error.to_string());
+    let analysis = Analysis::new(trace, &request.analysis).map_err(unreadable)?;
+    let (report, ledgers) = (analysis.report().map_err(unreadable)?, analysis.ledgers().map_err(unreadable)?);
+    send(&Message::Progress(0.9));
+    let explorer = analysis.explorer(&report);
+    let write = || {
+        tiles::write(&task.out, analysis.tiles(&explorer))?;
+        files::write_ledgers(&task.out, &ledgers)?;
+        files::write_report(&task.out, &report, &explorer)
+    };
+    write().map_err(|error| match error.downcast_ref::<io::Error>() {
+        Some(error) if is_out_of_space(error) => {
+            (Failure::NoSpace, "the server's disk is too full for the report".to_owned())
+        }
+        _ => (Failure::Internal, "the server could not write the report".to_owned()),
+    })?;
+    let recorded = report.trace.utc_start_ns.map(chrono::DateTime::from_timestamp_nanos);
+    Ok(Outcome::Done {
+        status: report.verdict.status.name().to_owned(),
+        headline: words::headline(&report).join(" · "),
+        recorded_at: recorded.map(|time| time.to_rfc3339_opts(chrono::SecondsFormat::Micros, true)),
+        verdict: report.verdict.text,
+    })
 }
 
 /// The child's side.

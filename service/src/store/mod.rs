@@ -6,12 +6,15 @@
 //! traces/ID/trace         the upload, byte for byte; it is never served
 //! traces/ID/record.json   its name, options and status
 //! traces/ID/report.*
+//! traces/ID/timeline.*    what the page fetches; the first release wrote none
 //! unstall-scratch/        uploads and analyses under way; emptied at each start
 //! ```
 //!
 //! A trace enters and leaves `traces/` by one rename, so after any crash it is there whole or not at all.
 
 mod record;
+pub mod tiles;
+mod window;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -24,6 +27,7 @@ use tempfile::TempDir;
 use crate::files::{LEDGERS, REPORT_HTML, REPORT_JSON, REPORT_PNG};
 use crate::messages::tell;
 pub use record::{Failure, Record, Status};
+pub use window::Window;
 
 const FORMAT_VERSION: u32 = 1;
 pub const TRACE: &str = "trace";
@@ -103,8 +107,22 @@ impl Store {
     }
 
     /// `record` comes from this store, so its id is a safe name.
+    pub fn folder(&self, record: &Record) -> PathBuf {
+        self.traces.join(&record.id)
+    }
+
     pub fn file(&self, record: &Record, name: &str) -> PathBuf {
-        self.traces.join(&record.id).join(name)
+        self.folder(record).join(name)
+    }
+
+    /// Whether the trace is there, and its reports if it should have any. Someone may have tidied the folder.
+    pub fn is_whole(&self, record: &Record) -> bool {
+        let has = |name: &&str| self.file(record, name).metadata().is_ok_and(|file| file.len() > 0);
+        let has_reports = || {
+            [REPORT_HTML, REPORT_PNG].iter().all(has)
+                && crate::saved::read_report(&self.file(record, REPORT_JSON)).is_ok()
+        };
+        self.file(record, TRACE).exists() && (record.status != Status::Done || has_reports())
     }
 
     fn replace(&self, path: &Path, value: &impl Serialize) -> io::Result<()> {
@@ -122,13 +140,22 @@ impl Store {
         sync(&self.traces)
     }
 
+    /// Keeps an upload in place of the trace that a record has, or has lost.
+    pub fn renew(&self, upload: &TempDir, record: &Record) -> io::Result<()> {
+        if !self.folder(record).exists() {
+            return self.add(upload, record);
+        }
+        fs::rename(upload.path().join(TRACE), self.file(record, TRACE))?;
+        self.update(record)
+    }
+
     pub fn update(&self, record: &Record) -> io::Result<()> {
         self.replace(&self.file(record, RECORD), record)
     }
 
     /// Takes over the reports that an analysis wrote. They count only once the record says so.
     pub fn keep_reports(&self, from: &Path, record: &Record) -> io::Result<()> {
-        [LEDGERS, REPORT_JSON, REPORT_HTML, REPORT_PNG].into_iter().try_for_each(|name| {
+        [LEDGERS, REPORT_JSON, REPORT_HTML, REPORT_PNG].into_iter().chain(tiles::FILES).try_for_each(|name| {
             sync(&from.join(name))?;
             fs::rename(from.join(name), self.file(record, name))
         })
@@ -137,7 +164,10 @@ impl Store {
     pub fn remove(&self, record: &Record) -> io::Result<()> {
         // Renaming needs no free space, so this works on a full disk.
         let doomed = self.scratch.join(&record.id);
-        fs::rename(self.traces.join(&record.id), &doomed)?;
+        match fs::rename(self.folder(record), &doomed) {
+            Err(_) if !self.folder(record).exists() => return Ok(()),
+            moved => moved?,
+        }
         sync(&self.traces)?;
         fs::remove_dir_all(doomed)
     }

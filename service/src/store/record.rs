@@ -3,13 +3,15 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Window;
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Trace)]
 pub struct Record {
     pub id: String,
     pub name: String,
-    /// The NVTX range that sets the window.
-    pub nvtx: Option<String>,
+    #[serde(flatten)]
+    pub window: Window,
     /// Of the upload.
     pub bytes: u64,
     /// The BLAKE3 hash of the upload.
@@ -24,6 +26,10 @@ pub struct Record {
     pub verdict: Option<String>,
     /// When it is done: the status of that verdict, such as `slow` or `healthy`.
     pub verdict_status: Option<String>,
+    /// When it is done: the GPU, and the time of the window or of a step.
+    pub headline: Option<String>,
+    /// When it is done: when the program ran, if the trace tells. RFC 3339, in UTC.
+    pub recorded_at: Option<String>,
     /// When it has failed: the cause.
     pub error: Option<String>,
     pub failure: Option<Failure>,
@@ -54,6 +60,28 @@ pub enum Failure {
 }
 
 impl Record {
+    /// A new upload, with a new id.
+    pub fn queued(name: String, window: Window, bytes: u64, digest: String) -> std::io::Result<Self> {
+        let mut id = [0; 16];
+        getrandom::fill(&mut id).map_err(|error| std::io::Error::other(error.to_string()))?;
+        Ok(Self {
+            id: format!("{:032x}", u128::from_le_bytes(id)),
+            name,
+            window,
+            bytes,
+            digest,
+            uploaded_at: chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true),
+            status: Status::Queued,
+            progress: None,
+            verdict: None,
+            verdict_status: None,
+            headline: None,
+            recorded_at: None,
+            error: None,
+            failure: None,
+        })
+    }
+
     pub fn is_settled(&self) -> bool {
         matches!(self.status, Status::Done | Status::Failed)
     }

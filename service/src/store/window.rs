@@ -1,0 +1,45 @@
+//! The part of an uploaded trace that is judged, as its user typed it.
+
+use serde::{Deserialize, Serialize};
+use unstall_analysis::Selection;
+use unstall_ingest::printable;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::values;
+
+/// With none of them, the steady steps of the program's loop.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Window {
+    /// Judge from the first NVTX range of this name to the last, with all that lies between.
+    pub nvtx: Option<String>,
+    /// Judge these steps, such as `10..20`.
+    pub steps: Option<String>,
+    /// Judge from this time after the capture's start, such as `1.5s`.
+    pub from: Option<String>,
+    pub to: Option<String>,
+    /// Judge from the first GPU work to the last.
+    #[serde(default)]
+    pub whole: bool,
+}
+
+impl Window {
+    /// Without the fields that were left empty.
+    pub fn cleaned(self) -> Self {
+        let [nvtx, steps, from, to] = [self.nvtx, self.steps, self.from, self.to]
+            .map(|text| text.filter(|text| !text.is_empty()).map(|text| printable(&text)));
+        Self { nvtx, steps, from, to, whole: self.whole }
+    }
+
+    pub fn selection(&self) -> Result<Selection, String> {
+        let time = |text: &Option<String>| text.as_deref().map(values::duration).transpose();
+        Ok(match (&self.nvtx, &self.steps, (time(&self.from)?, time(&self.to)?), self.whole) {
+            (None, None, (None, None), false) => Selection::Steady,
+            (None, None, (None, None), true) => Selection::Work,
+            (Some(name), None, (None, None), false) => Selection::Nvtx(name.clone()),
+            (None, Some(steps), (None, None), false) => values::steps(steps)?,
+            (None, None, (from, to), false) => Selection::Between { from, to },
+            _ => return Err("choose only one of a range, steps, times and the whole trace".to_owned()),
+        })
+    }
+}
