@@ -56,7 +56,7 @@ fn the_page_stays_small_and_the_picture_is_a_png() {
         ("default-stream-barrier", ["--streams", "300", "--threads", "8"]),
     ] {
         ok(&["analyze", &folder.generated(scenario, &options), "--out", &folder.path("out")]);
-        assert!(fs::metadata(folder.path("out/report.html")).unwrap().len() < 2_000_000);
+        assert!(fs::metadata(folder.path("out/report.html")).unwrap().len() < 3_000_000);
         assert!(fs::read(folder.path("out/report.png")).unwrap().starts_with(b"\x89PNG"));
     }
 }

@@ -50,9 +50,8 @@ fn edited_report(folder: &Folder, name: &str, trace: &str, edit: impl FnOnce(&mu
 #[test]
 fn the_largest_part_is_the_cause() {
     let parts = |name: &str| json(&["diff", &program(&format!("{name}.fixed")), &program(name)])["parts"].take();
-    for name in ["tokenizer_in_loop", "wave_snapshots"] {
-        assert_eq!(parts(name)[0]["kind"], "host", "{name}");
-    }
+    assert_eq!(parts("tokenizer_in_loop")[0]["kind"], "host");
+    assert_eq!(parts("wave_snapshots")[0]["name"], "copy to host");
     // CuPy copies an array into pinned memory before it uploads that.
     let round_trip = parts("image_pipeline");
     assert_eq!([0, 1].map(|at| round_trip[at]["name"].clone()), ["before copy to device", "copy to host"]);

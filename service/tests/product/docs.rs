@@ -34,9 +34,15 @@ fn the_rule_pages_and_the_schema_are_current() {
 /// Every `console` block is one command and its output.
 #[test]
 fn the_commands_in_the_manual_print_what_it_shows() {
-    for path in
-        ["README.md", "docs/five-questions.md", "docs/guide.md", "docs/command-line.md", "docs/run.md", "docs/jobs.md"]
-    {
+    for path in [
+        "README.md",
+        "docs/five-questions.md",
+        "docs/guide.md",
+        "docs/command-line.md",
+        "docs/run.md",
+        "docs/jobs.md",
+        "docs/diff.md",
+    ] {
         let text = fs::read_to_string(root().join(path)).unwrap();
         let mut parts = text.split("```console\n$ unstall ");
         let mut wanted = parts.next().unwrap().to_owned();

@@ -50,16 +50,16 @@ fn work_of_the_autograd_thread_is_in_the_range_that_waits_for_it() {
 
 #[test]
 fn kernels_that_share_a_name_are_told_apart_and_taken_back() {
-    const GUIDE: &str = "docs/guide/round0.sqlite.zst";
-    let report = report(GUIDE);
+    const TRACE: &str = "fixtures/recordings/programs/tokenizer_in_loop.sqlite.zst";
+    let report = report(TRACE);
     let names: Vec<&str> =
-        items(&report["tables"]["kernels"]).iter().map(|row| row["name"].as_str().unwrap()).collect();
+        items(&report["tables"]["kernels"]).iter().map(|row| row["label"].as_str().unwrap()).collect();
     let told_apart: Vec<_> = names.iter().filter(|name| name.starts_with("vectorized_elementwise_kernel<")).collect();
     assert!(told_apart.len() > 2, "{names:?}");
-    let saving = |name: &str| int(&json(&["replay", GUIDE, "--speedup", &format!("{name}=2")])["saving_ns"]);
+    let saving = |name: &str| int(&json(&["replay", TRACE, "--speedup", &format!("{name}=2")])["saving_ns"]);
     let (one, all) = (saving(told_apart[0]), saving("vectorized_elementwise_kernel"));
     assert!(0 < one && one < all, "{one} {all}");
-    assert_eq!(saving("softmax_warp_back…"), saving("softmax_warp_backward"));
+    assert_eq!(saving("vectorized_elem…"), all);
 }
 
 #[test]

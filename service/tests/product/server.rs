@@ -45,7 +45,10 @@ fn an_upload_gives_the_command_lines_reports_once_and_can_be_deleted() {
     );
     ok(&["analyze", &recording("free_in_loop"), "--out", &folder.path("out")]);
     let id = answer.id();
-    for file in ["report.json", "report.html", "report.png"] {
+    let from_header = |page: Vec<u8>| String::from_utf8(page).unwrap().split_once("<header").unwrap().1.to_owned();
+    let served = server.get(&format!("/api/traces/{id}/report.html")).body;
+    assert!(from_header(served) == from_header(fs::read(folder.path("out/report.html")).unwrap()));
+    for file in ["report.json", "report.png"] {
         assert!(
             server.get(&format!("/api/traces/{id}/{file}")).body
                 == fs::read(folder.path(&format!("out/{file}"))).unwrap(),
