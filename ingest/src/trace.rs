@@ -380,4 +380,6 @@ pub enum Damage {
     Launches,
     /// The file ends among its events.
     CutOff,
+    /// Ids that name no string, where that is the name of a call.
+    CallNames,
 }

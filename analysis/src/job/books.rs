@@ -9,7 +9,7 @@ use unstall_ingest::Kind as Work;
 use super::ledger::{Fix, Kind, Ledger, MOST_COLLECTIVES, MOST_FIXES, MOST_LOOKALIKES, Shifts};
 use super::{Meetings, Party};
 use crate::api::is_collective;
-use crate::ids::{ById, OpId, ProcessId, StreamId, grouped};
+use crate::ids::{ById, CallId, OpId, ProcessId, StreamId, grouped};
 use crate::intervals::{Intervals, Span};
 use crate::occupancy::fill;
 use crate::ranking::{Ranked, Ranking};
@@ -54,13 +54,9 @@ fn lookalikes(timeline: &Timeline, kernels: &[Vec<OpId>]) -> Vec<OpId> {
     kept
 }
 
-fn last_deed(timeline: &Timeline, process: ProcessId) -> String {
+fn last_deed(timeline: &Timeline, process: ProcessId, call: Option<CallId>) -> String {
     let end = timeline.end_of_process(process);
-    // A watchdog's thread polls to the end.
-    let is_deed = |&call: &_| {
-        timeline.process(call) == process && (timeline.calls[call].op.is_some() || timeline.calls[call].class.is_sync())
-    };
-    timeline.calls.ids().iter().rev().find(is_deed).map_or("it made no CUDA call".to_owned(), |call| {
+    call.map_or("it made no CUDA call".to_owned(), |call| {
         let place = timeline.places[timeline.calls[call].site].label();
         let at = if place.is_empty() {
             timeline.neighbours(call).map_or(String::new(), |near| format!(", {near}"))
@@ -129,7 +125,6 @@ fn book(timeline: &Timeline, window: &Window, process: ProcessId, own: &[OpId], 
         worked: start.iter().scan((start.first().copied().unwrap_or(0), 0), so_far).collect(),
         start,
         unfinished,
-        last: last_deed(timeline, process),
         kernels: largest,
         ..Ledger::default()
     };
@@ -168,6 +163,11 @@ impl Books {
         let used = ops.entries().filter(|&(process, own)| !own.is_empty() || !collectives[process].is_empty());
         let mut books: Vec<Book> =
             used.map(|(process, own)| book(timeline, window, process, own, &collectives[process])).collect();
+        // A watchdog's thread polls to the end, so only work and syncs count.
+        let deeds = timeline.calls.entries().filter(|(_, call)| call.op.is_some() || call.class.is_sync());
+        let mut last = timeline.processes.each_with(None);
+        deeds.for_each(|(call, _)| last[timeline.process(call)] = Some(call));
+        books.iter_mut().for_each(|book| book.ledger.last = last_deed(timeline, book.process, last[book.process]));
         books.sort_by_key(|book| (book.ledger.rank, book.ledger.pid));
         Self(books)
     }

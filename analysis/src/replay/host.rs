@@ -40,7 +40,7 @@ impl Sim<'_> {
             let does = &self.model.calls[call];
             let phase = self.threads[thread].phase;
             match phase {
-                Phase::Pause if self.keep_if_over(call) => self.threads[thread].call = does.next,
+                Phase::Pause if self.keep_if_over(call) => self.threads[thread].call = self.timeline.next_call(call),
                 Phase::Pause => {
                     let Some(start) = self.arrival(call, does, resume) else { return };
                     self.threads[thread].phase = Phase::Enter;
@@ -124,7 +124,10 @@ impl Sim<'_> {
         match (block, recorded.stream) {
             (Block::Stream(stream), _) => self.gpus.stream_tails(stream, thread, false, &mut needs),
             (Block::Staged { .. }, Some(stream)) => self.gpus.stream_tails(stream, thread, true, &mut needs),
-            (Block::Context(context), _) => self.gpus.context_tails(context, &mut needs),
+            (Block::Context(context), _) => {
+                let only_waits = does.action == Action::Nothing && recorded.follows.is_none();
+                self.gpus.context_tails(context, only_waits.then_some(call), &mut needs);
+            }
             (Block::Call(other), _) => needs.push((other, Milestone::Done)),
             _ => {}
         }
@@ -178,7 +181,10 @@ impl Sim<'_> {
         if does.action == Action::Nothing {
             self.times.gpu[slot] = Span::new(self.now, self.now);
             self.reach((call, Milestone::Done));
+            if let Some(Block::Context(context)) = timeline.wait_of(call).map(|wait| wait.block) {
+                self.gpus.end_sync(context, call);
+            }
         }
-        (self.threads[thread].call, self.threads[thread].phase) = (does.next, Phase::Pause);
+        (self.threads[thread].call, self.threads[thread].phase) = (timeline.next_call(call), Phase::Pause);
     }
 }

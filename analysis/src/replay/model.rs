@@ -34,8 +34,6 @@ pub(super) struct Behaviour {
     pub is_woken: bool,
     /// Its work overlaps the work ahead of it, so there is no gap between them.
     pub starts_early: bool,
-    /// The next call on its thread.
-    pub next: Option<CallId>,
     /// Its own time on the host, after any wait.
     pub cost: f32,
     /// From when it stops waiting until its work may start.
@@ -61,9 +59,6 @@ impl Model {
         let costs = Costs::fit(timeline);
         let each = (0..timeline.calls.len()).into_par_iter().map(|call| free_running(timeline, &costs, Id::new(call)));
         let mut calls: ById<CallId, Behaviour> = each.collect::<Vec<_>>().into();
-        for (id, call) in timeline.calls.entries() {
-            call.previous.into_iter().for_each(|previous| calls[previous].next = Some(id));
-        }
         for &(call, _) in &timeline.rare.backlogs {
             let does = &mut calls[call];
             does.cost = costs.issue[usize::from(does.kind)] as f32;

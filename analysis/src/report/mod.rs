@@ -403,6 +403,11 @@ impl Replay {
         crate::units::share(self.replayed_ns - self.recorded_ns, self.recorded_ns).abs()
     }
 
+    /// Whether it misses by as much as a warning is worth, so that one could hide in the difference.
+    pub(crate) fn is_off(self) -> bool {
+        self.error() > 0.05 && (self.replayed_ns - self.recorded_ns).abs() >= crate::units::MS
+    }
+
     /// Whether it is close enough for its predictions to be believed.
     pub fn is_faithful(self) -> bool {
         self.error() <= 0.03

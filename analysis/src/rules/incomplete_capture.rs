@@ -14,7 +14,7 @@ pub(super) const RULE: Rule = Rule {
     summary: "Records are missing or damaged.",
     explanation: "A program that dies of a signal loses all its CUDA records. A driver newer than nsys, or WSL, can \
                   lose the GPU rows. An export can be a slice, or have damaged rows. This is a warning if there is no \
-                  GPU work, or if a fifth of the calls or of the work is affected, since the other findings then \
+                  GPU work, if the host's and the GPU's clocks disagree, or if a fifth of the calls or of the work is affected, since the other findings then \
                   cannot be trusted. Otherwise it is a note that counts the loss. A program that fails under `unstall \
                   run` is a warning too.",
     fix: "Record again with `unstall run` or `unstall record`. For a program that hangs or runs forever, add \
@@ -175,6 +175,14 @@ fn find(scope: &Scope) -> Vec<Candidate> {
     }
     let mut gaps: Vec<Gap> = timeline.capture.losses.iter().map(|loss| of_loss(loss, advice)).collect();
     gaps.extend(missing_records(scope));
+    gaps.extend(timeline.skew(MS.max(scope.window.length() / 100)).map(|skew| {
+        let what = match skew.is_early {
+            true => format!("{} before being launched", counted(skew.count, "piece") + " of work started"),
+            false => format!("{} returned before the work ahead ended", counted(skew.count, "device sync")),
+        };
+        let text = format!("the host's and the GPU's clocks disagree by about {}: {what}", time(skew.by));
+        Gap { text, rows: skew.count, is_grave: true, fix: advice.newer_profiler }
+    }));
     for (&kind, &rows) in &timeline.damage {
         let rows = rows as usize;
         let (noun, what, is_grave) = match kind {
@@ -182,7 +190,8 @@ fn find(scope: &Scope) -> Vec<Candidate> {
             Damage::Work => ("GPU row", "with impossible times left out", 4 * rows > timeline.ops.len()),
             Damage::Ranges => ("NVTX range", "with impossible times left out", false),
             Damage::Names => ("name", "missing from the string table", false),
-            Damage::CoreTables => ("table", "of calls or GPU work corrupt, and read only in part", true),
+            Damage::CallNames => ("name", "of calls missing from the string table", false),
+            Damage::CoreTables => ("table", "of calls, GPU work or names corrupt, and read only in part", true),
             Damage::Events => ("event", "malformed, and left out", 4 * rows > timeline.calls.len()),
             Damage::Launches => {
                 ("launch", "not recorded, and placed between the calls before and after", 2 * rows > timeline.ops.len())
@@ -191,7 +200,11 @@ fn find(scope: &Scope) -> Vec<Candidate> {
             Damage::PythonFrames => ("Python stack", "exported without frames", false),
             _ => ("table", "corrupt, and read only in part", false),
         };
-        let fix = if kind == Damage::Launches { advice.newer_profiler } else { advice.export_again };
+        let fix = match kind {
+            Damage::Launches => advice.newer_profiler,
+            Damage::PythonFrames => "export the report again with `nsys export --type sqlite --include-json=true`",
+            _ => advice.export_again,
+        };
         gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, fix });
     }
     gaps.extend(timeline.capture.kept.map(|kept| Gap {

@@ -50,7 +50,11 @@ pub(super) fn outliers(frames: &Frames, rare: f64) -> PolarsResult<Vec<Outliers>
 }
 
 fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    Ok(outliers(frames, 0.05)?.into_iter().map(|outliers| describe(scope, outliers)).collect())
+    let mut found = outliers(frames, 0.05)?;
+    // Describing one takes a pass over the work, and only a few are reported.
+    let held = |op: &OpId| scope.timeline.ops[*op].span.overlap(scope.window.span);
+    found.sort_by_cached_key(|outliers| -outliers.ops.iter().map(held).sum::<i64>());
+    Ok(found.into_iter().take(16).map(|outliers| describe(scope, outliers)).collect())
 }
 
 pub(super) fn describe(scope: &Scope, Outliers { ops, launches, median }: Outliers) -> Candidate {

@@ -111,6 +111,8 @@ fn describe_copies(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
     })
 }
 
+const NEIGHBOURS: usize = 64;
+
 /// One thread's launches into one stream.
 struct Feeder {
     stream: StreamId,
@@ -152,7 +154,9 @@ fn threads_at_once(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate
         if fenced.iter().filter(|&&stream| stream == feeders[0].stream).count() >= REPEATED {
             return None;
         }
-        let rivals = feeders.iter().filter(|a| feeders.iter().any(|b| are_rivals(a, b))).count();
+        // They are sorted by their first launches, and a stream runs its work in order, so rivals lie close together.
+        let near = |at: usize| &feeders[at.saturating_sub(NEIGHBOURS)..feeders.len().min(at + NEIGHBOURS)];
+        let rivals = (0..feeders.len()).filter(|&at| near(at).iter().any(|b| are_rivals(&feeders[at], b))).count();
         (rivals >= 2).then(|| describe_threads(scope, feeders[0].stream, rivals))?
     };
     Ok(grouped(feeders, |feeder| feeder.stream).into_iter().filter_map(describe).collect())

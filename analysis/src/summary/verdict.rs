@@ -1,6 +1,6 @@
 //! The report's answer in a sentence or two.
 
-use unstall_ingest::Shape;
+use unstall_ingest::{Damage, Shape};
 
 use crate::candidate::REPEATED;
 use crate::ids::{CallId, OpId, ShapeId, grouped};
@@ -54,9 +54,12 @@ fn without_alarms(scope: &Scope, report: &Report) -> (Status, String) {
     let (window, busy) = (report.window_ns(), share(report.gpu.busy_ns, report.window_ns()));
     // In less than a millisecond, no fix is worth a warning, and the model's own small delays show.
     let is_long = window >= MS;
-    if let Some(replay) =
-        report.replay.filter(|replay| replay.error() > 0.1 && (replay.replayed_ns - replay.recorded_ns).abs() >= MS)
-    {
+    // A fault or a hang may lie in just what could not be read.
+    if [Damage::OtherTables, Damage::CallNames].iter().any(|kind| scope.timeline.damage.contains_key(kind)) {
+        let text = "This trace cannot tell: no rule found a fault, but a part of the file is corrupt.";
+        return (Status::CannotTell, text.to_owned());
+    }
+    if let Some(replay) = report.replay.filter(|replay| replay.is_off()) {
         let error = percent(replay.error());
         return (
             Status::CannotTell,

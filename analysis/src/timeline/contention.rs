@@ -7,7 +7,7 @@ use unstall_ingest::{Device, Direction, Kind, Shape};
 
 use super::draft::Draft;
 use super::{CLOCK_SLACK, Cause, LATE};
-use crate::ids::{OpId, ProcessId};
+use crate::ids::{Id, OpId, ProcessId};
 use crate::intervals::Span;
 use crate::occupancy::Load;
 
@@ -40,8 +40,9 @@ impl Engine {
 pub(crate) struct Sharing {
     slots: u64,
     demand: u64,
-    /// Each process with running kernels, and their number. Processes take turns.
-    processes: Vec<(ProcessId, u32)>,
+    /// How many kernels each process has running, and how many processes have any. Processes take turns.
+    kernels: Vec<u32>,
+    processes: u32,
     now: i64,
     progress: f64,
 }
@@ -49,33 +50,33 @@ pub(crate) struct Sharing {
 impl Sharing {
     /// How many times slower than alone each kernel runs.
     pub(crate) fn slowdown(&self) -> f64 {
-        (self.demand as f64 / f64::from(Load::FULL)).max(self.processes.len().max(1) as f64)
+        (self.demand as f64 / f64::from(Load::FULL)).max(self.processes.max(1).into())
     }
 
     /// Moves to `time`, and returns the progress so far, in nanoseconds of running alone.
     pub(crate) fn advance(&mut self, time: i64) -> f64 {
         self.progress =
-            if self.processes.is_empty() { 0.0 } else { self.progress + (time - self.now) as f64 / self.slowdown() };
+            if self.processes == 0 { 0.0 } else { self.progress + (time - self.now) as f64 / self.slowdown() };
         self.now = time;
         self.progress
     }
 
     pub(crate) fn has_room(&self, process: ProcessId) -> bool {
-        self.slots < Load::FULL.into() && self.processes.iter().all(|&(running, _)| running == process)
+        let is_running = self.kernels.get(process.index()).is_some_and(|&count| count > 0);
+        self.slots < Load::FULL.into() && self.processes == u32::from(is_running)
     }
 
     pub(crate) fn add(&mut self, process: ProcessId, load: Load) {
         (self.slots, self.demand) = (self.slots + u64::from(load.slots), self.demand + u64::from(load.demand));
-        match self.processes.iter_mut().find(|(running, _)| *running == process) {
-            Some((_, count)) => *count += 1,
-            None => self.processes.push((process, 1)),
-        }
+        self.kernels.resize(self.kernels.len().max(process.index() + 1), 0);
+        self.processes += u32::from(self.kernels[process.index()] == 0);
+        self.kernels[process.index()] += 1;
     }
 
     pub(crate) fn remove(&mut self, process: ProcessId, load: Load) {
         (self.slots, self.demand) = (self.slots - u64::from(load.slots), self.demand - u64::from(load.demand));
-        self.processes.iter_mut().filter(|(running, _)| *running == process).for_each(|(_, count)| *count -= 1);
-        self.processes.retain(|&(_, count)| count > 0);
+        self.kernels[process.index()] -= 1;
+        self.processes -= u32::from(self.kernels[process.index()] == 0);
     }
 }
 

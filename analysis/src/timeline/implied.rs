@@ -19,14 +19,16 @@ pub(super) fn add(draft: &mut Draft) {
     if super::lock::take_turns(draft) || draft.calls.len() > listed.len() {
         reorder(draft);
     }
-    let mut last = draft.threads.each_with(None);
+    let (mut last, mut next) = (draft.threads.each_with(None), draft.calls.each_with(None));
     for id in draft.calls.ids().iter() {
         let call = &mut draft.calls[id];
         call.previous = last[call.thread].replace(id);
+        call.previous.into_iter().for_each(|previous| next[previous] = Some(id));
         if call.op.is_none() && call.class.issues_work() && call.status == 0 {
             draft.rare.unfinished.push(id);
         }
     }
+    draft.next_calls = next;
 }
 
 fn push(draft: &mut Draft, name: &str, class: Class, thread: ThreadId, span: Span) -> CallId {

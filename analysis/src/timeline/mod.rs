@@ -1,6 +1,7 @@
 //! What every rule needs, worked out once: each call's class, work and site, what each blocking call waited for,
 //! and why each piece of GPU work started when it did.
 
+mod clocks;
 mod collectives;
 mod contention;
 mod draft;
@@ -110,6 +111,8 @@ pub(crate) struct Timeline {
     pub framework: Framework,
     pub rare: Rare,
     first_runs: OnceLock<FxHashSet<OpId>>,
+    /// The next call on each call's thread.
+    next_calls: ById<CallId, Option<CallId>>,
     /// Empty if no call has a native stack.
     call_stacks: ById<CallId, Option<StackId>>,
 
@@ -256,10 +259,13 @@ impl Timeline {
         std::iter::successors(self.calls[call].previous, |&call| self.calls[call].previous)
     }
 
+    pub(crate) fn next_call(&self, call: CallId) -> Option<CallId> {
+        self.next_calls[call]
+    }
+
     /// The calls after it on its thread.
     pub(crate) fn calls_after(&self, call: CallId) -> impl Iterator<Item = CallId> {
-        let thread = self.calls[call].thread;
-        self.calls.ids().starting_at(call).iter().skip(1).filter(move |&other| self.calls[other].thread == thread)
+        std::iter::successors(self.next_calls[call], |&call| self.next_calls[call])
     }
 }
 

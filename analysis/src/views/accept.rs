@@ -43,6 +43,11 @@ pub fn apply(report: &mut Report, accepted: &[Acceptance]) {
     let accepted = counted(fewer, "accepted finding");
     let first = report.alarms().next().map(|first| (first.role, first.title.clone()));
     report.verdict = match first {
+        None if report.replay.is_none_or(|replay| replay.is_off()) => {
+            let text =
+                format!("This trace cannot tell: apart from {accepted}, it has no replay that explains its time.");
+            Verdict { status: Status::CannotTell, text }
+        }
         None => Verdict { status: Status::Healthy, text: format!("Nothing worth fixing, apart from {accepted}.") },
         Some((role, title)) => {
             let status = match role {

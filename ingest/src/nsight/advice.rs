@@ -9,11 +9,11 @@ pub(super) const ADVICE: Advice = Advice {
     let_workers_exit: "record again, and let each worker end normally or call cudaProfilerStop first: one that is \
                        killed, or leaves by _exit, never hands its records over",
     newer_profiler: "record again with an nsys at least as new as the driver",
-    export_again: "export the whole report again with `nsys export --type sqlite --include-json=true`",
+    export_again: "export the whole report again with `nsys export --type sqlite`",
     record_graphs: "record with a newer nsys, or with --cuda-graph-trace=node",
     launch_stack: "`unstall run`",
     native_stacks: "`unstall run`, or nsys profile --cudabacktrace=all:0",
-    python_stacks: "`unstall run`, or nsys profile --cudabacktrace=sync:0 --python-backtrace=cuda",
+    python_stacks: "`unstall run`, or `unstall record --stacks`",
     native_samples: "nsys profile --sample=process-tree",
     python_samples: "nsys profile --python-sampling=true",
     ranges: "nvtxRangePush in C++, or torch.cuda.nvtx.range, with nsys profile -t cuda,nvtx",

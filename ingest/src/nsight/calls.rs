@@ -28,7 +28,9 @@ pub(super) fn read(reader: &Reader, filter: &str) -> (CallRows, Vec<String>) {
             start,
             end,
             thread: thread.unwrap_or(NONE),
-            name: chunk.names.get(row.int(3), |id| names.index(without_versions(&reader.strings.name(id)))),
+            name: chunk.names.get(row.int(3), |id| {
+                names.index(without_versions(&reader.strings.name_or(id, crate::Damage::CallNames)))
+            }),
             correlation: row.small(4),
             status: row.small(5),
             stack: row.int(6).and_then(|id| id.try_into().ok()).unwrap_or(NONE),

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::db::{Db, Select};
 use crate::Damage;
 
-pub(super) const TABLE: Select = Select::new("StringIds", &["id", "value"]);
+pub(super) const TABLE: Select = Select::core("StringIds", &["id", "value"]);
 
 pub(super) struct Strings<'a> {
     db: &'a Db,
@@ -25,8 +25,12 @@ impl<'a> Strings<'a> {
 
     /// The string as a name to show. One that is missing is counted.
     pub(super) fn name(&self, id: Option<i64>) -> String {
+        self.name_or(id, Damage::Names)
+    }
+
+    pub(super) fn name_or(&self, id: Option<i64>, loss: Damage) -> String {
         id.and_then(|id| self.raw(id)).map(str::to_owned).unwrap_or_else(|| {
-            self.db.count_damage(Damage::Names, 1);
+            self.db.count_damage(loss, 1);
             "(unnamed)".to_owned()
         })
     }

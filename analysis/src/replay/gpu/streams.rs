@@ -60,6 +60,8 @@ struct Context {
     /// Blocking streams that were given work since the default stream last was.
     unfenced: Vec<StreamId>,
     default: Option<StreamId>,
+    /// A sync that is under way, and stands for the work that was queued when it began.
+    sync: Option<CallId>,
 }
 
 pub(in crate::replay) struct Gpus {
@@ -144,13 +146,21 @@ impl Gpus {
         }
     }
 
-    pub(in crate::replay) fn context_tails(&mut self, context: ContextId, needs: &mut Vec<Need>) {
-        self.contexts[context].active.retain(|&stream| {
+    /// A `sync` takes the tails over until it returns, so that many threads that sync at once do not each list them.
+    pub(in crate::replay) fn context_tails(&mut self, context: ContextId, sync: Option<CallId>, needs: &mut Vec<Need>) {
+        let context = &mut self.contexts[context];
+        needs.extend(context.sync.map(|earlier| (earlier, Milestone::Done)));
+        context.sync = sync.or(context.sync);
+        context.active.retain(|&stream| {
             let state = &mut self.streams[stream];
             needs.extend(state.queue.back().map(|last| (last.call, Milestone::Done)));
-            state.is_active = state.is_solo || !state.queue.is_empty();
+            state.is_active = state.is_solo || !state.queue.is_empty() && sync.is_none();
             state.is_active
         });
+    }
+
+    pub(in crate::replay) fn end_sync(&mut self, context: ContextId, call: CallId) {
+        self.contexts[context].sync.take_if(|sync| *sync == call);
     }
 
     /// The work that must end before a full stream takes another launch.
@@ -213,7 +223,7 @@ impl Gpus {
             self.fences(stream, &mut needs);
         }
         if recorded.loads {
-            self.context_tails(context, &mut needs);
+            self.context_tails(context, None, &mut needs);
         }
         if let Some(queue) = hardware_queue.filter(|_| does.action == Action::Work && does.kind == 0) {
             let ahead = self.queue_tails.insert((context, queue), (call, stream));
