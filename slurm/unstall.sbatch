@@ -19,7 +19,9 @@ unstall=${UNSTALL:-unstall}
 # The first task queues the merge, which runs when all tasks have ended, however they did.
 if [ "$SLURM_ARRAY_TASK_ID" = "$SLURM_ARRAY_TASK_MIN" ]; then
     sbatch --job-name=unstall-merge --time=00:10:00 --partition="$SLURM_JOB_PARTITION" \
-        ${SLURM_JOB_ACCOUNT:+--account="$SLURM_JOB_ACCOUNT"} --dependency="afterany:$SLURM_ARRAY_JOB_ID" \
-        --wrap="${unstall@Q} merge ${out@Q}"
+        ${SLURM_JOB_ACCOUNT:+--account="$SLURM_JOB_ACCOUNT"} ${SLURM_JOB_QOS:+--qos="$SLURM_JOB_QOS"} \
+        ${SLURM_JOB_RESERVATION:+--reservation="$SLURM_JOB_RESERVATION"} --dependency="afterany:$SLURM_ARRAY_JOB_ID" \
+        --wrap="${unstall@Q} merge ${out@Q}" ||
+        echo "The merge job was refused. When all tasks have ended, run: ${unstall@Q} merge ${out@Q}" >&2
 fi
 exec "$unstall" analyze "$traces" --out "$out" --shard slurm --jobs "${SLURM_CPUS_PER_TASK:-1}" "$@"

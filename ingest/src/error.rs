@@ -17,6 +17,13 @@ pub struct Error {
 pub enum Cause {
     #[error("{0}")]
     Io(#[from] std::io::Error),
+    #[error("this is a pipe, a device or a folder, not a regular file; save the trace to a file, and give that")]
+    NotAFile,
+    #[error(
+        "some of its rows lie in {}, so it is still being written or was not closed; wait for its writer, or fold them in \
+         with `sqlite3 FILE VACUUM`", .0.display()
+    )]
+    StillOpen(PathBuf),
     #[error("the file is empty")]
     Empty,
     #[error("the file is cut off: it has {has} of {needs} bytes; copy or export it again")]

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
 use crate::formats::{Format, format_of};
+use crate::litter::Litter;
 use crate::nsight::export::{self as nsys, is_nsys_report};
 use crate::{Cause, Options, kineto};
 
@@ -18,7 +17,7 @@ const HEAD: u64 = 256 << 10;
 /// A plain file, and the temporary folder that holds it if it had to be made.
 pub(crate) struct Plain {
     path: PathBuf,
-    _folder: Option<TempDir>,
+    _folder: Option<Litter>,
 }
 
 impl Plain {
@@ -28,6 +27,9 @@ impl Plain {
 }
 
 pub(crate) fn prepare(given: &Path, options: &Options) -> Result<(&'static Format, Plain), Cause> {
+    if !given.metadata()?.is_file() {
+        return Err(Cause::NotAFile);
+    }
     let mut plain = Plain { path: given.to_owned(), _folder: None };
     for _ in 0..MAX_LAYERS {
         let head = head_of(File::open(&plain.path)?)?;
@@ -35,8 +37,8 @@ pub(crate) fn prepare(given: &Path, options: &Options) -> Result<(&'static Forma
             return Ok((format, plain));
         }
         let file = File::open(&plain.path)?;
-        let folder = tempfile::Builder::new().prefix("unstall").tempdir().map_err(Cause::NoRoom)?;
-        let path = folder.path().join("trace.sqlite");
+        let folder = Litter::folder().map_err(Cause::NoRoom)?;
+        let path = folder.join("trace.sqlite");
         let limit = options.max_unpacked.unwrap_or(u64::MAX);
         match unpacker(&head, file)? {
             _ if declared_size(&head) > Some(limit) => return Err(Cause::UnpacksTooLarge(limit)),
@@ -83,7 +85,7 @@ fn is_of_use_cut_off(error: &io::Error, unpacked: &Path) -> bool {
     error.kind() == io::ErrorKind::UnexpectedEof && format.is_some_and(|format| format.reads_cut_off)
 }
 
-/// Whether a file, plain or compressed, begins like a trace.
+/// Whether a file, plain or compressed, begins like a trace or an Nsight Systems report.
 pub fn is_trace(path: &Path) -> bool {
     let content = || {
         let mut head = head_of(File::open(path)?)?;
@@ -94,7 +96,7 @@ pub fn is_trace(path: &Path) -> bool {
         }
         io::Result::Ok(head)
     };
-    content().is_ok_and(|head| format_of(&head).is_some())
+    path.is_file() && content().is_ok_and(|head| format_of(&head).is_some() || is_nsys_report(&head))
 }
 
 /// The size that a zstd file declares for its content.

@@ -13,6 +13,8 @@ mod formats;
 mod input;
 mod intern;
 mod kineto;
+#[doc(hidden)]
+pub mod litter;
 mod nccl;
 mod nsight;
 mod options;
@@ -40,7 +42,9 @@ pub use nccl::{Request, Verb};
 #[doc(hidden)]
 pub use nsight::bare_read;
 #[doc(hidden)]
-pub use nsight::export::{command_for as export_command, export as export_report, find as find_nsys, is_nsys_report};
+pub use nsight::export::{
+    command_for as export_command, export as export_report, find as find_nsys, is_nsys_report, takes as nsys_takes,
+};
 pub use options::{Converter, Options, Part, Progress};
 #[doc(hidden)]
 pub use recording::pack as pack_recording;

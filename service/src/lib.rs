@@ -10,10 +10,13 @@ mod files;
 mod http;
 #[doc(hidden)]
 pub mod load;
+mod memory;
 mod messages;
 mod recorder;
 #[doc(hidden)]
 pub mod render;
+mod report_files;
 mod saved;
+mod signals;
 mod store;
 mod values;

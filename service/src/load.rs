@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use unstall_analysis::Selection;
-use unstall_ingest::{Converter, Part, printable};
+use unstall_ingest::{Converter, Loss, Part, Trace, printable};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -14,14 +14,23 @@ pub struct Request {
     pub max_unpacked: Option<u64>,
     /// Only for a user's own files on their own machine.
     pub read_sources: bool,
+    /// The exit status of the recorded program, if it failed and the trace cannot know.
+    pub failure: Option<u8>,
 }
 
 impl Request {
+    /// `options` are those of [`Self::reading`], perhaps with a way to show progress.
+    pub fn open(&self, path: &Path, options: &unstall_ingest::Options) -> Result<Trace, unstall_ingest::Error> {
+        let mut trace = unstall_ingest::open(path, options)?;
+        trace.capture.losses.splice(..0, self.failure.map(|status| Loss::Exited(status.into())));
+        Ok(trace)
+    }
+
     /// Options that read no more of a large trace than the analysis needs.
     pub fn reading(&self) -> unstall_ingest::Options {
         let mut options = unstall_ingest::Options::default();
         options.converter = self.converter.clone();
-        options.max_memory = Some(self.max_memory.unwrap_or_else(machine_memory));
+        options.max_memory = Some(self.max_memory.unwrap_or_else(crate::memory::available));
         options.max_unpacked = self.max_unpacked;
         options.read_sources = self.read_sources;
         options.part = match &self.analysis.window {
@@ -32,15 +41,6 @@ impl Request {
         };
         options
     }
-}
-
-/// The machine's memory, or its share for this container or job.
-pub fn machine_memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    Some(system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory))
-        .filter(|&bytes| bytes > 0)
-        .unwrap_or(u64::MAX)
 }
 
 pub fn file_name(path: &Path) -> String {

@@ -28,7 +28,8 @@ pub struct Measurements {
 }
 
 impl Measurements {
-    pub fn add(&mut self, trace: Trace) {
+    /// False if the trace is of no use.
+    pub fn add(&mut self, trace: Trace) -> bool {
         let timeline = Timeline::new(trace);
         self.device = self.device.take().or_else(|| timeline.devices.iter().find(|device| device.sms > 0).cloned());
         self.gpus.extend(timeline.devices.iter().map(|device| device.name.clone()).filter(|name| !name.is_empty()));
@@ -36,12 +37,13 @@ impl Measurements {
         self.gpus.dedup();
         // Taking stacks slows every call down.
         if timeline.has_native_stacks() {
-            return;
+            return false;
         }
         let limit = if timeline.framework == Framework::Cuda { PER_TRACE } else { PER_FRAMEWORK_TRACE };
         for (name, samples) in measure(&timeline) {
             self.samples.entry(name).or_default().extend(samples.iter().step_by(samples.len().div_ceil(limit).max(1)));
         }
+        true
     }
 }
 

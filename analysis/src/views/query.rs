@@ -1,6 +1,6 @@
 //! SQL over the enriched timeline.
 
-use polars::prelude::{AnyValue, Column, DataFrame, IntoLazy, NamedFrom, PolarsResult, Series};
+use polars::prelude::{AnyValue, Column, DataFrame, IntoLazy, NamedFrom, PolarsError, PolarsResult, Series};
 use polars::sql::SQLContext;
 use unstall_ingest::Kind;
 
@@ -19,6 +19,30 @@ pub enum Cell {
     Integer(i64),
     Float(f64),
     Text(String),
+    List(Vec<Cell>),
+    Fields(Vec<(String, Cell)>),
+}
+
+impl Cell {
+    fn of(value: AnyValue) -> Self {
+        match value {
+            AnyValue::Null => Self::Null,
+            AnyValue::Boolean(value) => Self::Bool(value),
+            AnyValue::List(items) | AnyValue::Array(items, _) => {
+                Self::List(items.rechunk().iter().map(Self::of).collect())
+            }
+            AnyValue::Struct(.., fields) => {
+                let names = fields.iter().map(|field| field.name().to_string());
+                Self::Fields(names.zip(value._iter_struct_av().map(Self::of)).collect())
+            }
+            AnyValue::Binary(bytes) => Self::Text(String::from_utf8_lossy(bytes).into_owned()),
+            _ if value.is_integer() && value.extract::<i64>().is_some() => {
+                Self::Integer(value.extract().unwrap_or_default())
+            }
+            _ if value.is_float() || value.dtype().is_decimal() => value.extract().map_or(Self::Null, Self::Float),
+            _ => Self::Text(value.str_value().into_owned()),
+        }
+    }
 }
 
 pub struct Answer(DataFrame);
@@ -29,17 +53,9 @@ impl Answer {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Vec<Cell>> {
-        let cell = |value: AnyValue| match value {
-            AnyValue::Null => Cell::Null,
-            AnyValue::Boolean(value) => Cell::Bool(value),
-            _ if value.is_integer() && value.extract::<i64>().is_some() => {
-                Cell::Integer(value.extract().unwrap_or_default())
-            }
-            _ if value.is_float() || value.dtype().is_decimal() => value.extract().map_or(Cell::Null, Cell::Float),
-            _ => Cell::Text(value.str_value().into_owned()),
-        };
-        (0..self.0.height())
-            .map(move |row| self.0.columns().iter().map(|column| column.get(row).map_or(Cell::Null, cell)).collect())
+        (0..self.0.height()).map(move |row| {
+            self.0.columns().iter().map(|column| column.get(row).map_or(Cell::Null, Cell::of)).collect()
+        })
     }
 }
 
@@ -218,5 +234,19 @@ pub(crate) fn run(scope: &Scope, found: &[Finding], sql: &str) -> Result<Answer,
     ] {
         context.register(name, table?.lazy());
     }
-    Ok(Answer(context.execute(sql)?.collect()?))
+    let answer = || {
+        let frame = context.execute(sql)?.collect()?;
+        // A date out of range shows only when it is worded, and that must not be half-way through the output.
+        for column in frame.columns().iter().filter(|column| column.dtype().is_temporal() || column.dtype().is_nested())
+        {
+            (0..frame.height()).try_for_each(|row| column.get(row).map(|value| drop(Cell::of(value))))?;
+        }
+        Ok(Answer(frame))
+    };
+    // polars panics on some queries that it should refuse.
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(answer)).unwrap_or_else(|panic| {
+        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(PolarsError::ComputeError(format!("polars cannot answer this query: {}", cause.unwrap_or_default()).into())
+            .into())
+    })
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
@@ -79,6 +79,20 @@ fn check_length(path: &Path) -> Result<(), Cause> {
     if count_is_current && has < needs { Err(Cause::CutOff { has, needs }) } else { Ok(()) }
 }
 
+/// Rows can lie in a file beside the database until its writer closes it.
+fn check_is_closed(path: &Path) -> Result<(), Cause> {
+    let real = path.canonicalize()?;
+    let beside = |ending: &str| PathBuf::from([real.as_os_str(), ending.as_ref()].join("".as_ref()));
+    // A journal that is kept for reuse begins with zeros.
+    let is_live = |file: &PathBuf| {
+        File::open(file).is_ok_and(|mut file| {
+            let mut first = [0];
+            file.read(&mut first).is_ok() && first != [0]
+        })
+    };
+    ["-wal", "-journal"].map(beside).into_iter().find(is_live).map_or(Ok(()), |file| Err(Cause::StillOpen(file)))
+}
+
 pub(crate) struct Db {
     uri: String,
     bytes: u64,
@@ -90,6 +104,7 @@ pub(crate) struct Db {
 
 impl Db {
     pub(crate) fn open(path: &Path) -> Result<Self, Cause> {
+        check_is_closed(path)?;
         check_length(path)?;
         // `immutable` keeps SQLite from making journal files, also for a database in WAL mode.
         let absolute = std::path::absolute(path)?;

@@ -5,8 +5,14 @@ use std::process::{Command, Stdio};
 
 use crate::{Cause, Converter};
 
-/// Python stacks are exported only with `--include-json`.
-const EXPORT: [&str; 4] = ["export", "--type", "sqlite", "--include-json=true"];
+/// What every version takes.
+const EXPORT: [&str; 3] = ["export", "--type", "sqlite"];
+
+/// Whether the help of one of nsys's commands lists a flag. A wrapper that gives no help counts as a new version.
+pub fn takes(nsys: &Path, command: &str, flag: &str) -> bool {
+    let help = Command::new(nsys).args([command, "--help"]).stdin(Stdio::null()).output();
+    help.is_ok_and(|help| help.stdout.is_empty() || String::from_utf8_lossy(&help.stdout).contains(flag))
+}
 
 /// Whether a file that begins like this must be exported first.
 pub fn is_nsys_report(head: &[u8]) -> bool {
@@ -42,12 +48,14 @@ pub fn command_for(report: &Path) -> String {
 pub fn export(nsys: &Path, report: &Path, target: &Path) -> Result<(), Cause> {
     let output = Command::new(nsys)
         .args(EXPORT)
+        // From 2025 on, Python stacks are exported only with this flag. Earlier versions reject it.
+        .args(takes(nsys, "export", "--include-json").then_some("--include-json=true"))
         .args(["--force-overwrite=true", "--output"])
         .args([target, report])
         .stdin(Stdio::null())
         .output()
         .map_err(|error| Cause::ExportFailed(format!("{}: {error}", nsys.display())))?;
-    if output.status.success() && target.exists() {
+    if output.status.success() && target.metadata().is_ok_and(|file| file.len() > 0) {
         return Ok(());
     }
     let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });

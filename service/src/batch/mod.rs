@@ -6,7 +6,7 @@ mod shard;
 
 use serde::{Deserialize, Serialize};
 
-pub use inputs::{Entry, list};
+pub use inputs::{Entry, Listing, list};
 pub use shard::Shard;
 
 /// Every input of the batch, of all shards, so that `merge` can name the missing.
@@ -14,4 +14,7 @@ pub use shard::Shard;
 pub struct Manifest {
     pub format_version: u32,
     pub inputs: Vec<Entry>,
+    /// The arguments that gave no input, and why.
+    #[serde(default)]
+    pub problems: Vec<(String, String)>,
 }

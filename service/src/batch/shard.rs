@@ -22,7 +22,9 @@ impl Shard {
         );
         let Some(id) = number("ARRAY_TASK_ID") else {
             let (index, count) = step.context("this is neither a Slurm job array nor a task of srun")?;
-            return Ok(Self { index, count });
+            // A batch script has these variables too, but runs once, as task 0 and in no step.
+            let is_alone = index == 0 && number("STEP_ID").or(number("STEP_NUM_TASKS")).is_none();
+            return Ok(Self { index, count: if is_alone { 1 } else { count } });
         };
         let count = number("ARRAY_TASK_COUNT").context("SLURM_ARRAY_TASK_COUNT is not set")?;
         let (first, stride) = (number("ARRAY_TASK_MIN").unwrap_or(0), number("ARRAY_TASK_STEP").unwrap_or(1).max(1));

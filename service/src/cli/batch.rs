@@ -2,26 +2,25 @@
 
 use std::fs;
 use std::num::NonZeroUsize;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use unstall_analysis::Analysis;
-use unstall_analysis::units::counted;
+use unstall_analysis::units::{counted, list};
 use unstall_analysis::views::job::{self, Member};
 
 use super::index;
 use super::input::{Input, progress_bar};
 use super::output::{Examined, Output};
 use super::print::Outcome;
-use crate::batch::layout::{FAILURE, MANIFEST, STAMP};
-use crate::batch::{Entry, Manifest, Shard, list};
+use crate::batch::{self, Entry, Listing, Manifest, Shard, layout};
 use crate::files;
 use crate::messages::{complain, describe, tell};
+use crate::report_files::{self, FAILURE, LEDGERS, MARKS, REPORT_JSON, STAMP};
 use crate::saved::read_member;
-
-const REPORT_FILES: [&str; 4] = [files::REPORT_JSON, files::REPORT_HTML, files::REPORT_PNG, files::LEDGERS];
 
 /// For each trace, which accepted entries it matched.
 type Matches = Mutex<Vec<Vec<bool>>>;
@@ -43,6 +42,9 @@ impl Batch<'_> {
             std::path::absolute(&entry.path).ok()?,
             metadata.len(),
             metadata.modified().ok()?,
+            // A copy can keep the size and the time of another file, but not this.
+            (metadata.ctime(), metadata.ctime_nsec()),
+            PathBuf::from(format!("{}-wal", entry.path.display())).metadata().map_or(0, |log| log.len()),
             self.input.selection(),
             &self.output.ignore,
             &self.output.accept,
@@ -53,14 +55,13 @@ impl Batch<'_> {
     /// Writes the trace's files if it is given a folder.
     fn analyze(&self, entry: &Entry, folder: Option<&Path>, matches: &Matches) -> Result<Member> {
         let request = self.input.request(entry.name.clone(), &self.output.ignore);
-        let analysis = Analysis::new(unstall_ingest::open(&entry.path, &request.reading())?, &request.analysis);
+        let analysis = Analysis::new(request.open(&entry.path, &request.reading())?, &request.analysis);
         let answers = analysis.and_then(|analysis| Ok((self.output.examine(&analysis)?, analysis.ledgers()?)));
         let (Examined { report, explorer, accepted }, ledgers) =
             answers.with_context(|| entry.path.display().to_string())?;
         matches.lock().expect("no worker panics while it holds the lock").extend(accepted);
         if let Some((folder, explorer)) = folder.zip(explorer) {
-            files::write_ledgers(folder, &ledgers)?;
-            files::write_report(folder, &report, &explorer)?;
+            report_files::write(folder, &report, &explorer, Some(&ledgers))?;
         }
         let mut member = Member::new(entry.folder.clone(), &report);
         // A shard only saves them.
@@ -70,45 +71,54 @@ impl Batch<'_> {
 
     /// A trace's summary, and whether its report was up to date already.
     fn refresh(&self, entry: &Entry, folder: &Path, matches: &Matches) -> Result<(Member, bool)> {
-        let stamp = self.stamp(entry);
-        let is_current = stamp.is_some()
-            && fs::read_to_string(folder.join(STAMP)).ok() == stamp
-            && REPORT_FILES.iter().all(|name| folder.join(name).exists());
-        let saved =
-            || read_member(&folder.join(files::REPORT_JSON), &folder.join(files::LEDGERS), entry.folder.clone());
+        let is_current = fs::read_to_string(folder.join(STAMP)).ok() == entry.stamp
+            && MARKS.iter().all(|(name, _)| folder.join(name).exists());
+        let saved = || read_member(&folder.join(REPORT_JSON), &folder.join(LEDGERS), entry.folder.clone());
         if let Some(Ok(member)) = is_current.then(saved) {
             return Ok((member, true));
         }
-        files::create_folder(folder)?;
-        for old in fs::read_dir(folder)?.flatten() {
-            let name = old.file_name().to_string_lossy().into_owned();
-            if name.starts_with(files::PARTIAL)
-                || [STAMP, FAILURE].contains(&name.as_str())
-                || REPORT_FILES.contains(&name.as_str())
-            {
-                fs::remove_file(old.path()).with_context(|| format!("could not replace {}", old.path().display()))?;
+        let analyze = || {
+            report_files::claim(folder, true)?;
+            for old in fs::read_dir(folder)?.flatten() {
+                let name = old.file_name().to_string_lossy().into_owned();
+                if name.starts_with(files::PARTIAL)
+                    || [STAMP, FAILURE].contains(&&*name)
+                    || MARKS.iter().any(|own| own.0 == name)
+                {
+                    fs::remove_file(old.path())
+                        .with_context(|| format!("could not replace {}", old.path().display()))?;
+                }
             }
-        }
-        let member = self
-            .analyze(entry, Some(folder), matches)
-            .inspect_err(|error| _ = files::write(&folder.join(FAILURE), describe(error).as_bytes()))?;
-        files::write(&folder.join(STAMP), stamp.unwrap_or_default().as_bytes())?;
+            self.analyze(entry, Some(folder), matches)
+        };
+        let member =
+            analyze().inspect_err(|error| _ = files::write(&folder.join(FAILURE), describe(error).as_bytes()))?;
+        files::write(&folder.join(STAMP), entry.stamp.as_deref().unwrap_or_default().as_bytes())?;
         Ok((member, false))
     }
 
+    /// Lists the inputs, says what is not among them, and tells `merge` what to expect.
+    fn plan(&self, traces: &[PathBuf]) -> Result<Manifest> {
+        let Listing { mut inputs, problems, passed_over } = batch::list(traces);
+        problems.iter().for_each(|(name, cause)| tell(&format!("error: {name}: {cause}")));
+        if !passed_over.is_empty() {
+            tell(&format!("Passed over, as hidden, outdated or no trace: {}.", list(&passed_over)));
+        }
+        inputs
+            .iter_mut()
+            .for_each(|entry| entry.stamp = Some(self.stamp(entry).unwrap_or_else(|| "unreadable".to_owned())));
+        let manifest = Manifest { format_version: 1, inputs, problems };
+        if let Some(out) = self.output.out.as_ref().filter(|out| !manifest.inputs.is_empty() || out.exists()) {
+            layout::claim(out)?;
+            files::write(&out.join(layout::MANIFEST), crate::render::json(&manifest)?.as_bytes())?;
+        }
+        Ok(manifest)
+    }
+
     pub fn run(&self, traces: &[PathBuf]) -> Result<Outcome> {
-        let (inputs, errors) = list(traces);
-        errors.iter().for_each(complain);
+        let (Manifest { inputs, problems: unlisted, .. }, out) = (self.plan(traces)?, self.output.out.as_deref());
         if inputs.is_empty() {
             return Ok(Outcome::CouldNot);
-        }
-        let out = self.output.out.as_deref();
-        if let Some(out) = out {
-            files::create_folder(out)?;
-            files::write(
-                &out.join(MANIFEST),
-                crate::render::json(&Manifest { format_version: 1, inputs: inputs.clone() })?.as_bytes(),
-            )?;
         }
         let shard = self.shard.unwrap_or(Shard { index: 0, count: 1 });
         let own: Vec<&Entry> = inputs.iter().skip(shard.index).step_by(shard.count).collect();
@@ -133,12 +143,13 @@ impl Batch<'_> {
             }
         };
         let jobs = self.jobs.map_or_else(|| rayon::current_num_threads().min(8), usize::from);
+        self.input.guard_memory(jobs.min(own.len()).max(1));
         std::thread::scope(|scope| (0..jobs.min(own.len())).for_each(|_| _ = scope.spawn(work)));
         bar.finish_and_clear();
 
         let mut results = results.into_inner().expect("no worker panics while it holds the lock");
         results.sort_by_key(|(place, _)| *place);
-        let (mut members, mut problems) = (Vec::new(), Vec::new());
+        let (mut members, mut problems) = (Vec::new(), unlisted);
         for (place, result) in results {
             match result {
                 Ok(member) => members.push(member),
@@ -159,6 +170,6 @@ impl Batch<'_> {
         if self.shard.is_none() {
             index::deliver(&job::merge(members), &problems, out, self.output.format)?;
         }
-        Ok(if problems.is_empty() && errors.is_empty() { gates } else { Outcome::CouldNot })
+        Ok(if problems.is_empty() { gates } else { Outcome::CouldNot })
     }
 }

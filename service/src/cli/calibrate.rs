@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use unstall_analysis::units::{counted, list};
 use unstall_analysis::views::calibrate::Measurements;
 use unstall_fixtures::generator::{Calibration, Gpu};
@@ -23,12 +23,17 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (inputs, errors) = batch::list(&args.traces);
-    errors.into_iter().next().map_or(Ok(()), Err)?;
-    let mut measured = Measurements::default();
-    for entry in &inputs {
-        measured.add(unstall_ingest::open(&entry.path, &Request::default().reading())?);
+    let listed = batch::list(&args.traces);
+    listed.problems.first().map_or(Ok(()), |(name, cause)| Err(anyhow!("{name}: {cause}")))?;
+    let (mut measured, mut used) = (Measurements::default(), 0);
+    for entry in &listed.inputs {
+        if measured.add(unstall_ingest::open(&entry.path, &Request::default().reading())?) {
+            used += 1;
+        } else {
+            tell(&format!("Passed over {}: it was recorded with stacks, which slow every call down.", entry.name));
+        }
     }
+    ensure!(used > 0, "no recording is left to fit to; record one without stacks");
     ensure!(
         measured.gpus.len() <= 1,
         "these recordings are from different GPUs ({}); calibrate one model at a time",
@@ -45,11 +50,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
         compute_major: device.compute_major,
     };
     let calibration = Calibration::fit(gpu, measured.samples)?;
-    tell(&format!("Fitted to {} of the {}.", counted(inputs.len(), "recording"), calibration.gpu.name));
+    tell(&format!("Fitted to {} of the {}.", counted(used, "recording"), calibration.gpu.name));
     let borrowed = calibration.borrowed();
     if !borrowed.is_empty() {
         tell(&format!("They hardly show these timings, so the bundled H200's stand in: {}.", borrowed.join(", ")));
     }
     let text = render::json(&calibration)?;
-    args.out.as_ref().map_or_else(|| print(&text), |path| files::write(path, text.as_bytes()).map(|()| Outcome::Done))
+    let Some(path) = &args.out else { return print(&text) };
+    files::write_named(path, b"\"timings\"", |out| Ok(out.write_all(text.as_bytes())?)).map(|()| Outcome::Done)
 }

@@ -1,10 +1,9 @@
 //! `unstall demo`.
 
-use std::io::Write;
-
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use unstall_fixtures::samples;
+use unstall_ingest::litter::Litter;
 
 use super::input::Input;
 use super::output::Output;
@@ -21,7 +20,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let sample = samples().iter().find(|sample| sample.name == args.sample).context("there is no such sample")?;
-    let mut file = tempfile::NamedTempFile::new()?;
-    file.write_all(sample.export)?;
-    args.output.diagnose(&Input::default(), sample.name.to_owned(), file.path())
+    let folder = Litter::folder().context("set TMPDIR to a folder with room")?;
+    std::fs::write(folder.join(sample.name), sample.export).context("set TMPDIR to a folder with room")?;
+    args.output.diagnose(&Input::default(), sample.name.to_owned(), &folder.join(sample.name))
 }

@@ -15,7 +15,7 @@ use super::print::{Format, Outcome, print};
 use crate::messages::tell;
 use crate::saved::read_report;
 use crate::values;
-use crate::{files, render};
+use crate::{render, report_files};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,7 +50,8 @@ enum FailOn {
 
 /// None for a trace.
 fn saved(path: &Path) -> Result<Option<Report>> {
-    let path = if path.is_dir() { path.join(files::REPORT_JSON) } else { path.to_owned() };
+    let path = if path.is_dir() { path.join(report_files::REPORT_JSON) } else { path.to_owned() };
+    ensure!(path.is_file() || !path.exists(), "{}: {}", path.display(), unstall_ingest::Cause::NotAFile);
     let mut head = Vec::new();
     std::fs::File::open(&path)
         .and_then(|file| file.take(64).read_to_end(&mut head))

@@ -2,15 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{ValueEnum, value_parser};
-use unstall_analysis::units::{counted, time};
+use unstall_analysis::units::{counted, list, time};
 use unstall_fixtures::generator::{self, Calibration, Options, scenarios};
 
 use super::print::{Outcome, print};
+use crate::files::Partial;
 use crate::messages::tell;
 use crate::{files, render};
+
+const MOST_RANKS: u32 = 1024;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=64))]
     gpus: u32,
     /// Write one export for each of so many ranks, tied by a collective in every iteration
-    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=1024))]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=i64::from(MOST_RANKS)))]
     ranks: u32,
     /// This rank's kernels take half as long again; in a scenario that hangs, it is the rank that hangs
     #[arg(long, value_name = "RANK")]
@@ -75,14 +78,17 @@ fn calibration(source: &Path) -> Result<Calibration> {
 
 /// Each rank's export, and the truth. Several ranks go into `out` if it is a folder or has no extension.
 fn paths(out: &Path, scenario: &str, ranks: u32, extension: &str) -> (Vec<PathBuf>, PathBuf) {
-    let is_folder = out.is_dir() || ranks > 1 && out.extension().is_none();
+    let is_folder =
+        out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/") || ranks > 1 && out.extension().is_none();
     let base = if is_folder { out.join(scenario) } else { out.to_owned() };
-    let exports = if ranks == 1 {
-        vec![if is_folder { base.with_extension(extension) } else { base.clone() }]
-    } else {
-        (0..ranks).map(|rank| base.with_extension(format!("rank{rank:03}.{extension}"))).collect()
+    // Only an export's own ending is replaced, so that `run.v1` and `run.v2` stay apart.
+    let is_own = base.extension().is_some_and(|end| ["sqlite", "sqlite3", "db", "json"].iter().any(|own| end == *own));
+    let stem = if is_own { base.with_extension("") } else { base.clone() };
+    let exports = match ranks {
+        1 => vec![if is_folder { stem.with_added_extension(extension) } else { base }],
+        _ => (0..ranks).map(|rank| stem.with_added_extension(format!("rank{rank:03}.{extension}"))).collect(),
     };
-    (exports, base.with_extension("truth.json"))
+    (exports, stem.with_added_extension("truth.json"))
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
@@ -117,31 +123,32 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let calibration = calibration(&args.calibration)?;
     let is_torch = args.schema == Schema::Torch;
     ensure!(!is_torch || processes == 1, "a trace of torch.profiler holds one process; use --ranks for several");
-    let (exports, truth_path) = paths(out, scenario.name, ranks, if is_torch { "pt.trace.json" } else { "sqlite" });
+    let paths = |ranks: u32| paths(out, scenario.name, ranks, if is_torch { "pt.trace.json" } else { "sqlite" });
+    let (exports, truth_path) = paths(ranks);
     files::create_folder(std::path::absolute(&truth_path)?.parent().context("--out must name a file")?)?;
-    let mut partials = exports
-        .iter()
-        .map(|path| {
-            anyhow::Ok(
-                files::partial(path).with_context(|| format!("cannot write {}", path.display()))?.into_temp_path(),
-            )
-        })
-        .collect::<Result<Vec<_>>>()?;
-    let truth = generator::generate(
-        scenario,
-        &options,
-        &calibration,
-        &partials.iter().map(AsRef::as_ref).collect::<Vec<&Path>>(),
-    )?;
+    // An export was generated if its truth lies beside it.
+    files::claim(&truth_path, b"\"scenario\"")?;
+    let is_foreign = |path: &&PathBuf| !truth_path.exists() && path.metadata().is_ok_and(|file| file.len() > 0);
+    exports.iter().find(is_foreign).map_or(Ok(()), |path| Err(anyhow!(files::not_ours(path))))?;
+    let mut partials = exports.iter().map(|path| Partial::new(path)).collect::<Result<Vec<_>>>()?;
+    let failure = || format!("could not generate {}", exports[0].display());
+    let truth =
+        generator::generate(scenario, &options, &calibration, &partials.iter().map(Partial::path).collect::<Vec<_>>())
+            .with_context(failure)?;
     for (rank, partial) in partials.iter_mut().enumerate().filter(|_| is_torch) {
-        let trace = files::partial(&exports[rank])?.into_temp_path();
-        generator::write_torch_trace(partial, (ranks > 1).then_some(rank), &trace)?;
+        let trace = Partial::new(&exports[rank])?;
+        generator::write_torch_trace(partial.path(), (ranks > 1).then_some(rank), trace.path())
+            .with_context(failure)?;
         *partial = trace;
     }
-    partials.into_iter().zip(&exports).try_for_each(|(partial, path)| {
-        partial.persist(path).with_context(|| format!("could not write {}", path.display()))
-    })?;
-    files::write(&truth_path, render::json(&truth)?.as_bytes())?;
+    partials.push(Partial::with(&truth_path, render::json(&truth)?.as_bytes())?);
+    files::put_in_place(&partials)?;
+    let earlier =
+        paths(1).0.into_iter().chain(paths(MOST_RANKS).0).filter(|path| path.exists() && !exports.contains(path));
+    let earlier: Vec<String> = earlier.map(|path| path.display().to_string()).collect();
+    if !earlier.is_empty() {
+        tell(&format!("Left from an earlier job, and no part of this one: {}.", list(&earlier)));
+    }
     let run = truth.run_ns.map_or("never ends".to_owned(), |run| format!("takes {}", time(run)));
     let more = if ranks > 1 { format!(" and {} more", ranks - 1) } else { String::new() };
     tell(&format!(

@@ -9,6 +9,7 @@ use unstall_analysis::views::job::{Job, Member};
 
 use super::print::{Format, print};
 use crate::batch::layout;
+use crate::files::Partial;
 use crate::messages::tell;
 use crate::render::job_words::report_link;
 use crate::{files, render};
@@ -28,12 +29,12 @@ struct Problem<'a> {
 
 /// Tells a member's page its part in the job. A folder that was put together by hand may lack the page.
 fn link_back(job: &Job, place: usize, out: &Path) -> Result<()> {
-    let path = out.join(&job.members[place].folder).join(files::REPORT_HTML);
+    let path = out.join(&job.members[place].folder).join(crate::report_files::REPORT_HTML);
     let Ok(page) = std::fs::read_to_string(&path) else { return Ok(()) };
     let link = |member: &Member| format!("../{}", report_link(member));
     let part = render::html::part_in_job(job, place, &format!("../{}", layout::INDEX), &link);
     let linked = render::html::with_context(&page, &maud::html! { nav #context { (part) } });
-    if linked == page { Ok(()) } else { files::write(&path, linked.as_bytes()) }
+    if linked == page || !files::is_free(&path, files::PAGE) { Ok(()) } else { files::write(&path, linked.as_bytes()) }
 }
 
 /// Prints the job, and writes its index. `problems` are the inputs without a report, each with the cause.
@@ -43,12 +44,12 @@ pub fn deliver(job: &Job, problems: &[(String, String)], out: Option<&Path>, for
         without_report: problems.iter().map(|(name, cause)| Problem { name, cause }).collect(),
     })?;
     if let Some(out) = out {
-        files::write(&out.join(layout::JOB), json.as_bytes())?;
-        files::write(&out.join(layout::SUMMARY), &render::tabular::summary(job, problems)?)?;
-        files::write(
-            &out.join(layout::INDEX),
-            render::html::job(job, problems, &|member| format!("./{}", report_link(member)))?.as_bytes(),
-        )?;
+        let page = render::html::job(job, problems, &|member| format!("./{}", report_link(member)))?;
+        files::put_in_place(&[
+            Partial::with(&out.join(layout::JOB), json.as_bytes())?,
+            Partial::with(&out.join(layout::SUMMARY), &render::tabular::summary(job, problems)?)?,
+            Partial::with(&out.join(layout::INDEX), page.as_bytes())?,
+        ])?;
         (0..job.members.len()).into_par_iter().try_for_each(|place| link_back(job, place, out))?;
     }
     print(&match format {

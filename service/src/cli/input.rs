@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,10 +10,13 @@ use unstall_analysis::{Analysis, Error, Report, Selection};
 use unstall_ingest::Converter;
 
 use crate::load::{Request, file_name};
-use crate::values;
+use crate::messages::tell;
+use crate::{memory, values};
 
 /// A trace with fewer rows is done before a progress bar could be read.
 const ROWS_WORTH_A_BAR: u64 = 2_000_000;
+/// The program itself needs a part of this, so a lower limit only refuses traces by their rows.
+const LEAST_MEMORY: u64 = 128 << 20;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Reading")]
@@ -35,9 +39,12 @@ pub struct Input {
     /// The nsys program, which exports .nsys-rep and .qdrep files [default: the one on PATH]
     #[arg(long, value_name = "PATH")]
     pub nsys: Option<PathBuf>,
-    /// Refuse a trace that needs more memory than this, such as 8GB [default: what the machine has]
+    /// Use no more memory than this, such as 8GB [default: what the machine, the container or the job has]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub max_memory: Option<u64>,
+    /// The exit status of a recorded program that failed, which its export does not hold.
+    #[arg(skip)]
+    pub failure: Option<u8>,
 }
 
 pub fn progress_bar(length: u64, template: &str) -> ProgressBar {
@@ -64,12 +71,33 @@ impl Input {
         self.nsys.clone().map_or(Converter::OnPath, Converter::Given)
     }
 
+    /// From now on, ends the process if it passes the limit for so many analyses at once.
+    pub fn guard_memory(&self, analyses: usize) {
+        static GUARD: Once = Once::new();
+        GUARD.call_once(|| {
+            // Past all that there is, the kernel would end it without a word.
+            let most = memory::available() / 20 * 19;
+            let limit = self.max_memory.map_or(most, |each| each.saturating_mul(analyses as u64).max(LEAST_MEMORY));
+            memory::watch(limit, move || {
+                let _swept = unstall_ingest::litter::sweep();
+                tell(&format!(
+                    "error: this needs more memory than the limit of {}; narrow the window with --from and --to or \
+                     --nvtx, ask for less, or raise --max-memory",
+                    unstall_analysis::units::bytes(limit)
+                ));
+                std::process::exit(2);
+            });
+        });
+    }
+
     /// `name` is what the report calls the trace.
     pub fn request(&self, name: String, ignore: &[String]) -> Request {
+        self.guard_memory(1);
         let mut request = Request {
             converter: self.converter(),
             max_memory: self.max_memory,
             read_sources: true,
+            failure: self.failure,
             ..Request::default()
         };
         request.analysis.name = name;
@@ -101,7 +129,7 @@ pub fn with_analysis<T>(request: &Request, path: &Path, ask: impl FnOnce(&Analys
             }
         }));
     }
-    let trace = unstall_ingest::open(path, &options)?;
+    let trace = request.open(path, &options)?;
     if bar.length() > Some(0) {
         bar.set_message("replaying");
         bar.enable_steady_tick(std::time::Duration::from_millis(120));

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use rayon::iter::Either;
 use rayon::prelude::*;
 use unstall_analysis::views::job::{self, Member};
 use unstall_ingest::printable;
@@ -12,8 +13,8 @@ use super::index;
 use super::output::Gates;
 use super::print::{Format, Outcome};
 use crate::batch::{Entry, Manifest, layout};
-use crate::files;
 use crate::messages::{describe, tell};
+use crate::report_files::{FAILURE, LEDGERS, REPORT_JSON, STAMP};
 use crate::saved::read_member;
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ pub struct Args {
 }
 
 /// What the shards were asked for; in a folder that was put together by hand, whatever reports it holds.
-fn expected(folder: &Path) -> Result<Vec<Entry>> {
+fn expected(folder: &Path) -> Result<Manifest> {
     let manifest = folder.join(layout::MANIFEST);
     if manifest.exists() {
         let manifest: Manifest =
@@ -41,11 +42,12 @@ fn expected(folder: &Path) -> Result<Vec<Entry>> {
             folder.display(),
             layout::MANIFEST
         );
-        return Ok(manifest.inputs);
+        ensure!(manifest.format_version <= 1, "{}: update unstall to read it", folder.display());
+        return Ok(manifest);
     }
     let inside = fs::read_dir(folder).with_context(|| folder.display().to_string())?.flatten();
     let mut names: Vec<String> = inside
-        .filter(|entry| entry.path().join(files::REPORT_JSON).exists())
+        .filter(|entry| [REPORT_JSON, FAILURE].iter().any(|name| entry.path().join(name).exists()))
         .map(|entry| entry.file_name().to_string_lossy().into_owned())
         .collect();
     names.sort();
@@ -54,26 +56,36 @@ fn expected(folder: &Path) -> Result<Vec<Entry>> {
         "{}: no saved reports in this folder; make them with `unstall analyze --out`",
         folder.display()
     );
-    Ok(names.into_iter().map(|name| Entry { folder: name.clone(), name, path: PathBuf::new() }).collect())
+    let inputs = names.into_iter().map(|name| Entry { folder: name.clone(), name, stamp: None, path: PathBuf::new() });
+    Ok(Manifest { format_version: 1, inputs: inputs.collect(), problems: Vec::new() })
+}
+
+fn load(out: &Path, entry: &Entry) -> Result<Member> {
+    let folder = out.join(&entry.folder);
+    let (report, stamp) = (folder.join(REPORT_JSON), fs::read_to_string(folder.join(STAMP)).ok());
+    let old_failure = || {
+        fs::read_to_string(folder.join(layout::OLD_FAILURE)).ok().filter(|_| entry.stamp.is_none() && !report.exists())
+    };
+    if let Some(cause) = fs::read_to_string(folder.join(FAILURE)).ok().or_else(old_failure) {
+        bail!(cause);
+    }
+    ensure!(report.exists(), "its report is missing; run its shard again");
+    ensure!(
+        entry.stamp.is_none() || entry.stamp == stamp,
+        "its report is of an earlier trace, or was made with other options; run its shard again"
+    );
+    read_member(&report, &folder.join(LEDGERS), entry.folder.clone())
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let load = |entry: Entry| {
-        let folder = args.folder.join(&entry.folder);
-        let cause = match fs::read_to_string(folder.join(layout::FAILURE)) {
-            Ok(cause) => cause,
-            Err(_) if !folder.join(files::REPORT_JSON).exists() => {
-                "its report is missing; run its shard again".to_owned()
-            }
-            Err(_) => match read_member(&folder.join(files::REPORT_JSON), &folder.join(files::LEDGERS), entry.folder) {
-                Ok(member) => return rayon::iter::Either::Left(member),
-                Err(error) => describe(&error),
-            },
-        };
-        rayon::iter::Either::Right((printable(&entry.name), printable(&cause)))
-    };
-    let (members, problems): (Vec<Member>, Vec<(String, String)>) =
-        expected(&args.folder)?.into_par_iter().partition_map(load);
+    let Manifest { inputs, mut problems, .. } = expected(&args.folder)?;
+    layout::claim(&args.folder)?;
+    let (members, failures): (Vec<Member>, Vec<_>) = inputs.par_iter().partition_map(|entry| {
+        load(&args.folder, entry)
+            .map_or_else(|error| Either::Right((entry.name.clone(), describe(&error))), Either::Left)
+    });
+    problems.extend(failures);
+    problems.iter_mut().for_each(|(name, cause)| (*name, *cause) = (printable(name), printable(cause)));
     problems.iter().for_each(|(name, cause)| tell(&format!("error: {name}: {cause}")));
     let gates = members.iter().map(|member| args.gates.check(member)).max().unwrap_or(Outcome::Done);
     index::deliver(&job::merge(members), &problems, Some(&args.folder), args.format)?;

@@ -81,6 +81,11 @@ enum Command {
 
 impl Cli {
     fn run(self) -> Result<Outcome> {
+        // Past a limit on file size, a write then fails as on a full disk.
+        signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default())?;
+        if !matches!(self.command, Command::Serve(_)) {
+            crate::signals::watch()?;
+        }
         match self.command {
             Command::Run(args) => run::run(&args),
             Command::Analyze(args) => analyze::run(&args),

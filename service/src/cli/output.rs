@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use unstall_analysis::report::Status;
 use unstall_analysis::units::{percent, share};
 use unstall_analysis::views::explorer::Explorer;
 use unstall_analysis::views::job::Member;
@@ -14,7 +15,7 @@ use super::input::{Input, with_analysis};
 use super::print::{Format, Outcome, print};
 use crate::messages::tell;
 use crate::values;
-use crate::{files, render};
+use crate::{files, render, report_files};
 
 #[derive(clap::Args, Default)]
 pub struct Output {
@@ -54,10 +55,18 @@ impl Gates {
     pub fn check(&self, trace: &Member) -> Outcome {
         let saving = share(trace.combined_saving_ns, trace.window_ns);
         let failure = match (self.fail_on, self.fail_over) {
-            (Some(_), _) if trace.errors > 0 => "it has an error".to_owned(),
+            (None, None) => return Outcome::Done,
+            _ if trace.errors > 0 => "it has an error".to_owned(),
             (Some(Level::Warning), _) if trace.warnings > 0 => "it has a warning".to_owned(),
             (_, Some(limit)) if saving > limit => {
                 format!("its fixes save {}, more than {}", percent(saving), percent(limit))
+            }
+            _ if trace.status == Status::CannotTell => {
+                tell(&format!(
+                    "error: {}: a gate cannot pass a run that was not judged. {}",
+                    trace.name, trace.verdict
+                ));
+                return Outcome::CouldNot;
             }
             _ => return Outcome::Done,
         };
@@ -80,7 +89,10 @@ impl Output {
         let trace = given.map_or_else(|| self.out.clone().unwrap_or_default().join(dated()), Path::to_owned);
         ensure!(!trace.is_dir(), "--trace must name a file, and {} is a folder", trace.display());
         files::create_folder(std::path::absolute(&trace)?.parent().context("--trace must name a file")?)?;
-        files::partial(&trace).with_context(|| format!("cannot write {}", trace.display()))?;
+        let is_free = trace.metadata().map_or(true, |file| file.len() == 0) || unstall_ingest::is_trace(&trace);
+        ensure!(is_free, files::not_ours(&trace));
+        files::Partial::new(&trace)?;
+        self.out.iter().try_for_each(|folder| report_files::claim(folder, false))?;
         Ok(trace)
     }
 
@@ -98,7 +110,7 @@ impl Output {
         self.accept.iter().for_each(|entries| _ = entries.point_out(accepted.as_slice()));
         let report = &report;
         if let Some((folder, explorer)) = self.out.as_ref().zip(explorer) {
-            files::write_report(folder, report, &explorer)?;
+            report_files::write(folder, report, &explorer, None)?;
         }
         print(&match self.format {
             Format::Text => render::text::report(report),
@@ -106,7 +118,7 @@ impl Output {
             Format::Markdown => render::markdown::report(report),
         })?;
         if let Some(folder) = self.out.as_deref().filter(|_| matches!(self.format, Format::Text)) {
-            tell(&format!("Report: {}", Path::join(folder, files::REPORT_HTML).display()));
+            tell(&format!("Report: {}", Path::join(folder, report_files::REPORT_HTML).display()));
         }
         Ok(self.gates.check(&Member::new(String::new(), report)))
     }

@@ -16,6 +16,13 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// The status of a recorded program that failed comes before any other.
+    pub fn of_run(failure: Option<u8>, diagnosis: Result<Self>) -> Result<Self> {
+        let Some(status) = failure else { return diagnosis };
+        _ = diagnosis.inspect_err(crate::messages::complain);
+        Ok(Self::Program(status))
+    }
+
     pub fn status(self) -> u8 {
         match self {
             Self::Done => 0,

@@ -46,6 +46,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
     // With no flag the rows are those of the whole capture, and the findings those that `analyze` gives.
     let report = may_read(&args.sql, "findings").then(|| args.input.analyze(&args.trace, &[])).transpose()?;
     let findings = report.map(|report| report.findings).unwrap_or_default();
+    // The analysis turns a panic of polars into an error. Where a query asks at once for more memory than there is, Rust
+    // says so and aborts.
+    std::panic::set_hook(Box::new(|_| {}));
+    signal_hook::flag::register_conditional_shutdown(
+        signal_hook::consts::SIGABRT,
+        2,
+        std::sync::Arc::new(true.into()),
+    )?;
     let answer = args.input.or_whole().with_analysis(&args.trace, |whole| whole.query_with(&findings, &args.sql))?;
     print_with(|out| match args.format {
         Format::Table => tabular::table(&answer, out),

@@ -4,18 +4,23 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use unstall_ingest::{export_report, is_trace};
 
+use super::batch::Batch;
 use super::input::Input;
 use super::output::Output;
 use super::print::{Format, Outcome};
+use crate::files::{self, Partial};
+use crate::load::file_name;
 use crate::messages::tell;
 use crate::recorder::nsys::Recording;
 use crate::values;
 
 #[derive(clap::Args)]
+#[command(after_help = "If the program fails, its exit status is that of unstall.")]
 pub struct Args {
-    /// For a hang: stop the capture after this long, such as 30s, and only then kill the program
+    /// For a hang: stop the capture after this long, such as 30s, and only then end the program
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     timeout: Option<i64>,
     /// Take native and Python stacks, so that findings name a function or a line; it slows the host down
@@ -41,6 +46,11 @@ pub fn run(args: &Args) -> Result<Outcome> {
         "nsys is not on PATH; it comes with the CUDA toolkit, or from https://developer.nvidia.com/nsight-systems; or \
          give its path with --nsys",
     )?;
+    let is_report = |trace: &PathBuf| trace.extension().is_some_and(|end| end == "nsys-rep" || end == "qdrep");
+    ensure!(
+        !args.trace.iter().any(is_report),
+        "--trace names the export, such as run.sqlite; the report is kept beside it"
+    );
     let trace = args.output.trace_path(args.trace.as_deref(), ".sqlite")?;
     let recording = Recording {
         nsys: &nsys,
@@ -50,8 +60,26 @@ pub fn run(args: &Args) -> Result<Outcome> {
         flags: &args.nsys_flag,
         keeps_stdout_clean: !matches!(args.output.format, Format::Text),
     };
-    let report = recording.run(&trace)?;
-    unstall_ingest::export_report(&nsys, &report, &trace).with_context(|| report.display().to_string())?;
-    tell(&format!("Recorded {}. It holds the program's environment, so mind whom you give it to.", trace.display()));
-    args.output.diagnose(&args.input, crate::load::file_name(&trace), &trace)
+    let (ended, reports) = recording.run(&trace)?;
+    let input = Input { failure: ended.failure(), ..args.input.clone() };
+    let diagnose = |reports: Vec<PathBuf>| {
+        let beside =
+            |report: &PathBuf| if reports.len() == 1 { trace.clone() } else { report.with_extension("sqlite") };
+        let exports: Vec<PathBuf> = reports.iter().map(beside).collect();
+        for (report, export) in reports.iter().zip(&exports) {
+            ensure!(reports.len() == 1 || !export.exists() || is_trace(export), files::not_ours(export));
+            let partial = Partial::new(export)?;
+            export_report(&nsys, report, partial.path()).with_context(|| report.display().to_string())?;
+            files::put_in_place(&[partial])?;
+            tell(&format!(
+                "Recorded {}. It holds the program's environment, so mind whom you give it to.",
+                export.display()
+            ));
+        }
+        match &exports[..] {
+            [export] => args.output.diagnose(&input, file_name(export), export),
+            _ => Batch { input: &input, output: &args.output, jobs: None, shard: None }.run(&exports),
+        }
+    };
+    Outcome::of_run(ended.failure(), reports.and_then(diagnose))
 }

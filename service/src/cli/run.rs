@@ -12,10 +12,12 @@ use super::input::Input;
 use super::output::Output;
 use super::print::{Format, Outcome};
 use crate::files;
-use crate::messages::{complain, tell};
+use crate::files::Partial;
+use crate::messages::tell;
 use crate::recorder::dump::Dumps;
 use crate::recorder::inject::{INJECTION_VARIABLE, Logs};
 use crate::recorder::program::{Ended, Program, missing_driver};
+use crate::signals::Interrupts;
 use crate::values;
 
 #[derive(clap::Args)]
@@ -59,13 +61,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         keeps_stdout_clean: !matches!(args.output.format, Format::Text),
     };
     let (ended, diagnosis) = if args.dump { args.dump(&program)? } else { args.record(&program)? };
-    match ended.failure() {
-        Some(status) => {
-            _ = diagnosis.inspect_err(complain);
-            Ok(Outcome::Program(status))
-        }
-        None => diagnosis,
-    }
+    Outcome::of_run(ended.failure(), diagnosis)
 }
 
 impl Args {
@@ -81,10 +77,13 @@ impl Args {
         // Under a launcher, each rank may have an unstall of its own.
         let trace = self.output.trace_path(self.trace.as_deref(), &format!("-{}.unstall", std::process::id()))?;
         let logs = Logs::new()?;
+        // No interrupt may come between the program's end and the saving of its recording.
+        let interrupts = Interrupts::catch();
         let ended = logs.record(program, self.max_size.min(1 << 40), self.cupti.as_deref())?;
         let diagnose = || {
             ensure!(!logs.is_empty(), "nothing was recorded: {}", missing_driver().unwrap_or(NEVER_STARTED));
             logs.pack(ended, &trace)?;
+            drop(interrupts);
             tell(&format!("Recorded {}. It holds the program's paths and some of its source lines.", trace.display()));
             self.diagnose(program, &trace)
         };
@@ -96,7 +95,8 @@ impl Args {
         for (dump, wanted) in taken.iter().filter_map(|dump| Some((dump, self.trace.as_ref()?))) {
             let own = [dump.file_stem(), wanted.file_name()].map(Option::unwrap_or_default).join("-".as_ref());
             let target = if taken.len() == 1 { wanted.clone() } else { wanted.with_file_name(own) };
-            files::write_with(&target, |out| Ok(std::io::copy(&mut File::open(dump)?, out).map(|_| ())?))?;
+            let copy = Partial::filled(&target, |out| Ok(std::io::copy(&mut File::open(dump)?, out).map(drop)?))?;
+            files::put_in_place(&[copy])?;
             tell(&format!("Kept {}. It holds the program's GPU code and its kernels' arguments.", target.display()));
         }
         Ok(())

@@ -10,7 +10,6 @@ use anyhow::{Context, Result, ensure};
 use super::print::Outcome;
 use crate::http::worker::Limits;
 use crate::http::{self, Settings, TOKEN_VARIABLE};
-use crate::load::machine_memory;
 use crate::store::Store;
 use crate::values;
 
@@ -77,7 +76,7 @@ pub fn run(args: Args) -> Result<Outcome> {
         .data
         .or_else(|| Some(dirs::data_local_dir()?.join("unstall")))
         .context("this user has no data folder; give one with --data")?;
-    let memory = args.max_memory.unwrap_or_else(|| machine_memory() / 10 * 9);
+    let memory = args.max_memory.unwrap_or_else(|| crate::memory::available() / 10 * 9);
     let limits = Limits {
         time: Duration::from_nanos(args.time_limit as u64),
         memory,
@@ -91,8 +90,6 @@ pub fn run(args: Args) -> Result<Outcome> {
         queue: args.queue as usize,
         limits,
     };
-    // Past a limit on file size, a write should fail as on a full disk, and not kill the server.
-    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default())?;
     tokio::runtime::Runtime::new()?.block_on(http::serve(args.listen, Store::open(&data)?, settings))?;
     Ok(Outcome::Done)
 }

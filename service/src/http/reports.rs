@@ -17,8 +17,8 @@ use super::page::served;
 use super::session::timeline_key;
 use super::upload::Binary;
 use super::{Service, Shared};
-use crate::files::{LEDGERS, REPORT_HTML, REPORT_JSON, REPORT_PNG};
 use crate::render;
+use crate::report_files::{LEDGERS, REPORT_HTML, REPORT_JSON, REPORT_PNG};
 use crate::saved::{read_member, read_report};
 use crate::store::{Status, tiles};
 
@@ -132,13 +132,15 @@ pub struct Pair {
     after: String,
 }
 
+const ONE_RUN: &str =
+    "these are two windows of one run, so nothing has changed between them; compare it with another run";
+
+fn is_one_run(service: &Service, pair: &Pair) -> Result<bool, ApiError> {
+    Ok(pair.before != pair.after && service.jobs.get(&pair.before)?.digest == service.jobs.get(&pair.after)?.digest)
+}
+
 async fn diff(service: &Service, pair: &Pair) -> Result<Diff, ApiError> {
     let (before, after) = (location(service, &pair.before, REPORT_JSON)?, location(service, &pair.after, REPORT_JSON)?);
-    if pair.before != pair.after && service.jobs.get(&pair.before)?.digest == service.jobs.get(&pair.after)?.digest {
-        let cause =
-            "these are two windows of one run, so nothing has changed between them; compare it with another run";
-        return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, cause));
-    }
     let read =
         |path: PathBuf| read_report(&path).map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, UNREADABLE));
     blocking(move || Ok(compare(&read(before)?, &read(after)?))).await
@@ -147,7 +149,12 @@ async fn diff(service: &Service, pair: &Pair) -> Result<Diff, ApiError> {
 /// Compare two traces, as `unstall diff --format json` does.
 #[utoipa::path(get, path = "/api/diff.json", params(Pair), responses((status = 200, description = "The comparison", body = Object), (status = 404, description = "No such trace", body = ApiError)))]
 pub async fn diff_json(State(service): Shared, Query(pair): Query<Pair>) -> Result<Json<Diff>, ApiError> {
-    diff(&service, &pair).await.map(Json)
+    let mut diff = diff(&service, &pair).await?;
+    if is_one_run(&service, &pair)? {
+        diff.caveats.insert(0, render::words::sentence(ONE_RUN));
+        (diff.measured_gain_ns, diff.parts) = (None, Vec::new());
+    }
+    Ok(Json(diff))
 }
 
 /// Compare two traces, as a page.
@@ -156,6 +163,9 @@ pub async fn diff_json(State(service): Shared, Query(pair): Query<Pair>) -> Resu
     responses((status = 200, description = "The comparison", content_type = "text/html", body = String), (status = 404, description = "No such trace", body = ApiError))
 )]
 pub async fn diff_html(State(service): Shared, Query(pair): Query<Pair>) -> Result<Response, ApiError> {
+    if is_one_run(&service, &pair)? {
+        return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, ONE_RUN));
+    }
     let page = render::html::comparison(&diff(&service, &pair).await?);
     let swap = format!("/api/diff.html?before={}&after={}", pair.after, pair.before);
     Ok(served(&page, None, &maud::html! { a #swap href=(swap) { "Swap before and after" } }))

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_group};
 use serde::{Deserialize, Serialize};
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use unstall_analysis::units::{bytes, time};
 use unstall_analysis::{Analysis, Error};
@@ -18,13 +17,12 @@ use unstall_ingest::{Cause, Converter, export_command};
 
 use super::TOKEN_VARIABLE;
 use super::error::is_out_of_space;
-use crate::files;
 use crate::load::Request;
 use crate::render::words;
 use crate::store::{Failure, Window, tiles};
+use crate::{memory, report_files};
 
 const SHORTER: &str = "choose a short window, by a range or by times, or record a shorter run";
-const MEMORY_CHECK: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Limits {
@@ -108,26 +106,6 @@ fn send(message: &Message) {
     _ = writeln!(io::stdout(), "{}", serde_json::json!(message));
 }
 
-/// An address-space limit would count what the allocator merely reserves, so resident memory is watched.
-fn watch_memory(limit: u64) {
-    let (mut system, own) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
-    loop {
-        system.refresh_processes_specifics(
-            ProcessesToUpdate::Some(&[own]),
-            false,
-            ProcessRefreshKind::nothing().with_memory(),
-        );
-        if system.process(own).is_some_and(|process| process.memory() > limit) {
-            send(&Message::End(Outcome::Failed {
-                failure: Failure::TooLarge,
-                cause: format!("the analysis passed the server's memory limit of {}; {SHORTER}", bytes(limit)),
-            }));
-            std::process::exit(2);
-        }
-        std::thread::sleep(MEMORY_CHECK);
-    }
-}
-
 /// How to export a report that a user calls `name`.
 pub fn needs_export(name: &str) -> String {
     Cause::NeedsExport(export_command(name.as_ref())).to_string()
@@ -174,8 +152,7 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
     let explorer = analysis.explorer(&report);
     let write = || {
         tiles::write(&task.out, analysis.tiles(&explorer))?;
-        files::write_ledgers(&task.out, &ledgers)?;
-        files::write_report(&task.out, &report, &explorer)
+        report_files::write(&task.out, &report, &explorer, Some(&ledgers))
     };
     write().map_err(|error| match error.downcast_ref::<io::Error>() {
         Some(error) if is_out_of_space(error) => {
@@ -204,7 +181,11 @@ pub fn work() -> anyhow::Result<()> {
         }
     });
     let limit = task.limits.memory;
-    std::thread::spawn(move || watch_memory(limit));
+    memory::watch(limit, move || {
+        let cause = format!("the analysis passed the server's memory limit of {}; {SHORTER}", bytes(limit));
+        send(&Message::End(Outcome::Failed { failure: Failure::TooLarge, cause }));
+        std::process::exit(2);
+    });
     send(&Message::End(analyse(&task).unwrap_or_else(|(failure, cause)| Outcome::Failed { failure, cause })));
     Ok(())
 }

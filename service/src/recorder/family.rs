@@ -1,6 +1,8 @@
 //! The processes that a recording started, also those that have left their parents.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::process::{WaitOptions, wait};
@@ -42,8 +44,8 @@ impl Family {
             .collect()
     }
 
-    /// Kills all but the profiler: the processes in `spared`, and the helpers that they started.
-    pub fn kill_program(&mut self, spared: &[u32]) {
+    /// All but the profiler: the processes in `spared`, and the helpers that they started.
+    fn program(&mut self, spared: &[u32]) -> Vec<&Process> {
         let folder = self.nsys_folder.clone();
         let is_helper = |exe: &Path| {
             let name = exe.file_name().unwrap_or_default().to_string_lossy();
@@ -51,26 +53,30 @@ impl Family {
                 || name.starts_with("Qdstrm")
                 || exe.parent() == folder.as_deref() && exe.with_file_name("nsys-launcher").exists()
         };
-        for process in self
-            .members()
-            .into_iter()
-            .filter(|process| !spared.contains(&process.pid().as_u32()) && !process.exe().is_some_and(is_helper))
-        {
-            process.kill();
-        }
+        let mut members = self.members();
+        members.retain(|process| {
+            !spared.contains(&process.pid().as_u32()) && (folder.is_none() || !process.exe().is_some_and(is_helper))
+        });
+        members
+    }
+
+    pub fn has_program(&mut self, spared: &[u32]) -> bool {
+        !self.program(spared).is_empty()
+    }
+
+    pub fn signal_program(&mut self, spared: &[u32], signal: Signal) {
+        self.program(spared).iter().for_each(|process| _ = process.kill_with(signal));
     }
 
     pub fn processor_time(&mut self) -> Duration {
         Duration::from_millis(self.members().iter().map(|process| process.accumulated_cpu_time()).sum())
     }
 
-    /// Whether all have ended.
-    pub fn is_gone(&mut self) -> bool {
-        self.members().is_empty()
-    }
-
-    pub fn terminate(&mut self) {
-        self.members().iter().for_each(|process| _ = process.kill_with(Signal::Term));
+    /// Gives the orphans a moment to end, and returns the status of the first that failed.
+    pub fn failure_of_orphans(&mut self) -> Option<ExitStatus> {
+        super::program::wait_until(Some(Duration::from_secs(5)), || self.members().is_empty());
+        let mut ended = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
+        ended.find_map(|(_, status)| Some(ExitStatus::from_raw(status.as_raw())).filter(|status| !status.success()))
     }
 
     pub fn kill_all(&mut self) {

@@ -113,7 +113,8 @@ impl Logs {
             None => (Ending::Stopped, 0),
         };
         let logs: Vec<PathBuf> = self.list().into_iter().map(|(log, _)| log).collect();
-        files::write_with(target, |out| Ok(unstall_ingest::pack_recording(&logs, ending, code as u32, out)?))
+        files::Partial::filled(target, |out| Ok(unstall_ingest::pack_recording(&logs, ending, code as u32, out)?))
+            .and_then(|packed| files::put_in_place(&[packed]))
             .with_context(|| {
                 format!(
                     "the recording could not be saved; `cat {}/*.{LOG_EXTENSION} > run.unstall` makes one",

@@ -1,25 +1,30 @@
 //! Runs a program under `nsys profile`, and ends it so that the evidence survives.
 //!
 //! A program that dies of a signal loses all its CUDA records, so the capture is always stopped first. nsys blocks
-//! there if a thread is stuck in a copy; the program is then killed, which lets nsys save what it has.
+//! there if a thread is stuck in a copy; the program is then ended, which lets nsys save what it has.
 
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use super::family::Family;
-use super::program::{Interrupts, has_ended, spawn, wait_until};
-use crate::messages::tell;
+use super::program::{Ended, end_gently, has_ended, spawn, wait_until};
+use crate::files::{Partial, put_in_place};
+use crate::messages::{complain, tell};
+use crate::signals::Interrupts;
 
 /// How long nsys may take to collect the program's records before it counts as blocked.
 const FLUSH: Duration = Duration::from_secs(10);
 /// How long nsys may then go without using the processor before it counts as stuck for good.
 const IDLE: Duration = Duration::from_secs(15);
+
+/// How long after nsys a program may end, and still count as having ended with it.
+const SETTLING: Duration = Duration::from_millis(200);
 
 pub struct Recording<'a> {
     pub nsys: &'a Path,
@@ -30,6 +35,13 @@ pub struct Recording<'a> {
     pub flags: &'a [String],
     /// The program's output goes to standard error.
     pub keeps_stdout_clean: bool,
+}
+
+/// `--trace` for `--trace=cuda`, `-t` and `-tcuda`.
+fn long_name(flag: &str) -> &str {
+    let short = [("-t", "--trace"), ("-s", "--sample"), ("-b", "--backtrace"), ("-o", "--output")];
+    let long = short.into_iter().find(|(short, _)| flag.starts_with(short)).map(|(_, long)| long);
+    long.unwrap_or_else(|| flag.split(['=', ' ']).next().unwrap_or(flag))
 }
 
 impl Recording<'_> {
@@ -62,9 +74,13 @@ impl Recording<'_> {
             };
             flags.push(calls);
             // Any other program dies of this flag at its first CUDA call.
-            flags.extend(is_python.then_some("--python-backtrace=cuda"));
+            let is_taken = is_python && unstall_ingest::nsys_takes(self.nsys, "profile", "--python-backtrace");
+            flags.extend(is_taken.then_some("--python-backtrace=cuda"));
+            if is_python && !is_taken {
+                tell("This nsys cannot take Python stacks; `unstall run` can.");
+            }
         }
-        flags.retain(|flag| !self.flags.iter().any(|own| own.split('=').next() == flag.split('=').next()));
+        flags.retain(|flag| !self.flags.iter().any(|own| long_name(own) == long_name(flag)));
         flags
             .into_iter()
             .map(str::to_owned)
@@ -90,11 +106,11 @@ impl Recording<'_> {
         let again = || interrupts.take();
         if !wait_until(Some(FLUSH), || has_ended(&mut stopper) || again()) {
             tell(
-                "nsys is blocked, most likely by a thread that is stuck in a copy. Killing the program, so that it \
+                "nsys is blocked, most likely by a thread that is stuck in a copy. Ending the program, so that it \
                  saves what it has.",
             );
         }
-        family.kill_program(&[profiler.id(), stopper.id()]);
+        end_gently(family, &[profiler.id(), stopper.id()], interrupts);
         let mut used = family.processor_time();
         while !wait_until(Some(IDLE), || has_ended(&mut stopper) && has_ended(profiler) || again()) {
             if std::mem::replace(&mut used, family.processor_time()) + IDLE / 50 > used {
@@ -104,9 +120,10 @@ impl Recording<'_> {
         Ok(())
     }
 
-    /// Records, and returns the report, which it keeps beside `trace`.
-    pub fn run(&self, trace: &Path) -> Result<PathBuf> {
-        let interrupts = Interrupts::catch()?;
+    /// Records, and returns how the program ended and the reports, which it keeps beside `trace`.
+    pub fn run(&self, trace: &Path) -> Result<(Ended, Result<Vec<PathBuf>>)> {
+        ensure!(self.flags.iter().all(|flag| long_name(flag) != "--output"), "give --trace, and not nsys's --output");
+        let (interrupts, began) = (Interrupts::catch(), Instant::now());
         // nsys expands % in its output's path, so it writes to a folder of ours.
         let (folder, session) =
             (tempfile::Builder::new().prefix("unstall").tempdir()?, format!("unstall{}", std::process::id()));
@@ -119,37 +136,39 @@ impl Recording<'_> {
         let mut family = Family::new(Some(self.nsys));
         let mut profiler = self.start(&session, &folder.path().join("trace"))?;
         wait_until(self.timeout, || has_ended(&mut profiler) || interrupts.take());
-        match profiler.try_wait()? {
-            Some(status) if !status.success() => tell(&format!("The program, or nsys, ended with {status}.")),
-            Some(_) => {}
-            None => {
-                tell("Stopping the capture; the program is killed afterwards.");
-                self.stop(&session, &mut profiler, &mut family, &interrupts).inspect_err(|_| family.kill_all())?;
-            }
+        let mut status = profiler.try_wait()?;
+        if status.is_none() {
+            tell("Stopping the capture, and then the program.");
+            self.stop(&session, &mut profiler, &mut family, &interrupts).unwrap_or_else(|error| complain(&error));
+        } else if wait_until(Some(SETTLING), || !family.has_program(&[])) {
+            // If the capture ended first, the program's status is that of nsys's launcher, which is left behind.
+            status = status.filter(|status| !status.success()).or_else(|| family.failure_of_orphans()).or(status);
+        } else {
+            tell("The capture has ended, and the program runs on. Ctrl-C ends it, and keeps the recording.");
+            let left = self.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+            wait_until(left, || !family.has_program(&[]) || interrupts.take());
+            status = if family.has_program(&[]) { None } else { family.failure_of_orphans().or(status) };
+            end_gently(&mut family, &[], &interrupts);
         }
         family.kill_all();
-        drop(interrupts);
-        self.keep(folder.path(), trace)
+        if let Some(status) = status.filter(|status| !status.success()) {
+            tell(&format!("The program, or nsys, ended with {status}."));
+        }
+        let made = self.made(folder.path());
+        let kept = keep(&made, trace).with_context(|| format!("the recording is left in {}", folder.keep().display()));
+        Ok((Ended(status), kept.and_then(check)))
     }
 
-    fn keep(&self, folder: &Path, trace: &Path) -> Result<PathBuf> {
-        let made = |extension: &str| Some(folder.join("trace").with_extension(extension)).filter(|path| path.exists());
-        if let (None, Some(raw), Some(importer)) = (made("nsys-rep"), made("qdstrm"), self.importer()) {
-            Command::new(importer).arg("-i").arg(raw).output()?;
+    /// All that nsys wrote. A raw stream is imported if that can be done here.
+    fn made(&self, folder: &Path) -> Vec<PathBuf> {
+        let list = || folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_unimported = |path: &PathBuf| is_raw(path) && !path.with_extension("nsys-rep").exists();
+        for (raw, importer) in list().filter(is_unimported).filter_map(|raw| Some((raw, self.importer()?))) {
+            _ = Command::new(importer).arg("-i").arg(raw).output();
         }
-        let Some(found) = made("nsys-rep").or_else(|| made("qdrep")).or_else(|| made("qdstrm")) else {
-            bail!("nsys wrote no report; its own message is above");
-        };
-        let kept = trace.with_extension(found.extension().unwrap_or_default());
-        std::fs::copy(&found, &kept).with_context(|| format!("could not write {}", kept.display()))?;
-        if Some(found) == made("qdstrm") {
-            bail!(
-                "this nsys cannot make a report, so the raw recording is kept as {0}; on a machine with the whole \
-                 Nsight Systems of the same version, run `QdstrmImporter -i {0}`, and analyse the .nsys-rep",
-                kept.display()
-            );
-        }
-        Ok(kept)
+        let mut made: Vec<PathBuf> = list().filter(|path| !is_raw(path) || is_unimported(path)).collect();
+        made.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
+        made
     }
 
     /// It lies in a folder beside that of nsys.
@@ -163,4 +182,40 @@ impl Recording<'_> {
             .map(|entry| entry.path().join("QdstrmImporter"))
             .find(|path| path.exists())
     }
+}
+
+fn is_raw(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == "qdstrm")
+}
+
+/// `trace.2.nsys-rep` is kept as `NAME.2.nsys-rep`, or as `NAME-2.2.nsys-rep` and so on if that is taken.
+fn keep(made: &[PathBuf], trace: &Path) -> Result<Vec<PathBuf>> {
+    let name = trace.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.strip_suffix(".sqlite").unwrap_or(&name);
+    let named = |mark: String| -> Vec<PathBuf> {
+        let ending = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().replacen("trace", "", 1);
+        made.iter().map(|path| trace.with_file_name(format!("{stem}{mark}{}", ending(path)))).collect()
+    };
+    let marks = [String::new()].into_iter().chain((2..).map(|count| format!("-{count}")));
+    let is_free = |path: &PathBuf| path.symlink_metadata().is_err();
+    let kept = marks.map(named).find(|paths| paths.iter().all(is_free)).unwrap_or_default();
+    for (from, to) in made.iter().zip(&kept) {
+        let copy = |out: &mut dyn std::io::Write| Ok(std::io::copy(&mut std::fs::File::open(from)?, out).map(drop)?);
+        put_in_place(&[Partial::filled(to, copy)?])?;
+    }
+    Ok(kept)
+}
+
+/// The reports among the kept files.
+fn check(mut kept: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    if let Some(raw) = kept.iter().find(|path| is_raw(path)) {
+        anyhow::bail!(
+            "this nsys cannot make a report, so the raw recording is kept as {0}; on a machine with the whole Nsight \
+             Systems of the same version, run `QdstrmImporter -i {0}`, and analyse the .nsys-rep",
+            raw.display()
+        );
+    }
+    kept.retain(|path| path.extension().is_some_and(|end| end == "nsys-rep" || end == "qdrep"));
+    ensure!(!kept.is_empty(), "nsys wrote no report; its own message is above");
+    Ok(kept)
 }

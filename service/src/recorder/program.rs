@@ -5,15 +5,14 @@ use std::io::{self, IsTerminal};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use sysinfo::Signal;
 
 use super::family::Family;
 use crate::messages::tell;
+use crate::signals::Interrupts;
 
 const TICK: Duration = Duration::from_millis(20);
 /// How long a program may take to save its work once it is asked to end.
@@ -35,32 +34,13 @@ pub(super) fn has_ended(child: &mut Child) -> bool {
     !matches!(child.try_wait(), Ok(None))
 }
 
-/// Notes Ctrl-C, SIGTERM and SIGHUP until it is dropped. After that they end unstall again.
-pub(super) struct Interrupts {
-    has_come: Arc<AtomicBool>,
-    is_over: Arc<AtomicBool>,
-}
-
-impl Interrupts {
-    pub(super) fn catch() -> io::Result<Self> {
-        let interrupts = Self { has_come: Arc::default(), is_over: Arc::default() };
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register_conditional_default(signal, interrupts.is_over.clone())?;
-            signal_hook::flag::register(signal, interrupts.has_come.clone())?;
-        }
-        Ok(interrupts)
+/// Asks the program to end, and kills it if it has not after a while, or at a further interrupt.
+pub(super) fn end_gently(family: &mut Family, spared: &[u32], interrupts: &Interrupts) {
+    family.signal_program(spared, Signal::Term);
+    if !wait_until(Some(GRACE), || !family.has_program(spared) || interrupts.take()) {
+        tell(&format!("The program is still running {} s after SIGTERM, and is killed.", GRACE.as_secs()));
     }
-
-    /// Whether one has come since the last time.
-    pub(super) fn take(&self) -> bool {
-        self.has_come.swap(false, Ordering::Relaxed)
-    }
-}
-
-impl Drop for Interrupts {
-    fn drop(&mut self) {
-        self.is_over.store(true, Ordering::Relaxed);
-    }
+    family.signal_program(spared, Signal::Kill);
 }
 
 /// In a process group of its own, so that Ctrl-C reaches only unstall.
@@ -112,7 +92,7 @@ impl Program<'_> {
         variables: &[(&str, OsString)],
         before_stop: impl FnOnce(&dyn Fn() -> bool),
     ) -> Result<Ended> {
-        let (interrupts, mut family) = (Interrupts::catch()?, Family::new(None));
+        let (interrupts, mut family) = (Interrupts::catch(), Family::new(None));
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).envs(variables.iter().cloned());
         let mut child = spawn(&mut command, self.keeps_stdout_clean)?;
@@ -120,10 +100,7 @@ impl Program<'_> {
         let status = child.try_wait()?;
         if status.is_none() {
             before_stop(&|| interrupts.take());
-            family.terminate();
-            if !wait_until(Some(GRACE), || family.is_gone() || interrupts.take()) {
-                tell(&format!("The program is still running {} s after SIGTERM, and is killed.", GRACE.as_secs()));
-            }
+            end_gently(&mut family, &[], &interrupts);
             family.kill_all();
         }
         Ok(Ended(status))

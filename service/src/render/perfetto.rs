@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 use unstall_analysis::views::events::{Event, Span, Track};
 
+pub const HEAD: &str = r#"{"displayTimeUnit":"ns","traceEvents":["#;
+
 pub struct Writer<'a> {
     out: &'a mut dyn Write,
     written: u64,
@@ -17,7 +19,7 @@ fn microseconds(ns: i64) -> f64 {
 
 impl<'a> Writer<'a> {
     pub fn new(out: &'a mut dyn Write) -> io::Result<Self> {
-        write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
+        out.write_all(HEAD.as_bytes())?;
         Ok(Self { out, written: 0, failure: None })
     }
 

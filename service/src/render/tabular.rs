@@ -24,6 +24,19 @@ fn show(cell: &Cell, text: impl Fn(&str) -> String) -> String {
         Cell::Integer(value) => value.to_string(),
         Cell::Float(value) => value.to_string(),
         Cell::Text(value) => text(value),
+        Cell::List(_) | Cell::Fields(_) => text(&value(cell).to_string()),
+    }
+}
+
+fn value(cell: &Cell) -> Value {
+    match cell {
+        Cell::Null => Value::Null,
+        Cell::Bool(value) => json!(value),
+        Cell::Integer(value) => json!(value),
+        Cell::Float(value) => json!(value),
+        Cell::Text(value) => json!(value),
+        Cell::List(items) => items.iter().map(value).collect(),
+        Cell::Fields(fields) => fields.iter().map(|(name, cell)| (name.clone(), value(cell))).collect(),
     }
 }
 
@@ -41,16 +54,10 @@ pub fn csv(answer: &Answer, out: &mut dyn Write) -> std::io::Result<()> {
 /// An array of objects, one a line, with their keys in the query's order.
 pub fn json(answer: &Answer, out: &mut dyn Write) -> std::io::Result<()> {
     let names: Vec<Value> = answer.columns().into_iter().map(Value::from).collect();
-    let value = |cell: Cell| match cell {
-        Cell::Null => Value::Null,
-        Cell::Bool(value) => json!(value),
-        Cell::Integer(value) => json!(value),
-        Cell::Float(value) => json!(value),
-        Cell::Text(value) => json!(value),
-    };
     write!(out, "[")?;
     for (at, row) in answer.rows().enumerate() {
-        let fields: Vec<String> = names.iter().zip(row).map(|(name, cell)| format!("{name}:{}", value(cell))).collect();
+        let fields: Vec<String> =
+            names.iter().zip(row).map(|(name, cell)| format!("{name}:{}", value(&cell))).collect();
         write!(out, "{}\n{{{}}}", if at == 0 { "" } else { "," }, fields.join(","))?;
     }
     writeln!(out, "\n]")

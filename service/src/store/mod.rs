@@ -24,8 +24,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::files::{LEDGERS, REPORT_HTML, REPORT_JSON, REPORT_PNG};
 use crate::messages::tell;
+use crate::report_files::{LEDGERS, REPORT_HTML, REPORT_JSON, REPORT_PNG};
 pub use record::{Failure, Record, Status};
 pub use window::Window;
 
