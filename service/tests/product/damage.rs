@@ -49,7 +49,7 @@ fn a_wrong_file_gets_one_line_with_its_name_and_the_cause() {
             ),
             "views",
         ),
-        (b"NVIDIA Tegra Profiler Report 1.\n\0".to_vec(), "nsys export --type sqlite --include-json=true '"),
+        (b"NVIDIA Tegra Profiler Report 1.\n\0".to_vec(), "nsys export --type sqlite '"),
     ];
     for (content, cause) in cases {
         let ran = finish(unstall(&["analyze", &folder.write("my trace", content)]).env("PATH", ""));

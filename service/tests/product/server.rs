@@ -99,9 +99,7 @@ fn bad_uploads_fail_alone_and_name_their_cause() {
     server.upload("?wait=true", b"a,b\n").assert_error(422, "this is text");
     server.upload("?wait=true", &fs::read(folder.edited("free_in_loop", endless)).unwrap()).assert_error(422, "views");
     server.upload("?wait=true&nvtx=step", &unpacked("free_in_loop")).assert_error(422, "no NVTX range");
-    server
-        .upload("?name=a%20b.nsys-rep", NSYS_REPORT)
-        .assert_error(422, "nsys export --type sqlite --include-json=true 'a b.nsys-rep'");
+    server.upload("?name=a%20b.nsys-rep", NSYS_REPORT).assert_error(422, "nsys export --type sqlite 'a b.nsys-rep'");
     Answer::read(server.begin("POST /api/traces", &[], 1 << 40)).assert_error(413, "limit");
     server.upload("", &zstd::bulk::compress(&vec![0; 2_000_000], 1).unwrap()).assert_error(413, "unpacks to more");
     server

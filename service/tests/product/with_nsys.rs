@@ -73,3 +73,36 @@ fn nsys_records_until_the_timeout_and_its_report_is_read() {
     assert_eq!(alarms(&json(&["analyze", &folder.path("run.nsys-rep"), "--nsys", &nsys()])), ["incomplete-capture"]);
     assert_eq!(files_in(folder.path("")), files);
 }
+
+#[test]
+#[ignore = "needs nsys"]
+fn under_nsys_a_program_outlives_the_capture_and_every_repeated_range_is_kept() {
+    let (folder, nsys) = (Folder::new(), nsys());
+    let record =
+        |name: &str, args: &[&str]| run(&[&["record", "--nsys", &nsys, "--trace", &folder.path(name)], args].concat());
+    for (status, code) in [("0", 0), ("3", 3)] {
+        let ran = record(
+            "late.sqlite",
+            &["--nsys-flag=--duration=1", "--", "sh", "-c", &format!("sleep 9; echo saved; exit {status}")],
+        );
+        assert!(ran.code == Some(code) && ran.out.contains("saved") && ran.err.contains("Recorded"), "{ran:?}");
+    }
+    let source = "#include <nvtx3/nvToolsExt.h>\n#include <unistd.h>\n\
+                  int main() { for (int i = 0; i < 2; i++) { nvtxRangePushA(\"hot\"); sleep(1); nvtxRangePop(); sleep(5); } }";
+    let headers = std::path::Path::new(&nsys).canonicalize().unwrap().with_file_name("nvtx/include");
+    let program = folder.path("ranges");
+    let built = finish(Command::new("cc").arg("-I").arg(headers).args([
+        &folder.write("ranges.c", source),
+        "-ldl",
+        "-o",
+        &program,
+    ]));
+    assert_eq!(built.code, Some(0), "{}", built.err);
+    let flags = ["-cnvtx", "-phot", "--capture-range-end=repeat", "-eNSYS_NVTX_PROFILER_REGISTER_ONLY=0"]
+        .map(|flag| format!("--nsys-flag={flag}"));
+    let ran = record("twice.sqlite", &[&flags.each_ref().map(String::as_str)[..], &["--", &program]].concat());
+    assert!(
+        ran.err.contains("2 traces analysed") && std::fs::exists(folder.path("twice.2.nsys-rep")).unwrap(),
+        "{ran:?}"
+    );
+}

@@ -89,7 +89,8 @@ fn another_window_is_chosen_from_what_the_trace_has_and_is_not_compared_with_it(
     browser.await_text("#hint", "cannot be compared");
     assert_eq!(browser.eval("document.getElementById('compare').hidden"), true);
     let part = server.get("/api/traces").json()["traces"][0]["id"].as_str().unwrap().to_owned();
-    server.get(&format!("/api/diff.json?before={id}&after={part}")).assert_error(422, "two windows of one run");
+    server.get(&format!("/api/diff.html?before={id}&after={part}")).assert_error(422, "two windows of one run");
+    assert_eq!(server.get(&format!("/api/diff.json?before={id}&after={part}")).json()["measured_gain_ns"], Value::Null);
     browser.click("#uploads a");
     browser.await_text("header", "with all that lies between");
 }
