@@ -30,17 +30,25 @@ impl<K: Hash + Eq + Clone> Interner<K> {
 }
 
 /// One reader's memory of the indexes that it has looked up, which spares it the lock.
-pub(crate) struct Memo<K>(FxHashMap<K, u32>);
+pub(crate) struct Memo<K> {
+    known: FxHashMap<K, u32>,
+    /// Row after row has the same thread or stream.
+    last: Option<(K, u32)>,
+}
 
 impl<K> Default for Memo<K> {
     fn default() -> Self {
-        Self(FxHashMap::default())
+        Self { known: FxHashMap::default(), last: None }
     }
 }
 
 impl<K: Hash + Eq + Copy> Memo<K> {
+    #[inline]
     pub(crate) fn get(&mut self, key: K, look_up: impl FnOnce(K) -> u32) -> u32 {
-        *self.0.entry(key).or_insert_with(|| look_up(key))
+        match self.last {
+            Some((last, index)) if last == key => index,
+            _ => self.last.insert((key, *self.known.entry(key).or_insert_with(|| look_up(key)))).1,
+        }
     }
 }
 

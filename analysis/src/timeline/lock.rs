@@ -15,6 +15,9 @@ const REACH: usize = 256;
 
 /// Returns whether any call's start has moved.
 pub(super) fn take_turns(draft: &mut Draft) -> bool {
+    if draft.threads.len() < 2 {
+        return false;
+    }
     let is_launch = |call: CallId| draft.calls[call].class == Class::Launch && draft.calls[call].op.is_some();
     let got_the_lock = |id: CallId| {
         let call = &draft.calls[id];

@@ -23,6 +23,9 @@ impl Queues {
     pub(super) fn infer(timeline: &Timeline) -> Self {
         let connections = timeline.capture.connections.unwrap_or(DEFAULT_CONNECTIONS);
         let mut turns = timeline.streams.each_with(None);
+        if timeline.streams.len() <= connections as usize {
+            return Self { connections, turns };
+        }
         let (mut used, mut contradicted) = (FxHashMap::<ContextId, u32>::default(), FxHashSet::default());
         let mut last_starts = FxHashMap::default();
         let launches = timeline.calls.iter().filter_map(|call| call.op.zip(call.stream));

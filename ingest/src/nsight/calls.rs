@@ -40,7 +40,7 @@ pub(super) fn read(reader: &Reader, filter: &str) -> (CallRows, Vec<String>) {
     if filter == ALL {
         rows.reserve(reader.db.estimate_rows(RUNTIME.table) as usize);
     }
-    reader.scan(RUNTIME, filter, each, |chunk| rows.append(chunk.rows));
+    reader.scan(RUNTIME.numeric(), filter, each, |chunk| rows.append(chunk.rows));
     stacks::resolve(reader, "CUDA_CALLCHAINS", &mut rows.stack);
     (rows, names.keys())
 }

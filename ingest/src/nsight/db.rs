@@ -12,10 +12,11 @@ use rayon::prelude::*;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
+use super::batch::{self, GATHER};
 use crate::{Cause, Damage};
 
 /// Rows that one thread reads at a time.
-const CHUNK_ROWS: i64 = 1 << 16;
+const CHUNK_ROWS: i64 = 1 << 13;
 /// No row of a table that we read is stored in fewer bytes.
 const MIN_ROW_BYTES: u64 = 16;
 const SQLITE_HEADER: usize = 100;
@@ -29,25 +30,36 @@ pub(crate) struct Select<'a> {
     pub columns: &'a [&'a str],
     /// What it costs if the table cannot be read to its end.
     pub loss: Damage,
+    /// Only its integers are wanted, which are quicker to fetch.
+    pub is_numeric: bool,
 }
 
 impl<'a> Select<'a> {
     pub(crate) const fn new(table: &'a str, columns: &'a [&'a str]) -> Self {
-        Self { table, columns, loss: Damage::OtherTables }
+        Self { table, columns, loss: Damage::OtherTables, is_numeric: false }
     }
 
     pub(crate) const fn core(table: &'a str, columns: &'a [&'a str]) -> Self {
-        Self { table, columns, loss: Damage::CoreTables }
+        Self { table, columns, loss: Damage::CoreTables, is_numeric: false }
+    }
+
+    pub(crate) const fn numeric(self) -> Self {
+        Self { is_numeric: true, ..self }
     }
 }
 
-pub(crate) struct Row<'a>(&'a rusqlite::Row<'a>);
+#[derive(Clone, Copy)]
+pub(crate) enum Row<'a> {
+    Any(&'a rusqlite::Row<'a>),
+    Numeric(&'a [i64]),
+}
 
 impl Row<'_> {
+    #[inline]
     pub(crate) fn int(&self, column: usize) -> Option<i64> {
-        match self.0.get_ref(column) {
-            Ok(ValueRef::Integer(value)) => Some(value),
-            _ => None,
+        match self {
+            Self::Any(row) => row.get_ref(column).ok()?.as_i64().ok(),
+            Self::Numeric(values) => Some(values[column]).filter(|&value| value != batch::OTHER),
         }
     }
 
@@ -57,7 +69,8 @@ impl Row<'_> {
     }
 
     pub(crate) fn text(&self, column: usize) -> Option<Cow<'_, str>> {
-        match self.0.get_ref(column) {
+        let Self::Any(row) = self else { return None };
+        match row.get_ref(column) {
             Ok(ValueRef::Text(bytes) | ValueRef::Blob(bytes)) => Some(String::from_utf8_lossy(bytes)),
             Ok(ValueRef::Integer(value)) => Some(value.to_string().into()),
             _ => None,
@@ -142,6 +155,7 @@ impl Db {
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(&self.uri, flags)?;
         connection.pragma_update(None, "trusted_schema", false)?;
+        batch::register(&connection)?;
         Ok(connection)
     }
 
@@ -154,7 +168,7 @@ impl Db {
             let mut statement = connection.prepare(sql)?;
             let mut rows = statement.query([])?;
             while let Some(row) = rows.next()? {
-                each(Row(row));
+                each(Row::Any(row));
             }
         }
         idle().push(connection);
@@ -201,7 +215,19 @@ impl Db {
         let columns = select.columns.iter().map(|names| {
             names.split('|').find(|name| present.contains(*name)).map_or("NULL".to_owned(), |name| format!("[{name}]"))
         });
-        Some(format!("SELECT {} FROM {} WHERE ({filter})", columns.collect::<Vec<_>>().join(","), select.table))
+        let columns = columns.collect::<Vec<_>>().join(",");
+        let wanted = if select.is_numeric { format!("{GATHER}({columns})") } else { columns };
+        Some(format!("SELECT {wanted} FROM {} WHERE ({filter})", select.table))
+    }
+
+    /// Runs a query of [`Self::sql`], and says whether it failed.
+    fn fetch(&self, select: Select, sql: &str, mut each: impl FnMut(Row)) -> bool {
+        if !select.is_numeric {
+            return self.query(sql, each).is_err();
+        }
+        let failed = self.query(sql, |_| {}).is_err();
+        batch::drain(select.columns.len(), |values| each(Row::Numeric(values)));
+        failed
     }
 
     /// Visits every row of a small table.
@@ -210,7 +236,7 @@ impl Db {
     }
 
     pub(crate) fn each_where(&self, select: Select, filter: &str, each: impl FnMut(Row)) {
-        if self.sql(select, filter).is_some_and(|sql| self.query(&sql, each).is_err()) {
+        if self.sql(select, filter).is_some_and(|sql| self.fetch(select, &sql, each)) {
             self.count_damage(select.loss, 1);
         }
     }
@@ -237,10 +263,10 @@ impl Db {
         };
         let (share, mut failed) = (rows / queries.len() as u64, false);
         // In waves, so that few chunks wait in memory.
-        for wave in queries.chunks(8 * rayon::current_num_threads()) {
+        for wave in queries.chunks(16 * rayon::current_num_threads()) {
             let read = |sql: &String| {
                 let mut chunk = C::default();
-                let failed = self.query(sql, |row| each(&mut chunk, row)).is_err();
+                let failed = self.fetch(select, sql, |row| each(&mut chunk, row));
                 (chunk, failed)
             };
             for (chunk, chunk_failed) in wave.par_iter().map(read).collect::<Vec<_>>() {

@@ -1,6 +1,7 @@
 //! Reads the SQLite export of Nsight Systems: one module for each group of its tables.
 
 mod advice;
+mod batch;
 mod calls;
 mod capture;
 mod db;
@@ -73,9 +74,17 @@ fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
     let filter = |of_part: &dyn Fn(&Slice) -> String| part.as_ref().map_or(db::ALL.to_owned(), of_part);
 
     let timed = filter(&Slice::by_time);
-    (trace.calls, trace.call_names) = calls::read(&reader, &timed);
-    let issued = filter(&|part| part.by_call(&trace.calls));
-    (trace.work, trace.shapes) = work::read(&reader, &format!("{timed} OR {issued}"));
+    let issued = if part.is_some() {
+        (trace.calls, trace.call_names) = calls::read(&reader, &timed);
+        let issued = filter(&|part| part.by_call(&trace.calls));
+        (trace.work, trace.shapes) = work::read(&reader, &format!("{timed} OR {issued}"));
+        issued
+    } else {
+        // Side by side, each fills the time in which the other joins its chunks.
+        ((trace.calls, trace.call_names), (trace.work, trace.shapes)) =
+            rayon::join(|| calls::read(&reader, db::ALL), || work::read(&reader, db::ALL));
+        db::ALL.to_owned()
+    };
     trace.targets = targets::read(&reader, &timed, &issued);
     nvtx::read(&reader, &filter(&Slice::overlapping), &mut trace);
     trace.samples = stacks::samples(&reader, &trace.calls, Bounds::of(trace.capture.end));
@@ -90,7 +99,7 @@ fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
     Ok(trace)
 }
 
-/// Fetches the large tables' columns that [`crate::open`] uses and keeps nothing: the floor for benchmarks.
+/// Fetches the large tables' columns that [`crate::open`] uses, row by row, and keeps nothing: a yardstick.
 pub fn bare_read(path: &Path) -> Result<u64, Cause> {
     let (db, mut rows) = (Db::open(path)?, 0);
     for select in LARGE {

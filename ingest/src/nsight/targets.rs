@@ -70,7 +70,7 @@ pub(super) fn read(reader: &Reader, sync_filter: &str, event_filter: &str) -> Ta
     };
     let mut rows = TargetRows::default();
     for (select, filter) in [(SYNCS, sync_filter), (EVENTS, event_filter)] {
-        reader.scan(select, filter, each, |chunk| rows.append(chunk.rows));
+        reader.scan(select.numeric(), filter, each, |chunk| rows.append(chunk.rows));
     }
     rows
 }

@@ -1,6 +1,6 @@
 //! Kernels, copies, memsets and graphs, as one table.
 
-use super::db::{Db, Row, Select};
+use super::db::{ALL, Db, Row, Select};
 use super::ids::{StreamKey, process_key};
 use super::reader::Reader;
 use crate::intern::{Interner, Memo};
@@ -117,6 +117,11 @@ struct Chunk {
 
 pub(super) fn read(reader: &Reader, filter: &str) -> (WorkRows, Vec<Shape>) {
     let (shapes, mut rows) = (Interner::default(), WorkRows::default());
+    if filter == ALL {
+        rows.reserve(
+            [KERNELS, COPIES, MEMSETS, GRAPHS].iter().map(|each| reader.db.estimate_rows(each.table) as usize).sum(),
+        );
+    }
     let mut table = |select: Select, key: fn(&Row) -> Key| {
         let each = |chunk: &mut Chunk, row: Row| {
             let (start, end) = reader.clock.span(row.int(0), row.int(1));
@@ -130,7 +135,7 @@ pub(super) fn read(reader: &Reader, filter: &str) -> (WorkRows, Vec<Shape>) {
                 shape: chunk.shapes.get(key(&row), |key| shapes.index(key)),
             });
         };
-        reader.scan(select, filter, each, |chunk| rows.append(chunk.rows));
+        reader.scan(select.numeric(), filter, each, |chunk| rows.append(chunk.rows));
     };
     table(KERNELS, kernel);
     table(COPIES, copy);

@@ -74,13 +74,21 @@ impl Lanes {
     /// Gives each lane its density.
     pub(super) fn measure(&mut self, timeline: &Timeline, extent: Span) {
         let mut slices = vec![[Slices::new(extent, SLICES), Slices::new(extent, SLICES)]; self.list.len()];
-        for (id, call) in timeline.calls.entries().filter(|(_, call)| call.class != Class::Unrecorded) {
-            slices[self.threads[call.thread]][usize::from(Kind::of_call(timeline, id) == Kind::Wait)]
-                .add(call.span, 1.0);
-        }
-        for (id, op) in timeline.ops.entries() {
-            slices[self.streams[op.stream]][usize::from(Kind::of_op(timeline, id) == Kind::Copy)].add(op.span, 1.0);
-        }
+        let first_gpu = self.list.partition_point(|lane| !lane.is_gpu);
+        let (hosts, gpus) = slices.split_at_mut(first_gpu);
+        let calls = || {
+            for (id, call) in timeline.calls.entries().filter(|(_, call)| call.class != Class::Unrecorded) {
+                let is_wait = Kind::of_call(timeline, id) == Kind::Wait;
+                hosts[self.threads[call.thread]][usize::from(is_wait)].add(call.span, 1.0);
+            }
+        };
+        let work = || {
+            for (id, op) in timeline.ops.entries() {
+                let is_copy = Kind::of_op(timeline, id) == Kind::Copy;
+                gpus[self.streams[op.stream] - first_gpu][usize::from(is_copy)].add(op.span, 1.0);
+            }
+        };
+        rayon::join(calls, work);
         let series = |slices: Slices| Some(slices.percentages()).filter(|all| all.iter().any(|&each| each > 0));
         for (lane, both) in self.list.iter_mut().zip(slices) {
             [lane.working, lane.other] = both.map(|slices| series(slices).unwrap_or_default());
