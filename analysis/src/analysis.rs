@@ -11,7 +11,7 @@ use crate::intervals::Span;
 use crate::job::{Books, LEDGER_VERSION, Ledgers};
 use crate::ranking::{Ranking, rank};
 use crate::replay::Model;
-use crate::report::{Finding, Report, Tables};
+use crate::report::{Report, Tables};
 use crate::scope::Scope;
 use crate::steps::Loop;
 use crate::timeline::Timeline;
@@ -42,6 +42,7 @@ impl Analysis {
         // The copy shares its rows with the trace.
         let copy = (is_chosen || may_be_team).then(|| trace.clone());
         let timeline = Arc::new(Timeline::new(trace));
+        options.stop.check();
         let judged = || {
             let steps = Loop::find(&timeline).map(Arc::new);
             let window = Window::select(&timeline, steps.as_deref(), &options.window)?;
@@ -52,7 +53,7 @@ impl Analysis {
         let window_tables = copy.as_ref().filter(|_| is_chosen).map(|trace| summary::tables(trace, window.span));
         let tables = window_tables.clone().filter(|_| timeline.capture.part.is_some()).unwrap_or(tables);
         let team = copy.filter(|_| may_be_team).and_then(|trace| Team::find(trace, &timeline, &window, options));
-        let scope = Scope { timeline, steps, window, model, breakdown };
+        let scope = Scope { timeline, steps, window, model, breakdown, stop: options.stop.clone() };
         Ok(Self { options: options.clone(), tables, window_tables, scope, ranking: OnceLock::new(), team })
     }
 
@@ -117,14 +118,10 @@ impl Analysis {
         events::walk(scope, ranking, changes, visit)
     }
 
-    /// Runs SQL on the tables `calls`, `work`, `ranges`, `steps`, `gaps` and `findings`.
+    /// Runs SQL on the tables `calls`, `work`, `ranges`, `steps`, `gaps` and `findings`. Unless a window was chosen,
+    /// their rows are those of the whole capture.
     pub fn query(&self, sql: &str) -> Result<Answer, Error> {
         let findings = if query::may_read(sql, "findings") { self.report()?.findings } else { Vec::new() };
-        self.query_with(&findings, sql)
-    }
-
-    /// As `query`, with the findings of another window.
-    pub fn query_with(&self, findings: &[Finding], sql: &str) -> Result<Answer, Error> {
-        query::run(&self.scope, findings, sql)
+        query::run(&self.scope, self.window_tables.is_none(), &findings, sql)
     }
 }

@@ -23,6 +23,7 @@ pub mod report;
 mod rules;
 mod scope;
 mod steps;
+mod stop;
 mod summary;
 #[cfg(test)]
 mod testing;
@@ -39,6 +40,8 @@ pub use error::Error;
 pub use options::{Options, Selection};
 pub use report::Report;
 pub use rules::{Rule, rules};
+#[doc(hidden)]
+pub use stop::Stop;
 use unstall_ingest::Trace;
 
 /// Runs every rule, and prices the fixes by replay.

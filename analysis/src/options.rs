@@ -25,4 +25,6 @@ pub struct Options {
     pub window: Selection,
     /// Rules whose findings are left out.
     pub ignore: Vec<String>,
+    #[doc(hidden)]
+    pub stop: crate::Stop,
 }

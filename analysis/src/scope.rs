@@ -14,6 +14,7 @@ pub(crate) struct Scope {
     pub window: Window,
     pub model: Model,
     pub breakdown: Breakdown,
+    pub stop: crate::Stop,
 }
 
 impl Scope {

@@ -28,6 +28,7 @@ pub(super) struct Candidates {
 }
 
 pub(super) fn candidates(scope: &Scope) -> PolarsResult<Candidates> {
+    scope.stop.check();
     let steady =
         |found: Arc<Loop>| Arc::new(move |time: i64| found.at(time).filter(|&step| step >= found.warm_up)) as _;
     let (window, steps) = (&scope.window, scope.steps.clone().map(steady));

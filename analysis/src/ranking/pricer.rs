@@ -26,6 +26,7 @@ impl<'a> Pricer<'a> {
     }
 
     pub(super) fn length<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {
+        self.scope.stop.check();
         self.scope.model.replay(&self.scope.window, edits).length(&self.scope.window)
     }
 

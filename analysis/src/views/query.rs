@@ -7,7 +7,7 @@ use unstall_ingest::Kind;
 use crate::api::Class;
 use crate::ids::{CallId, Id, OpId};
 use crate::intervals::Span;
-use crate::report::{Finding, WindowKind};
+use crate::report::Finding;
 use crate::scope::Scope;
 use crate::timeline::{Bookkeeping, Call, Timeline, bare_name};
 use crate::window::Window;
@@ -48,6 +48,10 @@ impl Cell {
 pub struct Answer(DataFrame);
 
 impl Answer {
+    pub fn into_frame(self) -> DataFrame {
+        self.0
+    }
+
     pub fn columns(&self) -> Vec<String> {
         self.0.columns().iter().map(|column| column.name().to_string()).collect()
     }
@@ -210,14 +214,13 @@ fn findings(findings: &[Finding]) -> PolarsResult<DataFrame> {
 }
 
 /// False only if the query cannot mean this table.
-pub fn may_read(sql: &str, table: &str) -> bool {
+pub(crate) fn may_read(sql: &str, table: &str) -> bool {
     sql.to_lowercase().contains(table)
 }
 
-/// With the whole window, the tables hold the whole capture.
-pub(crate) fn run(scope: &Scope, found: &[Finding], sql: &str) -> Result<Answer, Error> {
+pub(crate) fn run(scope: &Scope, is_whole: bool, found: &[Finding], sql: &str) -> Result<Answer, Error> {
     let (timeline, mut context) = (&*scope.timeline, SQLContext::new());
-    let whole = (scope.window.kind == WindowKind::Whole).then(|| Window::between(timeline, Span::ALL));
+    let whole = is_whole.then(|| Window::between(timeline, Span::ALL));
     let (window, nothing) = (
         whole.as_ref().unwrap_or(&scope.window),
         Window::between(timeline, Span::new(Span::ALL.start, Span::ALL.start)),

@@ -13,9 +13,10 @@ use unstall_analysis::units::{counted, list};
 use unstall_analysis::views::job::{self, Member};
 
 use super::index;
-use super::input::{Input, progress_bar};
+use super::input::Input;
 use super::output::{Examined, Output};
 use super::print::Outcome;
+use super::progress;
 use crate::batch::{self, Entry, Listing, Manifest, Shard, layout};
 use crate::files;
 use crate::messages::{complain, describe, tell};
@@ -122,7 +123,8 @@ impl Batch<'_> {
         }
         let shard = self.shard.unwrap_or(Shard { index: 0, count: 1 });
         let own: Vec<&Entry> = inputs.iter().skip(shard.index).step_by(shard.count).collect();
-        let bar = progress_bar(own.len() as u64, "[{bar:40}] {pos}/{len} traces, {eta} left");
+        let bar = progress::bar(own.len() as u64, "{spinner} [{bar:40}] {pos}/{len} traces ({elapsed})");
+        bar.enable_steady_tick(progress::TICK);
         let (next, skipped, results) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(Vec::new()));
         let matches = Matches::default();
         let work = || {
@@ -168,7 +170,12 @@ impl Batch<'_> {
             accepted.point_out(&matches.into_inner().expect("no worker panics while it holds the lock"));
         }
         if self.shard.is_none() {
-            index::deliver(&job::merge(members), &problems, out, self.output.format)?;
+            index::deliver(
+                &progress::during("matching collectives", |_| job::merge(members)),
+                &problems,
+                out,
+                self.output.format,
+            )?;
         }
         Ok(if problems.is_empty() { gates } else { Outcome::CouldNot })
     }

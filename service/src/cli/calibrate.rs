@@ -27,7 +27,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     listed.problems.first().map_or(Ok(()), |(name, cause)| Err(anyhow!("{name}: {cause}")))?;
     let (mut measured, mut used) = (Measurements::default(), 0);
     for entry in &listed.inputs {
-        if measured.add(unstall_ingest::open(&entry.path, &Request::default().reading())?) {
+        let open = || unstall_ingest::open(&entry.path, &Request::default().reading());
+        if super::progress::during("measuring", |_| open().map(|trace| measured.add(trace)))? {
             used += 1;
         } else {
             tell(&format!("Passed over {}: it was recorded with stacks, which slow every call down.", entry.name));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use unstall_analysis::report::{Status, WindowKind};
-use unstall_analysis::views::diff::{compare_with_many, have_like_windows};
+use unstall_analysis::views::diff::{Diff, compare_with_many, have_like_windows};
 use unstall_analysis::{Report, Selection};
 
 use super::accepted::Accepted;
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", value_parser = Accepted::read)]
     accept: Option<Accepted>,
     #[command(flatten)]
-    input: Input,
+    pub(super) input: Input,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -128,7 +128,14 @@ fn load(args: &Args, paths: &[&PathBuf]) -> Result<Vec<Report>> {
     all(&input.or_whole()).context("the runs do not have the same steps, so they can only be compared whole")
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+impl Args {
+    fn wants_gate(&self) -> bool {
+        self.fail_over.is_some() || self.fail_on.is_some()
+    }
+}
+
+/// It has no gate if none was asked for, or if one would pass a run that was not judged.
+pub(super) fn compare(args: &Args) -> Result<Diff> {
     let paths: Vec<&PathBuf> = [&args.before].into_iter().chain(&args.baseline).chain([&args.after]).collect();
     let mut reports = load(args, &paths)?;
     let unused = args.accept.as_ref().map(|accepted| {
@@ -138,17 +145,21 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let mut diff = compare_with_many(baselines, after);
     diff.caveats.extend(unused.into_iter().flatten());
     let is_judged = reports.iter().all(|report| report.verdict.status != Status::CannotTell);
-    let wants_gate = args.fail_over.is_some() || args.fail_on.is_some();
-    if wants_gate {
+    if args.wants_gate() {
         diff.judge(args.fail_over, args.fail_on.is_some());
         diff.gate.take_if(|gate| gate.passed && !is_judged);
     }
+    Ok(diff)
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let diff = compare(args)?;
     print(&match args.format {
         Format::Text => render::text::diff(&diff),
         Format::Json => render::json(&diff)?,
         Format::Markdown => render::markdown::diff(&diff),
     })?;
-    ensure!(!wants_gate || diff.gate.is_some(), "a gate cannot judge a capture that is too incomplete to time");
+    ensure!(!args.wants_gate() || diff.gate.is_some(), "a gate cannot judge a capture that is too incomplete to time");
     let reasons = diff.gate.map(|gate| gate.reasons).unwrap_or_default();
     reasons.iter().for_each(|reason| tell(&format!("gate failed: {reason}")));
     Ok(if reasons.is_empty() { Outcome::Done } else { Outcome::GateFailed })

@@ -9,6 +9,7 @@ use unstall_analysis::units::{counted, list, time};
 use unstall_fixtures::generator::{self, Calibration, Options, scenarios};
 
 use super::print::{Outcome, print};
+use super::progress::during;
 use crate::files::Partial;
 use crate::messages::tell;
 use crate::{files, render};
@@ -132,13 +133,15 @@ pub fn run(args: &Args) -> Result<Outcome> {
     exports.iter().find(is_foreign).map_or(Ok(()), |path| Err(anyhow!(files::not_ours(path))))?;
     let mut partials = exports.iter().map(|path| Partial::new(path)).collect::<Result<Vec<_>>>()?;
     let failure = || format!("could not generate {}", exports[0].display());
-    let truth =
-        generator::generate(scenario, &options, &calibration, &partials.iter().map(Partial::path).collect::<Vec<_>>())
-            .with_context(failure)?;
+    let places: Vec<&Path> = partials.iter().map(Partial::path).collect();
+    let truth = during("generating", |_| generator::generate(scenario, &options, &calibration, &places))
+        .with_context(failure)?;
     for (rank, partial) in partials.iter_mut().enumerate().filter(|_| is_torch) {
         let trace = Partial::new(&exports[rank])?;
-        generator::write_torch_trace(partial.path(), (ranks > 1).then_some(rank), trace.path())
-            .with_context(failure)?;
+        during("converting", |_| {
+            generator::write_torch_trace(partial.path(), (ranks > 1).then_some(rank), trace.path())
+        })
+        .with_context(failure)?;
         *partial = trace;
     }
     partials.push(Partial::with(&truth_path, render::json(&truth)?.as_bytes())?);

@@ -1,20 +1,17 @@
 //! The flags that say how a trace is read and which part is judged.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressStyle};
-use unstall_analysis::{Analysis, Error, Report, Selection};
+use unstall_analysis::{Analysis, Error, Report, Selection, Stop};
 use unstall_ingest::Converter;
 
+use super::progress;
 use crate::load::{Request, file_name};
 use crate::messages::tell;
 use crate::{memory, values};
 
-/// A trace with fewer rows is done before a progress bar could be read.
-const ROWS_WORTH_A_BAR: u64 = 2_000_000;
 /// The program itself needs a part of this, so a lower limit only refuses traces by their rows.
 const LEAST_MEMORY: u64 = 128 << 20;
 
@@ -45,11 +42,9 @@ pub struct Input {
     /// The exit status of a recorded program that failed, which its export does not hold.
     #[arg(skip)]
     pub failure: Option<u8>,
-}
-
-pub fn progress_bar(length: u64, template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(length).with_style(style.progress_chars("=> ")).with_finish(indicatif::ProgressFinish::AndClear)
+    /// Set inside another program, which is stopped this way, and never ended for its memory.
+    #[arg(skip)]
+    pub guest: Option<Stop>,
 }
 
 impl Input {
@@ -92,7 +87,9 @@ impl Input {
 
     /// `name` is what the report calls the trace.
     pub fn request(&self, name: String, ignore: &[String]) -> Request {
-        self.guard_memory(1);
+        if self.guest.is_none() {
+            self.guard_memory(1);
+        }
         let mut request = Request {
             converter: self.converter(),
             max_memory: self.max_memory,
@@ -103,6 +100,7 @@ impl Input {
         request.analysis.name = name;
         request.analysis.window = self.selection();
         request.analysis.ignore = ignore.to_vec();
+        request.analysis.stop = self.guest.clone().unwrap_or_default();
         request
     }
 
@@ -115,26 +113,22 @@ impl Input {
     }
 }
 
-/// Reads a trace and asks its analysis a question, with a progress bar on a terminal if it is large.
-pub fn with_analysis<T>(request: &Request, path: &Path, ask: impl FnOnce(&Analysis) -> Result<T, Error>) -> Result<T> {
-    let (bar, mut options) = (progress_bar(0, "{spinner} {msg} [{bar:40}] {percent}% {elapsed}"), request.reading());
-    if std::io::stderr().is_terminal() {
-        let bar = bar.clone();
+/// Reads a trace, sets its analysis up, and hands that over.
+pub fn load<T>(request: &Request, path: &Path, then: impl FnOnce(Analysis) -> Result<T, Error>) -> Result<T> {
+    progress::during("reading", |line| {
+        let (shown, stop, mut options) = (line.downgrade(), request.analysis.stop.clone(), request.reading());
         options.progress = Some(Box::new(move |read, rows| {
-            if rows >= ROWS_WORTH_A_BAR {
-                // Reading takes about half of the time.
-                bar.set_length(2 * rows);
-                bar.set_message("reading");
-                bar.set_position(read);
-            }
+            stop.check();
+            shown
+                .upgrade()
+                .inspect(|line| line.set_message(format!("reading, {}%", 100 * read.min(rows) / rows.max(1))));
         }));
-    }
-    let trace = request.open(path, &options)?;
-    if bar.length() > Some(0) {
-        bar.set_message("replaying");
-        bar.enable_steady_tick(std::time::Duration::from_millis(120));
-    }
-    Analysis::new(trace, &request.analysis)
-        .and_then(|analysis| ask(&analysis))
-        .with_context(|| path.display().to_string())
+        let trace = request.open(path, &options)?;
+        line.set_message(format!("analysing {} calls", unstall_analysis::units::number(trace.calls.len() as u64)));
+        Analysis::new(trace, &request.analysis).and_then(then).with_context(|| path.display().to_string())
+    })
+}
+
+pub fn with_analysis<T>(request: &Request, path: &Path, ask: impl FnOnce(&Analysis) -> Result<T, Error>) -> Result<T> {
+    load(request, path, |analysis| ask(&analysis))
 }

@@ -9,9 +9,9 @@ use rayon::prelude::*;
 use unstall_analysis::views::job::{self, Member};
 use unstall_ingest::printable;
 
-use super::index;
 use super::output::Gates;
 use super::print::{Format, Outcome};
+use super::{index, progress};
 use crate::batch::{Entry, Manifest, layout};
 use crate::messages::{describe, tell};
 use crate::report_files::{FAILURE, LEDGERS, REPORT_JSON, STAMP};
@@ -80,14 +80,21 @@ fn load(out: &Path, entry: &Entry) -> Result<Member> {
 pub fn run(args: &Args) -> Result<Outcome> {
     let Manifest { inputs, mut problems, .. } = expected(&args.folder)?;
     layout::claim(&args.folder)?;
-    let (members, failures): (Vec<Member>, Vec<_>) = inputs.par_iter().partition_map(|entry| {
-        load(&args.folder, entry)
-            .map_or_else(|error| Either::Right((entry.name.clone(), describe(&error))), Either::Left)
+    let (members, failures): (Vec<Member>, Vec<_>) = progress::during("reading reports", |_| {
+        inputs.par_iter().partition_map(|entry| {
+            load(&args.folder, entry)
+                .map_or_else(|error| Either::Right((entry.name.clone(), describe(&error))), Either::Left)
+        })
     });
     problems.extend(failures);
     problems.iter_mut().for_each(|(name, cause)| (*name, *cause) = (printable(name), printable(cause)));
     problems.iter().for_each(|(name, cause)| tell(&format!("error: {name}: {cause}")));
     let gates = members.iter().map(|member| args.gates.check(member)).max().unwrap_or(Outcome::Done);
-    index::deliver(&job::merge(members), &problems, Some(&args.folder), args.format)?;
+    index::deliver(
+        &progress::during("matching collectives", |_| job::merge(members)),
+        &problems,
+        Some(&args.folder),
+        args.format,
+    )?;
     Ok(if problems.is_empty() { gates } else { Outcome::CouldNot })
 }

@@ -9,11 +9,13 @@ mod diff;
 mod explain;
 mod export;
 mod generate;
+pub mod guest;
 mod index;
 mod input;
 mod merge;
 mod output;
 mod print;
+mod progress;
 mod query;
 mod record;
 mod replay;
@@ -113,11 +115,15 @@ impl Cli {
     }
 }
 
-/// Runs the process's command line.
-pub fn main() -> ExitCode {
-    let outcome = Cli::parse().run().unwrap_or_else(|error| {
+fn status(words: impl IntoIterator<Item = std::ffi::OsString>) -> u8 {
+    let outcome = Cli::parse_from(words).run().unwrap_or_else(|error| {
         complain(&error);
         Outcome::CouldNot
     });
-    ExitCode::from(outcome.status())
+    outcome.status()
+}
+
+/// Runs the process's command line.
+pub fn main() -> ExitCode {
+    ExitCode::from(status(std::env::args_os()))
 }

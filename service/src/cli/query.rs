@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use unstall_analysis::views::query::may_read;
 
 use super::input::Input;
 use super::print::{Outcome, print_with};
@@ -43,9 +42,6 @@ enum Format {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    // With no flag the rows are those of the whole capture, and the findings those that `analyze` gives.
-    let report = may_read(&args.sql, "findings").then(|| args.input.analyze(&args.trace, &[])).transpose()?;
-    let findings = report.map(|report| report.findings).unwrap_or_default();
     // The analysis turns a panic of polars into an error. Where a query asks at once for more memory than there is, Rust
     // says so and aborts.
     std::panic::set_hook(Box::new(|_| {}));
@@ -54,7 +50,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         2,
         std::sync::Arc::new(true.into()),
     )?;
-    let answer = args.input.or_whole().with_analysis(&args.trace, |whole| whole.query_with(&findings, &args.sql))?;
+    let answer = args.input.with_analysis(&args.trace, |analysis| analysis.query(&args.sql))?;
     print_with(|out| match args.format {
         Format::Table => tabular::table(&answer, out),
         Format::Csv => tabular::csv(&answer, out),

@@ -69,7 +69,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
         for (report, export) in reports.iter().zip(&exports) {
             ensure!(reports.len() == 1 || !export.exists() || is_trace(export), files::not_ours(export));
             let partial = Partial::new(export)?;
-            export_report(&nsys, report, partial.path()).with_context(|| report.display().to_string())?;
+            super::progress::during("exporting", |_| export_report(&nsys, report, partial.path()))
+                .with_context(|| report.display().to_string())?;
             files::put_in_place(&[partial])?;
             tell(&format!(
                 "Recorded {}. It holds the program's environment, so mind whom you give it to.",

@@ -82,7 +82,7 @@ impl Args {
         let ended = logs.record(program, self.max_size.min(1 << 40), self.cupti.as_deref())?;
         let diagnose = || {
             ensure!(!logs.is_empty(), "nothing was recorded: {}", missing_driver().unwrap_or(NEVER_STARTED));
-            logs.pack(ended, &trace)?;
+            super::progress::during("saving the recording", |_| logs.pack(ended, &trace))?;
             drop(interrupts);
             tell(&format!("Recorded {}. It holds the program's paths and some of its source lines.", trace.display()));
             self.diagnose(program, &trace)

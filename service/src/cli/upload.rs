@@ -11,9 +11,8 @@ use serde_json::Value;
 use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder, SendBody};
 
-use super::input::progress_bar;
 use super::print::{Outcome, print};
-use super::serve;
+use super::{progress, serve};
 use crate::load::file_name;
 use crate::messages::{complain, tell};
 use crate::store::{Record, Status};
@@ -83,7 +82,7 @@ impl Client {
         for _ in 0..RETRIES {
             let file = File::open(path)?;
             let length = file.metadata()?.len();
-            let mut reader = progress_bar(length, "[{bar:40}] {bytes}/{total_bytes}, {eta} left").wrap_read(file);
+            let mut reader = progress::bar(length, "[{bar:40}] {bytes}/{total_bytes}, {eta} left").wrap_read(file);
             let request = authorized(self.agent.post(&self.traces))
                 .query("name", args.name.clone().unwrap_or_else(|| file_name(path)));
             // Asking first spares sending gigabytes that would be refused.

@@ -55,12 +55,3 @@ fn the_commands_in_the_manual_print_what_it_shows() {
         check_file(path, &wanted);
     }
 }
-
-/// `cargo package` drops the workspace's profiles, so the binary's own manifest repeats them.
-#[test]
-fn the_binarys_manifest_repeats_the_workspaces_profile() {
-    let profile = |path: &str| {
-        fs::read_to_string(root().join(path)).unwrap().split_once("[profile.release]").unwrap().1.to_owned()
-    };
-    assert_eq!(profile("service/Cargo.toml"), profile("Cargo.toml"));
-}

@@ -34,7 +34,7 @@ fn page(title: &str, body: &Markup) -> String {
             }
             body {
                 main { (body) }
-                script { (PreEscaped(include_str!("../../assets/sort.js"))) }
+                script { (PreEscaped(include_str!("../../assets/sort.js"))) (PreEscaped(include_str!("../../assets/links.js"))) }
             }
         }
     };
