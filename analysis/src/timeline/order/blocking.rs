@@ -9,7 +9,8 @@ use crate::intervals::Span;
 use crate::timeline::{Block, CLOCK_SLACK, LATE, Signs, Timeline, Wait};
 use crate::units::US;
 
-/// An upload from pageable memory up to this size is copied into the command buffer, and does not block.
+/// An upload from pageable memory up to this size needs no staging. `cudaMemcpyAsync` then returns at once, but
+/// `cudaMemcpy` waits for its stream at any size: `small_uploads.cu` measures both.
 const INLINE_BYTES: u64 = 64 << 10;
 /// A free that returns faster than this was given a null pointer.
 const REAL_FREE: i64 = 2 * US;
@@ -69,7 +70,8 @@ impl Follower<'_> {
             is_upload || class == Class::Copy || class == Class::Memset && !draft.call_name(id).contains("Async");
         let evidently =
             may_block && done <= end && end - done < LATE && (drained - start > LATE || done - start > 4 * LATE);
-        if is_upload && shape.bytes > INLINE_BYTES && drained <= end + CLOCK_SLACK {
+        let drains = is_upload && (shape.bytes > INLINE_BYTES || class == Class::Copy && !evidently);
+        if drains && drained <= end + CLOCK_SLACK {
             self.add(id, Block::Staged { own: done <= end, drained: drained.clamp(start, end) }, Some(last));
         } else if evidently || (by_rule || self.launches_block[draft.process(id)]) && done <= end + CLOCK_SLACK / 4 {
             self.add(id, Block::Own, Some(last));
@@ -147,7 +149,18 @@ impl Follower<'_> {
 
 #[cfg(test)]
 mod tests {
+    use unstall_ingest::Direction::Upload;
+
     use crate::testing::once;
+
+    #[test]
+    fn a_small_upload_can_wait_only_if_it_is_synchronous() {
+        let waits = |name: &'static str| {
+            let program = once(|t| t.copy_pageable(Upload, 4, 2).with(|trace| trace.call_names[0] = name.to_owned()));
+            program.timeline().waits.len()
+        };
+        assert_eq!(["cudaMemcpy", "cudaMemcpyAsync"].map(waits), [1, 0]);
+    }
 
     #[test]
     fn a_stream_sync_waits_for_its_stream_and_a_free_for_all() {
