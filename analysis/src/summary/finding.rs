@@ -23,6 +23,11 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
             percent(replay.error())
         ));
     }
+    if candidate.is_own_code && timeline.source == Source::TorchProfiler && !timeline.python.is_empty() {
+        let stretch = "the host's time is as recorded, although with_stack can make Python three times slower; record \
+                       without it for the true saving";
+        assumes.push(stretch.to_owned());
+    }
     // A range narrower than the model's own error says nothing.
     let range =
         ranked.cautious_saving.zip(ranked.saving).filter(|(low, high)| high - low > scope.window.length() / 100);

@@ -108,7 +108,8 @@ pub(super) fn describe(scope: &Scope) -> Option<Parts> {
             tally.enter(range, &mut open[range.thread]);
         }
         let within = open[call.thread].iter().rfind(|(end, _)| *end > call.span.start);
-        tally.add(within.map(|&(_, within)| within).unwrap_or_default(), gpu, 0);
+        let phase = timeline.threads[call.thread].is_autograd().then_some(Phase::Backward);
+        tally.add(within.map_or(Within { phase, ..Within::default() }, |&(_, within)| within), gpu, 0);
     }
     ranges.for_each(|range| tally.enter(range, &mut open[range.thread]));
 

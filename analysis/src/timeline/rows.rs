@@ -193,6 +193,13 @@ pub(crate) struct Thread {
     pub name: String,
 }
 
+impl Thread {
+    /// PyTorch runs the backward pass on it.
+    pub(crate) fn is_autograd(&self) -> bool {
+        self.name.starts_with("pt_autograd")
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stream {
     pub process: ProcessId,

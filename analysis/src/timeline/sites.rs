@@ -168,7 +168,7 @@ fn waiting_threads(timeline: &Timeline) -> ById<ThreadId, Option<ThreadId>> {
     {
         mains[thread.process] = Some(id);
     }
-    timeline.threads.map(|thread| mains[thread.process].filter(|_| thread.name.starts_with("pt_autograd")))
+    timeline.threads.map(|thread| mains[thread.process].filter(|_| thread.is_autograd()))
 }
 
 /// Fills in the places, and the site of each call.

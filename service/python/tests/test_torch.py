@@ -27,6 +27,7 @@ def test_profile_asks_for_what_the_rules_need(recording, monkeypatch, tmp_path):
         print(run.report)
     assert asked == {"with_stack": True, "experimental_config": {"enable_cuda_sync_events": True}}
     assert run.report.findings[0].rule == "input-stall"
+    assert "with_stack can make Python" in run.report.findings[0].assumes[-1]
     assert unstall.analyze(tmp_path / "kept.json").json == run.report.json
 
 

@@ -40,7 +40,7 @@ class Finding:
 
 def _finding(found: dict[str, Any]) -> Finding:
     site = Site(**{field.name: found["site"][field.name] for field in fields(Site)})
-    return Finding(**{field.name: found[field.name] for field in fields(Finding)} | {"site": site})
+    return Finding(site=site, **{field.name: found[field.name] for field in fields(Finding) if field.name != "site"})
 
 
 class _Result:

@@ -69,3 +69,20 @@ fn a_newer_or_cut_recording_is_said_to_be_that() {
     content[8] = 2;
     refused(&["analyze", &folder.write("newer", content)], "format version 2");
 }
+
+#[test]
+fn autograds_work_counts_as_the_backward_phase() {
+    let phases = report(&own("torch_item.unstall"))["parts"]["phases"].take();
+    let gpu = |name: &str| int(&items(&phases).iter().find(|row| row["name"] == name).unwrap()["gpu_ns"]);
+    assert!(gpu("backward") > gpu("other"), "{phases}");
+}
+
+#[test]
+fn on_a_gpu_a_small_pageable_upload_waits_for_its_stream_unless_it_is_async() {
+    let sql = "SELECT calls.name, count(*) AS n FROM calls JOIN work ON work.call_id = calls.id \
+               WHERE bytes BETWEEN 1 AND 65536 AND blocked_ns > 19000000 GROUP BY calls.name";
+    assert_eq!(
+        json(&["query", &own("small_uploads.unstall"), sql]),
+        serde_json::json!([{ "name": "cudaMemcpy", "n": 16 }])
+    );
+}
