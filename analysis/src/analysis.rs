@@ -36,12 +36,12 @@ pub struct Analysis {
 
 impl Analysis {
     pub fn new(trace: Trace, options: &Options) -> Result<Self, Error> {
-        let tables = summary::tables(&trace, Span::ALL);
         let (is_chosen, may_be_team) =
             (!matches!(options.window, Selection::Steady | Selection::Work), Team::is_possible(&trace));
         // The copy shares its rows with the trace.
-        let copy = (is_chosen || may_be_team).then(|| trace.clone());
-        let timeline = Arc::new(Timeline::new(trace));
+        let copy = trace.clone();
+        let totals = move || (summary::tables(&copy, Span::ALL), (is_chosen || may_be_team).then_some(copy));
+        let (timeline, (tables, copy)) = rayon::join(|| Arc::new(Timeline::new(trace)), totals);
         options.stop.check();
         let judged = || {
             let steps = Loop::find(&timeline).map(Arc::new);

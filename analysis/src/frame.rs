@@ -27,7 +27,7 @@ macro_rules! cells {
             const TYPE: DataType = DataType::$polars;
 
             fn column(name: PlSmallStr, values: impl Iterator<Item = Self>) -> Column {
-                $chunked::from_slice(name, &values.collect::<Vec<_>>()).into_column()
+                $chunked::from_iter_values(name, values).into_column()
             }
         }
     )+};

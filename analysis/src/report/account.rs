@@ -13,7 +13,7 @@ data! {
         pub time_ns: i64,
     }
 
-    #[derive(Copy, Eq, PartialOrd, Ord)]
+    #[derive(Copy, Eq, PartialOrd, Ord, Hash)]
     #[serde(rename_all = "kebab-case")]
     pub enum PortionKind {
         #[default]

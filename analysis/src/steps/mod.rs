@@ -80,8 +80,16 @@ impl Loop {
             Intervals::union(ops.map(|op| timeline.ops[op].span), within).length()
         };
         let (before, after) = (Span { end: span.start, ..Span::ALL }, Span { start: span.end, ..Span::ALL });
-        let inside = busy(false, self.span_of(self.steady()));
-        inside >= busy(false, after) + busy(true, before) && 6 * inside >= busy(false, before)
+        // Nearly all work lies inside, so the sum is given up as soon as it is enough.
+        let needed = (busy(false, after) + busy(true, before)).max((busy(false, before) + 5) / 6);
+        let (steady, mut reached, mut inside) = (self.span_of(self.steady()), i64::MIN, 0);
+        let mut work = timeline.ops_in(steady).filter(|&op| timeline.computes(op));
+        needed == 0
+            || work.any(|op| {
+                let Span { start, end } = timeline.ops[op].span.clip(steady);
+                (inside, reached) = (inside + (end - start.max(reached)).max(0), reached.max(end));
+                inside >= needed
+            })
     }
 
     pub(crate) fn len(&self) -> usize {

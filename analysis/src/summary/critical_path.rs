@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use unstall_ingest::Kind;
 
@@ -150,20 +151,28 @@ fn kind_and_name(timeline: &Timeline, link: Link, place: &Place) -> (PortionKind
     }
 }
 
-fn account(timeline: &Timeline, times: &[((Link, SiteId), i64)]) -> Vec<Portion> {
-    let mut by_name: BTreeMap<(PortionKind, String), BTreeMap<String, i64>> = BTreeMap::new();
-    for &((link, site), time) in times {
-        let place = &timeline.places[site];
-        *by_name.entry(kind_and_name(timeline, link, place)).or_default().entry(place.label()).or_default() += time;
+/// A link in words, with its time and the label of its site.
+type Named<'a> = ((PortionKind, String), &'a str, i64);
+
+fn account(links: &[Named]) -> Vec<Portion> {
+    let mut by_site = FxHashMap::<_, i64>::default();
+    links.iter().for_each(|(name, site, time)| *by_site.entry((name, *site)).or_default() += time);
+    // Each name's time, and the site with most of it.
+    let mut by_name = FxHashMap::<_, (i64, (i64, &str))>::default();
+    for ((name, site), time) in by_site {
+        let (total, most) = by_name.entry(name).or_default();
+        (*total, *most) = (*total + time, (time, site).max(*most));
     }
-    let portion = |((kind, name), sites): ((PortionKind, String), BTreeMap<String, i64>)| Portion {
-        kind,
-        name,
-        time_ns: sites.values().sum(),
-        site: sites.into_iter().max_by_key(|&(_, time)| time).unwrap_or_default().0,
-    };
-    let mut portions: Vec<Portion> = by_name.into_iter().map(portion).collect();
-    portions.sort_by_key(|portion| (!portion.name.is_empty(), -portion.time_ns));
+    let mut portions: Vec<Portion> = (by_name.into_iter())
+        .map(|((kind, name), (time_ns, (_, site)))| Portion {
+            kind: *kind,
+            name: name.clone(),
+            site: site.to_owned(),
+            time_ns,
+        })
+        .collect();
+    let order = |portion: &Portion| (!portion.name.is_empty(), -portion.time_ns, portion.kind);
+    portions.sort_unstable_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.name.cmp(&b.name)));
     for rest in portions.split_off(portions.len().min(PORTIONS)) {
         match portions.iter_mut().find(|known| known.kind == rest.kind && known.name.is_empty()) {
             Some(known) => known.time_ns += rest.time_ns,
@@ -176,20 +185,23 @@ fn account(timeline: &Timeline, times: &[((Link, SiteId), i64)]) -> Vec<Portion>
 
 /// The path in a few shares for a reader, and in many portions for a comparison.
 pub(super) fn describe(timeline: &Timeline, window: &Window) -> (Vec<Share>, Vec<Portion>) {
-    let times = follow(timeline, window);
-    (shares(timeline, &times), account(timeline, &times))
+    let (times, labels) = (follow(timeline, window), timeline.places.map(Place::label));
+    let name = |((link, site), time): ((Link, SiteId), i64)| {
+        (kind_and_name(timeline, link, &timeline.places[site]), labels[site].as_str(), time)
+    };
+    let links: Vec<Named> = times.into_par_iter().map(name).collect();
+    rayon::join(|| shares(&links), || account(&links))
 }
 
-fn shares(timeline: &Timeline, times: &[((Link, SiteId), i64)]) -> Vec<Share> {
+fn shares(links: &[Named]) -> Vec<Share> {
     let mut totals: BTreeMap<(ShareGroup, String), i64> = BTreeMap::new();
-    for &((link, site), time) in times {
-        let place = &timeline.places[site];
-        let key = match kind_and_name(timeline, link, place) {
-            (PortionKind::Kernel, name) => (ShareGroup::Kernel, name),
-            (PortionKind::Copy, name) => (ShareGroup::Copy, name),
-            (PortionKind::Gap, _) => (ShareGroup::Idle, "gaps between GPU work".to_owned()),
-            _ if place.label().is_empty() => (ShareGroup::Host, "host".to_owned()),
-            _ => (ShareGroup::Host, format!("host, in {}", place.label())),
+    for ((kind, name), site, time) in links {
+        let key = match kind {
+            PortionKind::Kernel => (ShareGroup::Kernel, name.clone()),
+            PortionKind::Copy => (ShareGroup::Copy, name.clone()),
+            PortionKind::Gap => (ShareGroup::Idle, "gaps between GPU work".to_owned()),
+            _ if site.is_empty() => (ShareGroup::Host, "host".to_owned()),
+            _ => (ShareGroup::Host, format!("host, in {site}")),
         };
         *totals.entry(key).or_default() += time;
     }

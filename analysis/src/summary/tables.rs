@@ -103,10 +103,12 @@ pub(crate) fn tables(trace: &Trace, span: Span) -> Tables {
     };
     let (by_range, in_ranges_ns) = range_sums(trace, span);
     let mut kernels = shapes(true);
-    let by_name: FxHashMap<String, _> =
-        trace.shapes.iter().map(|shape| (clip(&shape.full_name, NAME_CHARS), shape)).collect();
-    for row in &mut kernels {
-        row.label = by_name.get(&row.name).map(|&shape| clip(&tell_apart(shape.clone()).name, NAME_CHARS));
+    let mut unlabelled: FxHashMap<String, &mut Option<String>> =
+        kernels.iter_mut().map(|row| (row.name.clone(), &mut row.label)).collect();
+    for shape in &trace.shapes {
+        if let Some(label) = unlabelled.remove(&clip(&shape.full_name, NAME_CHARS)) {
+            *label = Some(clip(&tell_apart(shape.clone()).name, NAME_CHARS));
+        }
     }
     Tables {
         kernels,

@@ -201,17 +201,19 @@ pub(super) fn prepare(mut trace: Trace) -> Draft {
     let (calls, work) = (std::mem::take(&mut trace.calls), std::mem::take(&mut trace.work));
     let pending = std::mem::take(&mut trace.pending);
     let mut draft = Draft::new(trace);
-    let issuers = pick_calls(&mut draft, calls, &work, &pending);
-    let op = |(row, &call): (usize, &Option<CallId>)| Op {
+    let op = |row: usize| Op {
         span: Span::new(work.start[row], work.end[row]),
         stream: Id::known(work.stream[row]),
         shape: Id::known(work.shape[row]),
-        call,
+        call: None,
         cause: Cause::Launch,
         after: None,
         alone: work.end[row] - work.start[row],
     };
-    draft.ops = issuers.iter().enumerate().map(op).collect();
+    let (issuers, ops) =
+        rayon::join(|| pick_calls(&mut draft, calls, &work, &pending), || (0..work.len()).map(op).collect());
+    draft.ops = ops;
+    draft.ops.iter_mut().zip(issuers.iter()).for_each(|(op, &call)| op.call = call);
     draft
 }
 

@@ -17,7 +17,8 @@ pub struct Job {
     pub is_ranked: bool,
     /// By rank, or else as given.
     pub members: Vec<Member>,
-    /// The members' errors and warnings; one that saves the job too little is a note here. A late rank's cause comes first, then the most severe, valuable and widespread.
+    /// The members' errors and warnings; one that saves the job too little is a note here.
+    /// A late rank's cause comes first, then the most severe, valuable and widespread.
     pub findings: Vec<Shared>,
     pub straggler: Option<Straggler>,
     /// A place in `members`.
@@ -143,8 +144,8 @@ impl Member {
     }
 }
 
-/// For reports without ledgers. A collective ends for all ranks at once, so the rank that arrives last spends the least time in it. That
-/// needs no common clock. Only ranks that ran equally many collectives are compared.
+/// For reports without ledgers. A collective ends for all ranks at once, so the rank that arrives last spends the least
+/// time in it. That needs no common clock. Only ranks that ran equally many collectives are compared.
 fn straggler(members: &[Member]) -> Option<Straggler> {
     let mut counts: Vec<u64> = members.iter().map(|member| member.collectives).collect();
     counts.sort_unstable();

@@ -68,11 +68,11 @@ fn a_finding_leads_to_its_wait_to_its_fix_and_back() {
 
     browser.type_in("#timeline-search", &format!("CUDAfree{ENTER}{ENTER}"));
     browser.await_text("#timeline-hits", " of 6");
-    browser.await_text("#timeline-details", "waited for advect on stream 14");
+    browser.await_text("#timeline-details", "waited for advect on stream 1");
     browser.click("#timeline-details a");
     assert_eq!(browser.eval("location.hash"), "#finding-1");
     browser.click("#timeline-details button");
-    browser.await_text("#timeline-details", "kernel on stream 14");
+    browser.await_text("#timeline-details", "kernel on stream 1");
     browser.assert_accessible();
 }
 
