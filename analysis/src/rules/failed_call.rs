@@ -40,7 +40,11 @@ fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
         .filter(col("at_exit").not())
         .group_by_stable([col("probe"), col("status"), place.alias("site")])
         .agg([col("call")])
-        .sort(["probe"], SortMultipleOptions::default().with_maintain_order(true))
+        // What may be only a note comes last, so that the limit never hides an error.
+        .sort_by_exprs(
+            [col("probe"), col("status").eq(lit(OUT_OF_MEMORY))],
+            SortMultipleOptions::default().with_maintain_order(true),
+        )
         .limit(100);
     rows(by_error)?.iter().map(|error| Ok(describe(&scope.timeline, error.get("call")?))).collect()
 }
@@ -120,6 +124,17 @@ mod tests {
         failed, 3.0 ms
         error[failed-call] ×3
         ");
+    }
+
+    #[test]
+    fn no_number_of_retried_allocations_hides_a_crash() {
+        let mut program = rounds(120, |t, n| {
+            t.range(&format!("site{n}"), |t| {
+                t.call("cudaMalloc", 5).returning(2).call("cudaMalloc", 5).launch("step", 1000)
+            })
+        });
+        program.drain("cudaDeviceSynchronize").returning(700);
+        assert!(program.report().findings[0].title.contains("error 700"));
     }
 
     #[test]
