@@ -142,3 +142,18 @@ fn runs_unattended(scope: &Scope) -> Option<String> {
         )
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::report::Status;
+    use crate::testing::once;
+
+    #[test]
+    fn a_wait_that_nothing_explains_rules_out_healthy_once_it_is_worth_a_warning() {
+        let status = |wait: i64| {
+            let program = once(|t| t.launch("first", 50_000).launch_at("second", 50_000, 50_000 + wait));
+            program.report().verdict.status
+        };
+        assert_eq!([2_000, 8_000].map(status), [Status::Healthy, Status::CannotTell]);
+    }
+}
