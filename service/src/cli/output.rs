@@ -51,11 +51,15 @@ enum Level {
 }
 
 impl Gates {
+    pub fn are_set(&self) -> bool {
+        self.fail_on.is_some() || self.fail_over.is_some()
+    }
+
     /// Says on standard error why a gate fails.
     pub fn check(&self, trace: &Member) -> Outcome {
         let saving = share(trace.combined_saving_ns, trace.window_ns);
         let failure = match (self.fail_on, self.fail_over) {
-            (None, None) => return Outcome::Done,
+            _ if !self.are_set() => return Outcome::Done,
             _ if trace.errors > 0 => "it has an error".to_owned(),
             (Some(Level::Warning), _) if trace.warnings > 0 => "it has a warning".to_owned(),
             (_, Some(limit)) if saving > limit => {

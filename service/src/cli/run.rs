@@ -114,6 +114,9 @@ impl Args {
             [] if ended.0.is_none() => {
                 Err(anyhow::anyhow!("the driver wrote no dump; any message of its own is above. Try without --dump"))
             }
+            [] if self.output.gates.are_set() => {
+                Err(anyhow::anyhow!("the program ended by itself and left no dump, so a gate has nothing to judge"))
+            }
             [] => {
                 tell("The program ended by itself, and the driver wrote no dump.");
                 Ok(Outcome::Done)
