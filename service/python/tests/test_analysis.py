@@ -67,6 +67,8 @@ def test_other_threads_run_and_ctrl_c_stops_the_work(command, tmp_path):
     unstall.analyze(trace)
     whole = time.process_time() - began
 
+    # A shell starts its background jobs with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer needs the GIL to send its signal.
     threading.Timer(whole / 50, os.kill, (os.getpid(), signal.SIGINT)).start()
     began = time.process_time()
