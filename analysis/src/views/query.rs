@@ -2,6 +2,7 @@
 
 use polars::prelude::{AnyValue, Column, DataFrame, IntoLazy, NamedFrom, PolarsError, PolarsResult, Series};
 use polars::sql::SQLContext;
+use serde_json::Value;
 use unstall_ingest::Kind;
 
 use crate::api::Class;
@@ -18,9 +19,8 @@ pub enum Cell {
     Bool(bool),
     Integer(i64),
     Float(f64),
+    /// A list or a struct is its JSON.
     Text(String),
-    List(Vec<Cell>),
-    Fields(Vec<(String, Cell)>),
 }
 
 impl Cell {
@@ -28,13 +28,7 @@ impl Cell {
         match value {
             AnyValue::Null => Self::Null,
             AnyValue::Boolean(value) => Self::Bool(value),
-            AnyValue::List(items) | AnyValue::Array(items, _) => {
-                Self::List(items.rechunk().iter().map(Self::of).collect())
-            }
-            AnyValue::Struct(.., fields) => {
-                let names = fields.iter().map(|field| field.name().to_string());
-                Self::Fields(names.zip(value._iter_struct_av().map(Self::of)).collect())
-            }
+            AnyValue::List(_) | AnyValue::Array(..) | AnyValue::Struct(..) => Self::Text(json(value).to_string()),
             AnyValue::Binary(bytes) => Self::Text(String::from_utf8_lossy(bytes).into_owned()),
             _ if value.is_integer() && value.extract::<i64>().is_some() => {
                 Self::Integer(value.extract().unwrap_or_default())
@@ -42,6 +36,22 @@ impl Cell {
             _ if value.is_float() || value.dtype().is_decimal() => value.extract().map_or(Self::Null, Self::Float),
             _ => Self::Text(value.str_value().into_owned()),
         }
+    }
+}
+
+fn json(value: AnyValue) -> Value {
+    match value {
+        AnyValue::List(items) | AnyValue::Array(items, _) => items.rechunk().iter().map(json).collect(),
+        AnyValue::Struct(.., fields) => {
+            fields.iter().map(|field| field.name().to_string()).zip(value._iter_struct_av().map(json)).collect()
+        }
+        _ => match Cell::of(value) {
+            Cell::Null => Value::Null,
+            Cell::Bool(value) => value.into(),
+            Cell::Integer(value) => value.into(),
+            Cell::Float(value) => value.into(),
+            Cell::Text(value) => value.into(),
+        },
     }
 }
 
@@ -57,8 +67,17 @@ impl Answer {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Vec<Cell>> {
+        self.each(Cell::of)
+    }
+
+    /// The rows, with lists and structs nested.
+    pub fn json_rows(&self) -> impl Iterator<Item = Vec<Value>> {
+        self.each(json)
+    }
+
+    fn each<T>(&self, convert: fn(AnyValue) -> T) -> impl Iterator<Item = Vec<T>> {
         (0..self.0.height()).map(move |row| {
-            self.0.columns().iter().map(|column| column.get(row).map_or(Cell::Null, Cell::of)).collect()
+            self.0.columns().iter().map(|column| convert(column.get(row).unwrap_or(AnyValue::Null))).collect()
         })
     }
 }

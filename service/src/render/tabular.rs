@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 use textwrap::core::display_width;
 use unstall_analysis::units::{clip, share};
 use unstall_analysis::views::job::Job;
@@ -24,19 +24,6 @@ fn show(cell: &Cell, text: impl Fn(&str) -> String) -> String {
         Cell::Integer(value) => value.to_string(),
         Cell::Float(value) => value.to_string(),
         Cell::Text(value) => text(value),
-        Cell::List(_) | Cell::Fields(_) => text(&value(cell).to_string()),
-    }
-}
-
-fn value(cell: &Cell) -> Value {
-    match cell {
-        Cell::Null => Value::Null,
-        Cell::Bool(value) => json!(value),
-        Cell::Integer(value) => json!(value),
-        Cell::Float(value) => json!(value),
-        Cell::Text(value) => json!(value),
-        Cell::List(items) => items.iter().map(value).collect(),
-        Cell::Fields(fields) => fields.iter().map(|(name, cell)| (name.clone(), value(cell))).collect(),
     }
 }
 
@@ -55,9 +42,8 @@ pub fn csv(answer: &Answer, out: &mut dyn Write) -> std::io::Result<()> {
 pub fn json(answer: &Answer, out: &mut dyn Write) -> std::io::Result<()> {
     let names: Vec<Value> = answer.columns().into_iter().map(Value::from).collect();
     write!(out, "[")?;
-    for (at, row) in answer.rows().enumerate() {
-        let fields: Vec<String> =
-            names.iter().zip(row).map(|(name, cell)| format!("{name}:{}", value(&cell))).collect();
+    for (at, row) in answer.json_rows().enumerate() {
+        let fields: Vec<String> = names.iter().zip(row).map(|(name, value)| format!("{name}:{value}")).collect();
         write!(out, "{}\n{{{}}}", if at == 0 { "" } else { "," }, fields.join(","))?;
     }
     writeln!(out, "\n]")
