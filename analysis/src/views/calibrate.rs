@@ -28,8 +28,12 @@ pub struct Measurements {
 }
 
 impl Measurements {
+    pub fn add(&mut self, trace: Trace) {
+        self.try_add(trace);
+    }
+
     /// False if the trace is of no use.
-    pub fn add(&mut self, trace: Trace) -> bool {
+    pub fn try_add(&mut self, trace: Trace) -> bool {
         let timeline = Timeline::new(trace);
         self.device = self.device.take().or_else(|| timeline.devices.iter().find(|device| device.sms > 0).cloned());
         self.gpus.extend(timeline.devices.iter().map(|device| device.name.clone()).filter(|name| !name.is_empty()));
