@@ -111,6 +111,11 @@ pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     put_in_place(&[Partial::with(path, content)?])
 }
 
+/// For a place that has been claimed.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    put_in_place(&[Partial::filled(to, |out| Ok(io::copy(&mut File::open(from)?, out).map(drop)?))?])
+}
+
 pub fn create_folder(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("could not create the folder {}", folder.display()))
 }

@@ -14,7 +14,7 @@ use super::print::{Format, Outcome};
 use crate::files::{self, Partial};
 use crate::load::file_name;
 use crate::messages::tell;
-use crate::recorder::nsys::Recording;
+use crate::recorder::nsys::{Recording, is_report};
 use crate::values;
 
 #[derive(clap::Args)]
@@ -46,9 +46,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
         "nsys is not on PATH; it comes with the CUDA toolkit, or from https://developer.nvidia.com/nsight-systems; or \
          give its path with --nsys",
     )?;
-    let is_report = |trace: &PathBuf| trace.extension().is_some_and(|end| end == "nsys-rep" || end == "qdrep");
     ensure!(
-        !args.trace.iter().any(is_report),
+        !args.trace.iter().any(|trace| is_report(trace)),
         "--trace names the export, such as run.sqlite; the report is kept beside it"
     );
     let trace = args.output.trace_path(args.trace.as_deref(), ".sqlite")?;

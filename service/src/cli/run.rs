@@ -1,7 +1,6 @@
 //! `unstall run`.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +11,6 @@ use super::input::Input;
 use super::output::Output;
 use super::print::{Format, Outcome};
 use crate::files;
-use crate::files::Partial;
 use crate::messages::tell;
 use crate::recorder::dump::Dumps;
 use crate::recorder::inject::{INJECTION_VARIABLE, Logs};
@@ -95,8 +93,7 @@ impl Args {
         for (dump, wanted) in taken.iter().filter_map(|dump| Some((dump, self.trace.as_ref()?))) {
             let own = [dump.file_stem(), wanted.file_name()].map(Option::unwrap_or_default).join("-".as_ref());
             let target = if taken.len() == 1 { wanted.clone() } else { wanted.with_file_name(own) };
-            let copy = Partial::filled(&target, |out| Ok(std::io::copy(&mut File::open(dump)?, out).map(drop)?))?;
-            files::put_in_place(&[copy])?;
+            files::copy(dump, &target)?;
             tell(&format!("Kept {}. It holds the program's GPU code and its kernels' arguments.", target.display()));
         }
         Ok(())

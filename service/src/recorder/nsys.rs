@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::family::Family;
 use super::program::{Ended, end_gently, has_ended, spawn, wait_until};
-use crate::files::{Partial, put_in_place};
+use crate::files;
 use crate::messages::{complain, tell};
 use crate::signals::Interrupts;
 
@@ -184,6 +184,10 @@ impl Recording<'_> {
     }
 }
 
+pub fn is_report(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == "nsys-rep" || end == "qdrep")
+}
+
 fn is_raw(path: &Path) -> bool {
     path.extension().is_some_and(|end| end == "qdstrm")
 }
@@ -200,8 +204,7 @@ fn keep(made: &[PathBuf], trace: &Path) -> Result<Vec<PathBuf>> {
     let is_free = |path: &PathBuf| path.symlink_metadata().is_err();
     let kept = marks.map(named).find(|paths| paths.iter().all(is_free)).unwrap_or_default();
     for (from, to) in made.iter().zip(&kept) {
-        let copy = |out: &mut dyn std::io::Write| Ok(std::io::copy(&mut std::fs::File::open(from)?, out).map(drop)?);
-        put_in_place(&[Partial::filled(to, copy)?])?;
+        files::copy(from, to)?;
     }
     Ok(kept)
 }
@@ -215,7 +218,7 @@ fn check(mut kept: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
             raw.display()
         );
     }
-    kept.retain(|path| path.extension().is_some_and(|end| end == "nsys-rep" || end == "qdrep"));
+    kept.retain(|path| is_report(path));
     ensure!(!kept.is_empty(), "nsys wrote no report; its own message is above");
     Ok(kept)
 }
