@@ -40,7 +40,8 @@ fn variances(steps: &Steps) -> [f64; 2] {
 /// The noise over the first run's steps, and whether the runs differ by no more. A few stalls make the mean uncertain
 /// but not the median, so both must agree.
 pub(super) fn between(before: &Steps, after: &Steps) -> (i64, bool) {
-    let [mean, median] = [0, 1].map(|which| ERRORS * (variances(before)[which] + variances(after)[which]).sqrt());
+    let (old, new) = (variances(before), variances(after));
+    let [mean, median] = [0, 1].map(|which| ERRORS * (old[which] + new[which]).sqrt());
     let is_within = |a: i64, b: i64, noise: f64| a.abs_diff(b) as f64 <= noise;
     let is_noise = is_within(before.mean_ns, after.mean_ns, mean)
         && is_within(before.median_ns, after.median_ns, median.max(before.median_ns as f64 / 100.0));
