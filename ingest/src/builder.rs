@@ -68,6 +68,7 @@ impl Bounds {
         Self(if (1..LONGEST).contains(&stated) { (2 * stated).clamp(ALWAYS_PLAUSIBLE, LONGEST) } else { LONGEST })
     }
 
+    #[inline]
     pub(crate) fn hold(self, start: i64, end: i64) -> bool {
         -self.0 <= start && start <= end && end <= self.0
     }
@@ -107,10 +108,17 @@ impl TraceBuilder {
     /// Drops and counts the rows with impossible times, sorts the tables, and bounds all sizes and names.
     pub fn finish(mut self) -> Trace {
         let bounds = Bounds::of(self.capture.end);
-        let totals = self.totals.unwrap_or_else(|| self.count_totals(bounds));
+        let (calls, (totals, work)) = rayon::join(
+            || tidy_calls(&mut self.calls, self.threads.len(), bounds),
+            || {
+                let totals = self.totals.unwrap_or_else(|| count_totals(&self.work, &self.shapes, bounds));
+                (totals, tidy_work(&mut self.work, bounds))
+            },
+        );
+        self.count_damage(Damage::Calls, calls);
+        self.count_damage(Damage::Work, work);
         self.drop_impossible_rows(bounds);
         self.sort();
-        self.fold_twins();
         let stated = Some(self.capture.end).filter(|end| (1..LONGEST).contains(end)).unwrap_or(0);
         self.capture.end = self.calls.end.iter().chain(&self.work.end).copied().fold(stated, i64::max);
         for process in &mut self.processes {
@@ -153,30 +161,7 @@ impl TraceBuilder {
         *self.damage.entry(kind).or_default() += rows as u64;
     }
 
-    /// Damaged rows are counted too, but their times are not.
-    fn count_totals(&self, bounds: Bounds) -> Totals {
-        let mut totals = Totals::default();
-        for op in self.work.rows() {
-            match self.shapes[op.shape as usize].kind {
-                Kind::Kernel => {
-                    let time = if bounds.hold(op.start, op.end) { op.end - op.start } else { 0 };
-                    totals.kernels += 1;
-                    totals.kernel_ns = totals.kernel_ns.saturating_add(time);
-                }
-                Kind::Copy => totals.copies += 1,
-                Kind::Memset | Kind::Graph => {}
-            }
-        }
-        totals
-    }
-
     fn drop_impossible_rows(&mut self, bounds: Bounds) {
-        let (calls, work) = rayon::join(
-            || self.calls.retain(|call| bounds.hold(call.start, call.end) && call.thread != NONE),
-            || self.work.retain(|op| bounds.hold(op.start, op.end)),
-        );
-        self.count_damage(Damage::Calls, calls);
-        self.count_damage(Damage::Work, work);
         self.python.retain(|sample| bounds.hold(sample.time, sample.time));
         self.samples.retain(|sample| bounds.hold(sample.time, sample.time));
         self.overheads.retain(|overhead| bounds.hold(overhead.start, overhead.end));
@@ -190,46 +175,12 @@ impl TraceBuilder {
     }
 
     fn sort(&mut self) {
-        rayon::join(
-            || self.calls.sort_by(|rows, row| (rows.start[row], Reverse(rows.end[row]), rows.correlation[row])),
-            || self.work.sort_by(|rows, row| (rows.start[row], rows.correlation[row], rows.end[row])),
-        );
         self.targets.sort_by(|rows, row| (rows.process[row], rows.correlation[row], rows.start[row]));
         self.pending.sort_by_key(|work| (work.process, work.correlation));
         self.requests.sort_by_key(|request| request.time);
         self.python.sort_by(|rows, row| rows.time[row]);
         self.samples.sort_by(|rows, row| rows.time[row]);
         self.overheads.sort_by_key(|overhead| (overhead.start, overhead.end));
-    }
-
-    /// With backtraces on, a call has a second row that holds its stack, and a runtime call can enclose a driver
-    /// call of the same correlation id. Either pair is one call: the outer name, and the stack that there is.
-    fn fold_twins(&mut self) {
-        let rows = &mut self.calls;
-        let mut last: Vec<Option<usize>> = vec![None; self.threads.len()];
-        let mut kept = Vec::with_capacity(rows.len());
-        for row in 0..rows.len() {
-            let call = rows.row(row);
-            let encloses = |&outer: &usize| {
-                call.correlation != 0 && rows.correlation[outer] == call.correlation && call.start <= rows.end[outer]
-            };
-            let Some(outer) = last[call.thread as usize].filter(encloses) else {
-                last[call.thread as usize] = Some(row);
-                kept.push(row as u32);
-                continue;
-            };
-            if rows.name[outer] == call.name {
-                // The row with the stack also spans the time that taking it took, and returns nothing.
-                rows.status[outer] = rows.status[outer].max(call.status);
-                rows.end[outer] = rows.end[outer].min(call.end);
-            }
-            if rows.stack[outer] == NONE {
-                rows.stack[outer] = call.stack;
-            }
-        }
-        if kept.len() < rows.len() {
-            rows.select(&kept);
-        }
     }
 
     /// Ends the open ranges with the capture, and drops the impossible ones.
@@ -264,6 +215,67 @@ impl TraceBuilder {
             .chain(&mut self.capture.errors)
             .chain(self.lines.values_mut())
             .for_each(make_printable);
+    }
+}
+
+/// Damaged rows are counted too, but their times are not.
+fn count_totals(work: &WorkRows, shapes: &[Shape], bounds: Bounds) -> Totals {
+    let mut totals = Totals::default();
+    for op in work.rows() {
+        match shapes[op.shape as usize].kind {
+            Kind::Kernel => {
+                let time = if bounds.hold(op.start, op.end) { op.end - op.start } else { 0 };
+                totals.kernels += 1;
+                totals.kernel_ns = totals.kernel_ns.saturating_add(time);
+            }
+            Kind::Copy => totals.copies += 1,
+            Kind::Memset | Kind::Graph => {}
+        }
+    }
+    totals
+}
+
+/// Returns how many rows were impossible.
+fn tidy_work(work: &mut WorkRows, bounds: Bounds) -> usize {
+    let damaged = work.retain(|op| bounds.hold(op.start, op.end));
+    work.sort_by(|rows, row| (rows.start[row], rows.correlation[row], rows.end[row]));
+    damaged
+}
+
+/// Returns how many rows were impossible.
+fn tidy_calls(calls: &mut CallRows, threads: usize, bounds: Bounds) -> usize {
+    let damaged = calls.retain(|call| bounds.hold(call.start, call.end) && call.thread != NONE);
+    calls.sort_by(|rows, row| (rows.start[row], Reverse(rows.end[row]), rows.correlation[row]));
+    fold_twins(calls, threads);
+    damaged
+}
+
+/// With backtraces on, a call has a second row that holds its stack, and a runtime call can enclose a driver call of
+/// the same correlation id. Either pair is one call: the outer name, and the stack that there is.
+fn fold_twins(rows: &mut CallRows, threads: usize) {
+    let (mut last, mut twins) = (vec![None::<usize>; threads], Vec::new());
+    for row in 0..rows.len() {
+        let call = rows.row(row);
+        let encloses = |&outer: &usize| {
+            call.correlation != 0 && rows.correlation[outer] == call.correlation && call.start <= rows.end[outer]
+        };
+        let Some(outer) = last[call.thread as usize].filter(encloses) else {
+            last[call.thread as usize] = Some(row);
+            continue;
+        };
+        twins.push(row as u32);
+        if rows.name[outer] == call.name {
+            // The row with the stack also spans the time that taking it took, and returns nothing.
+            rows.status[outer] = rows.status[outer].max(call.status);
+            rows.end[outer] = rows.end[outer].min(call.end);
+        }
+        if rows.stack[outer] == NONE {
+            rows.stack[outer] = call.stack;
+        }
+    }
+    if !twins.is_empty() {
+        let mut twins = twins.into_iter().peekable();
+        rows.select(&(0..rows.len() as u32).filter(|row| twins.next_if_eq(row).is_none()).collect::<Vec<_>>());
     }
 }
 

@@ -105,12 +105,12 @@ macro_rules! table {
                 [$(self.$column.len()),+][0]
             }
 
-            #[inline]
+            #[inline(always)]
             $inner fn push(&mut self, row: $row) {
                 $(self.$column.push(row.$column);)+
             }
 
-            #[inline]
+            #[inline(always)]
             $inner fn row(&self, index: usize) -> $row {
                 $row { $($column: self.$column[index],)+ }
             }
@@ -121,7 +121,7 @@ macro_rules! table {
 
             /// Keeps the rows that pass a test, and returns how many did not.
             $inner fn retain(&mut self, keeps: impl Fn($row) -> bool) -> usize {
-                let dropped = self.rows().filter(|&row| !keeps(row)).count();
+                let dropped = (0..self.len()).filter(|&row| !keeps(self.row(row))).count();
                 if dropped > 0 {
                     self.select(&(0..self.len() as u32).filter(|&row| keeps(self.row(row as usize))).collect::<Vec<_>>());
                 }
