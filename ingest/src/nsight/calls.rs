@@ -11,6 +11,7 @@ pub(super) const RUNTIME: Select = Select::core(
     "CUPTI_ACTIVITY_KIND_RUNTIME",
     &["start", "end", "globalTid", "nameId", "correlationId", "returnValue", "callchainId"],
 );
+const STACKS: &str = "CUDA_CALLCHAINS";
 
 #[derive(Default)]
 struct Chunk {
@@ -40,8 +41,10 @@ pub(super) fn read(reader: &Reader, filter: &str) -> (CallRows, Vec<String>) {
     if filter == ALL {
         rows.reserve(reader.db.estimate_rows(RUNTIME.table) as usize);
     }
-    reader.scan(RUNTIME.numeric(), filter, each, |chunk| rows.append(chunk.rows));
-    stacks::resolve(reader, "CUDA_CALLCHAINS", &mut rows.stack);
+    // The last column only points into the table of stacks.
+    let columns = &RUNTIME.columns[..RUNTIME.columns.len() - usize::from(!reader.db.has(STACKS))];
+    reader.scan(Select { columns, ..RUNTIME }.numeric(), filter, each, |chunk| rows.append(chunk.rows));
+    stacks::resolve(reader, STACKS, &mut rows.stack);
     (rows, names.keys())
 }
 

@@ -59,11 +59,12 @@ impl Row<'_> {
     pub(crate) fn int(&self, column: usize) -> Option<i64> {
         match self {
             Self::Any(row) => row.get_ref(column).ok()?.as_i64().ok(),
-            Self::Numeric(values) => Some(values[column]).filter(|&value| value != batch::OTHER),
+            Self::Numeric(values) => values.get(column).copied().filter(|&value| value != batch::OTHER),
         }
     }
 
     /// A count or an id; 0 if it is missing or out of range.
+    #[inline]
     pub(crate) fn small(&self, column: usize) -> u32 {
         self.int(column).and_then(|value| value.try_into().ok()).unwrap_or(0)
     }
