@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::range_names::{Layer, layer_of, path};
 use super::stacks::place_of;
-use super::{Place, Range, Sample, Timeline};
+use super::{Call, Place, Range, Sample, Timeline};
 use crate::api::Class;
 use crate::ids::{ById, CallId, Id, RangeNameId, SiteId, StackId, ThreadId};
 use crate::intervals::Span;
@@ -88,8 +88,8 @@ impl Places {
 #[derive(Clone, Default)]
 struct ThreadState {
     open: Vec<Range>,
-    /// The site of `open`, while that is unchanged.
-    site: Option<SiteId>,
+    /// The site of `open`, while that is unchanged, and when the first of them ends.
+    site: Option<(SiteId, i64)>,
     /// The last Python stack that no call has claimed.
     python: Option<Sample>,
 }
@@ -118,19 +118,27 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
         }
     }
 
+    #[inline(always)]
     fn by_ranges(&mut self, thread: ThreadId, time: i64) -> SiteId {
         let own = self.by_own_ranges(thread, time);
         self.waiting[thread].filter(|_| own == SiteId::new(0)).map_or(own, |main| self.by_own_ranges(main, time))
     }
 
+    #[inline(always)]
     fn by_own_ranges(&mut self, thread: ThreadId, time: i64) -> SiteId {
-        self.open_ranges_until(time);
-        let state = &mut self.threads[thread];
-        if state.open.iter().any(|open| open.span.end < time) {
-            state.open.retain(|open| open.span.end >= time);
-            state.site = None;
+        if self.ranges.peek().is_some_and(|range| range.span.start <= time) {
+            self.open_ranges_until(time);
         }
-        *state.site.get_or_insert_with(|| self.places.of_path(state.open.iter().copied()))
+        let known = self.threads[thread].site.filter(|&(_, until)| time <= until);
+        known.map_or_else(|| self.close_ranges(thread, time), |(site, _)| site)
+    }
+
+    /// Returns the site of those that are left.
+    fn close_ranges(&mut self, thread: ThreadId, time: i64) -> SiteId {
+        let state = &mut self.threads[thread];
+        state.open.retain(|open| open.span.end >= time);
+        let until = state.open.iter().map(|open| open.span.end).min().unwrap_or(i64::MAX);
+        state.site.insert((self.places.of_path(state.open.iter().copied()), until)).0
     }
 
     /// Such a thread is known to have been waiting only at the end, and ranges may have opened since the start.
@@ -141,8 +149,8 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
         self.places.of_path(open.filter(|range| range.span.end >= span.end))
     }
 
-    fn of_call(&mut self, id: CallId) -> SiteId {
-        let (timeline, call) = (self.timeline, &self.timeline.calls[id]);
+    fn of_call(&mut self, id: CallId, call: &Call) -> SiteId {
+        let timeline = self.timeline;
         let latest = (call.span.start + STAMP_SLACK).min(call.span.end);
         while let Some(&sample) = self.python.next_if(|sample| sample.time <= latest) {
             self.threads[sample.thread].python = Some(sample);
@@ -173,7 +181,7 @@ fn waiting_threads(timeline: &Timeline) -> ById<ThreadId, Option<ThreadId>> {
 
 /// Fills in the places, and the site of each call.
 pub(super) fn assign(timeline: &mut Timeline) {
-    let mut bookkeeping = std::mem::take(&mut timeline.bookkeeping);
+    let (mut calls, mut bookkeeping) = (std::mem::take(&mut timeline.calls), std::mem::take(&mut timeline.bookkeeping));
     let mut locator = Locator {
         timeline,
         places: Places::new(timeline),
@@ -182,21 +190,18 @@ pub(super) fn assign(timeline: &mut Timeline) {
         ranges: timeline.ranges().peekable(),
         python: timeline.python.iter().peekable(),
     };
-    let (mut sites, mut aside) = (Vec::with_capacity(timeline.calls.len()), bookkeeping.iter_mut().peekable());
-    for (id, call) in timeline.calls.entries() {
+    let mut aside = bookkeeping.iter_mut().peekable();
+    for (id, call) in calls.ids().iter().zip(calls.iter_mut()) {
         while let Some(earlier) = aside.next_if(|earlier| earlier.start < call.span.start) {
             earlier.site = locator.by_ranges(earlier.thread, earlier.start);
         }
-        sites.push(locator.of_call(id));
+        call.site = locator.of_call(id, call);
     }
     aside.for_each(|later| later.site = locator.by_ranges(later.thread, later.start));
     let Places { all, parts, .. } = { locator }.places;
-    (timeline.places, timeline.range_labels, timeline.bookkeeping) = (
-        all,
-        parts.map(|part| part.clone().filter(|(layer, _)| *layer == Layer::User).map(|(_, label)| label)),
-        bookkeeping,
-    );
-    timeline.calls.iter_mut().zip(sites).for_each(|(call, site)| call.site = site);
+    timeline.range_labels =
+        parts.map(|part| part.clone().filter(|(layer, _)| *layer == Layer::User).map(|(_, label)| label));
+    (timeline.places, timeline.calls, timeline.bookkeeping) = (all, calls, bookkeeping);
 }
 
 #[cfg(test)]
