@@ -53,10 +53,15 @@ impl Walk<'_> {
         std::mem::replace(&mut self.cursor, time) - time
     }
 
+    #[inline(always)]
     fn spend(&mut self, link: Link, call: Option<CallId>, until: i64) {
         let (time, site) = (self.back_to(until), call.map_or(SiteId::new(0), |call| self.timeline.calls[call].site));
         if time > 0 {
-            *self.times.entry((link, site)).or_default() += time;
+            // Nearly always it is there, and asking for it is quicker than for its entry.
+            match self.times.get_mut(&(link, site)) {
+                Some(total) => *total += time,
+                None => _ = self.times.insert((link, site), time),
+            }
         }
     }
 

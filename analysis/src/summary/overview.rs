@@ -1,5 +1,7 @@
 //! The whole window in equal slices: each thread's and stream's activity, and GPU busy against SM fill.
 
+use std::ops::Range;
+
 use unstall_ingest::Kind;
 
 use crate::api::Class;
@@ -22,19 +24,36 @@ pub(crate) struct Slices {
     /// Slices in a nanosecond.
     scale: f64,
     filled: Vec<f64>,
+    /// The slice that was filled last, and its bounds. The next span mostly lies within it too.
+    last: (usize, Range<f64>),
 }
 
 impl Slices {
     pub(crate) fn new(window: Span, count: usize) -> Self {
-        Self { window, scale: count as f64 / window.length().max(1) as f64, filled: vec![0.0; count] }
+        Self {
+            window,
+            scale: count as f64 / window.length().max(1) as f64,
+            filled: vec![0.0; count],
+            last: (0, 0.0..0.0),
+        }
     }
 
+    #[inline(always)]
     pub(crate) fn add(&mut self, span: Span, weight: f64) {
         let Span { start, end } = span.clip(self.window);
         let (from, to) =
             ((start - self.window.start) as f64 * self.scale, (end - self.window.start) as f64 * self.scale);
-        for slice in (from as usize..(to as usize + 1).min(self.filled.len())).filter(|_| start < end) {
-            self.filled[slice] += weight * (to.min(slice as f64 + 1.0) - from.max(slice as f64));
+        if start < end && self.last.1.start <= from && to < self.last.1.end {
+            self.filled[self.last.0] += weight * (to - from);
+        } else if start < end {
+            self.spread(from, to, weight);
+        }
+    }
+
+    fn spread(&mut self, from: f64, to: f64, weight: f64) {
+        for slice in from as usize..(to as usize + 1).min(self.filled.len()) {
+            self.last = (slice, slice as f64..slice as f64 + 1.0);
+            self.filled[slice] += weight * (to.min(self.last.1.end) - from.max(self.last.1.start));
         }
     }
 
@@ -49,12 +68,13 @@ pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
     let (mut busy, mut fill) = (Slices::new(window.span, SLICES), Slices::new(window.span, SLICES));
     let mut reached = timeline.devices.each_with([i64::MIN; 2]);
     let mut fills = timeline.shapes.each_with(None);
-    let (mut filled, mut known) = (0.0, 0);
+    let (mut filled, mut known, mut in_graphs) = (0.0, 0, 0);
     for op in timeline.ops_in(window.span) {
         let Span { start, end } = timeline.ops[op].span.clip(window.span);
         let [any, kernels] = &mut reached[timeline.stream(op).device];
         busy.add(Span::new(start.max(*any), end), 1.0);
         *any = end.max(*any);
+        in_graphs += if timeline.shape(op).kind == Kind::Graph { timeline.duration(op) } else { 0 };
         let share = *fills[timeline.ops[op].shape]
             .get_or_insert_with(|| occupancy::fill(timeline.shape(op), timeline.device(op)));
         if let Some(share) = share {
@@ -69,11 +89,6 @@ pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
         (*busy, *fill) = (*busy / gpus, fill.min(*busy) / gpus);
     }
     // A few kernels beside whole graphs say little of how full the GPU was.
-    let in_graphs: i64 = timeline
-        .ops_in(window.span)
-        .filter(|&op| timeline.shape(op).kind == Kind::Graph)
-        .map(|op| timeline.duration(op))
-        .sum();
     let sm_fill = (known > in_graphs).then(|| ((filled / known as f64).min(1.0) * 1e6).ceil() / 1e6);
     GpuUse {
         busy_ns: scope.breakdown.busy(),
