@@ -15,6 +15,7 @@ use crate::units::{MS, US};
 
 /// A call that does nothing to the GPU is bookkeeping unless it takes this long.
 const NOTABLE: i64 = 20 * US;
+const _: () = assert!(NOTABLE <= u16::MAX as i64, "`Bookkeeping::length` must hold it");
 /// Queries further apart than this have other work between them, and are no polling loop.
 pub(super) const POLL_PERIOD: i64 = 2 * MS;
 pub(super) const MIN_POLLS: u32 = 3;
@@ -92,10 +93,10 @@ impl Picker<'_> {
     }
 
     fn set_aside(&mut self, call: Call) {
-        let Call { span, thread, name, class, status, .. } = call;
+        let Call { span, thread, name, .. } = call;
         if self.threads[thread].last.is_none_or(|last| self.draft.calls[last].span.end <= span.start) {
-            let (start, length, site) = (span.start, span.length() as u32, SiteId::new(0));
-            self.draft.bookkeeping.push(Bookkeeping { start, length, thread, name, class, status, site });
+            let (length, status, site) = (span.length() as u16, call.status as u16, SiteId::new(0));
+            self.draft.bookkeeping.push(Bookkeeping { start: span.start, length, thread, name, status, site });
         }
     }
 
@@ -161,7 +162,9 @@ fn pick_calls(
     // Room for the calls that later passes add spares a large trace a second copy of its calls.
     let relevant = raw.name.iter().filter(|&&name| classes[Id::known(name)] != Class::Other).count();
     draft.calls = Vec::with_capacity(relevant * 65 / 64 + 64).into();
-    let mut issuers: ById<OpId, Option<CallId>> = vec![None; work.len()].into();
+    draft.call_targets = Vec::with_capacity(relevant * 65 / 64 + 64).into();
+    draft.bookkeeping = Vec::with_capacity(raw.len() - relevant).into();
+    let mut issuers: ById<OpId, Option<CallId>> = vec![None; op_order.len()].into();
     let mut picker = Picker {
         threads: draft.threads.each_with(ThreadState::default()),
         captures: draft.processes.each_with(0),

@@ -59,11 +59,11 @@ impl Call {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bookkeeping {
     pub start: i64,
-    pub length: u32,
+    pub length: u16,
     pub thread: ThreadId,
     pub name: CallNameId,
-    pub class: Class,
-    pub status: u32,
+    /// It is no error.
+    pub status: u16,
     pub site: SiteId,
 }
 
@@ -72,8 +72,10 @@ impl Bookkeeping {
         Span::new(self.start, self.start + i64::from(self.length))
     }
 
-    pub(crate) fn as_call(&self) -> Call {
-        Call { status: self.status, site: self.site, ..Call::new(self.span(), self.thread, self.name, self.class) }
+    /// `named` is the class of its name, which a launch that was captured into a graph does not keep.
+    pub(crate) fn as_call(&self, named: Class) -> Call {
+        let class = if named.is_bookkeeping() { named } else { Class::Other };
+        Call { status: self.status.into(), site: self.site, ..Call::new(self.span(), self.thread, self.name, class) }
     }
 }
 

@@ -110,8 +110,12 @@ fn calls(timeline: &Timeline, window: &Window) -> PolarsResult<DataFrame> {
     let mut rows: Vec<(i64, Call)> =
         listed.map(|call| (call_number(timeline, call), as_recorded(timeline, call))).collect();
     let is_inside = |(_, call): &(usize, &Bookkeeping)| (window.span.start..window.span.end).contains(&call.start);
+    let classes = timeline.call_names.map(|name| Class::of(name));
     rows.extend(timeline.bookkeeping.iter().enumerate().filter(is_inside).map(|(index, call)| {
-        ((index + timeline.calls.partition_point(|other| other.span.start <= call.start)) as i64, call.as_call())
+        (
+            (index + timeline.calls.partition_point(|other| other.span.start <= call.start)) as i64,
+            call.as_call(classes[call.name]),
+        )
     }));
     rows.sort_by_key(|&(number, _)| number);
     let sites = site_labels(timeline);

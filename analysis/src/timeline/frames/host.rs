@@ -98,7 +98,7 @@ pub(super) fn calls(
         (is_host_work && call.op.is_none() && call.status == 0).then_some(row)
     });
     let short = timeline.bookkeeping.entries().filter(|(_, call)| call.span().meets(window)).map(|(id, call)| {
-        HostCall { call: None, short: Some(id), name: call.name, class: call.class, span: call.span() }
+        HostCall { call: None, short: Some(id), name: call.name, class: Class::Other, span: call.span() }
     });
     let (all, mut totals) = (long.chain(short), timeline.call_names.each_with(0));
     all.clone().for_each(|row| totals[row.name] += row.span.length());
