@@ -71,9 +71,40 @@ impl Intervals {
     }
 }
 
+/// For rows in the order of their starts: the latest end up to each block of them. It tells which are long over.
+#[derive(Default)]
+pub(crate) struct Reach(Vec<i64>);
+
+impl Reach {
+    const BLOCK: usize = 256;
+
+    pub(crate) fn new(rows: usize, end: impl Fn(usize) -> i64) -> Self {
+        let extend = |latest: &mut i64, first: usize| {
+            *latest = (first..rows.min(first + Self::BLOCK)).map(&end).fold(*latest, i64::max);
+            Some(*latest)
+        };
+        Self((0..rows).step_by(Self::BLOCK).scan(i64::MIN, extend).collect())
+    }
+
+    /// No row before this one lasts past `time`. It can lie beyond the last row.
+    pub(crate) fn first_alive(&self, time: i64) -> usize {
+        self.0.partition_point(|&end| end <= time) * Self::BLOCK
+    }
+
+    pub(crate) fn last_end(&self) -> Option<i64> {
+        self.0.last().copied()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_long_row_keeps_its_block_alive() {
+        let reach = Reach::new(1000, |row| if row == 300 { 900 } else { row as i64 });
+        assert_eq!([0, 255, 899, 900, 999].map(|time| reach.first_alive(time)), [0, 256, 256, 768, 1024]);
+    }
 
     #[test]
     fn a_union_merges_and_is_cut_to_its_window() {

@@ -33,7 +33,7 @@ pub(crate) struct Closing {
 
 /// From the first GPU work to the last.
 pub(crate) fn all_work(timeline: &Timeline) -> Option<Span> {
-    Some(Span::new(timeline.ops.first()?.span.start, timeline.ops.iter().map(|op| op.span.end).max()?))
+    Some(Span::new(timeline.ops.first()?.span.start, timeline.op_reach.last_end()?))
 }
 
 /// For an error message: the names of the ranges, the longest first.

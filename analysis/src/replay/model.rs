@@ -6,12 +6,9 @@ use rayon::prelude::*;
 
 use super::costs::{Costs, kind_of};
 use crate::api::Class;
-use crate::ids::{ById, CallId, DeviceId, Id, Ids, ShapeId, StreamId};
-use crate::intervals::Span;
+use crate::ids::{ById, CallId, DeviceId, Id, Ids, ShapeId, StreamId, ThreadId};
+use crate::intervals::{Reach, Span};
 use crate::timeline::{Block, Cause, Engine, Timeline, Wait};
-
-/// Calls in one block of [`Model::reach`].
-const BLOCK: usize = 256;
 
 /// What a call puts into its stream.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -49,8 +46,10 @@ pub(crate) struct Model {
     engines: ById<ShapeId, Option<(DeviceId, Engine)>>,
     /// A solo stream has its GPU to itself, and waits for no other stream.
     pub(super) solo: ById<StreamId, bool>,
-    /// The latest end of any call or work, up to the end of each block of calls.
-    reach: Vec<i64>,
+    /// Each thread's first call and its last.
+    pub(super) thread_spans: ById<ThreadId, Option<(CallId, CallId)>>,
+    /// A call counts as lasting until its work has ended too.
+    pub reach: Reach,
 }
 
 impl Model {
@@ -72,18 +71,15 @@ impl Model {
             let first = || (timeline.stream(id).device, Engine::of(timeline.shape(id), timeline.device(id)));
             engines[op.shape].get_or_insert_with(first);
         }
-        let mut latest = i64::MIN;
-        let reach = (0..calls.len()).step_by(BLOCK).map(|first| {
-            let block = Ids::new(first..(first + BLOCK).min(calls.len()));
-            latest = block.iter().map(|call| last_end(timeline, call)).fold(latest, i64::max);
-            latest
-        });
-        Self { timeline: shared.clone(), costs, reach: reach.collect(), solo: solo_streams(timeline), calls, engines }
+        let reach = Reach::new(calls.len(), |call| last_end(timeline, Id::new(call)));
+        let mut thread_spans = timeline.threads.each_with(None);
+        timeline.calls.entries().for_each(|(id, call)| thread_spans[call.thread].get_or_insert((id, id)).1 = id);
+        Self { timeline: shared.clone(), costs, reach, solo: solo_streams(timeline), thread_spans, calls, engines }
     }
 
     /// `calls`, and the earlier ones from the first that, itself or by its work, lasts past `time`.
     pub(crate) fn with_those_alive_at(&self, time: i64, calls: Ids<CallId>) -> Ids<CallId> {
-        let later = Ids::new(self.reach.partition_point(|&end| end <= time) * BLOCK..self.calls.len());
+        let later = Ids::new(self.reach.first_alive(time)..self.calls.len());
         calls.reaching_back_to(later.iter().find(|&call| last_end(&self.timeline, call) > time))
     }
 

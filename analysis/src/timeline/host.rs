@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use unstall_ingest::table::Col;
 use unstall_ingest::{Calls, NONE, Overhead, OverheadKind, Request, Trace, Work};
 
 use super::draft::Draft;
@@ -10,7 +11,7 @@ use super::{Bookkeeping, Call, Cause, Op, Pending};
 use crate::api::{Class, NOT_READY};
 use crate::errors::is_error;
 use crate::ids::{ById, CallId, Id, OpId, ProcessId, SiteId, StackId, StreamId, TargetId, ThreadId};
-use crate::intervals::Span;
+use crate::intervals::{Reach, Span};
 use crate::units::{MS, US};
 
 /// A call that does nothing to the GPU is bookkeeping unless it takes this long.
@@ -35,8 +36,9 @@ impl ByCorrelation {
         Self { keys: sorted_keys.collect(), cursors: draft.processes.each_with(0) }
     }
 
+    #[inline(always)]
     fn find(&mut self, process: ProcessId, correlation: u32) -> Range<usize> {
-        if correlation == 0 {
+        if correlation == 0 || self.keys.is_empty() {
             return 0..0;
         }
         let (key, keys, cursor) = (key(process, correlation), &self.keys, &mut self.cursors[process]);
@@ -136,15 +138,15 @@ impl Picker<'_> {
 fn pick_calls(
     draft: &mut Draft,
     raw: Calls,
-    work: &Work,
+    (streams, correlations): (Col<u32>, Col<u32>),
     pending: &[unstall_ingest::Pending],
 ) -> ById<OpId, Option<CallId>> {
     let classes = draft.call_names.map(|name| Class::of(name));
-    let op_key =
-        |op: &OpId| key(draft.streams[StreamId::known(work.stream[op.index()])].process, work.correlation[op.index()]);
-    let mut op_order: Vec<OpId> = (0..work.len()).map(OpId::new).collect();
+    let op_key = |op: &OpId| key(draft.streams[StreamId::known(streams[op.index()])].process, correlations[op.index()]);
+    let mut op_order: Vec<OpId> = (0..streams.len()).map(OpId::new).collect();
     op_order.sort_by_key(op_key);
     let mut by_op = ByCorrelation::new(draft, op_order.iter().map(op_key));
+    drop((streams, correlations));
     let targets = draft.targets.process.iter().zip(draft.targets.correlation.iter());
     let mut by_target = ByCorrelation::new(draft, targets.map(|(&process, &id)| key(Id::known(process), id)));
     let mut by_pending =
@@ -204,18 +206,23 @@ pub(super) fn prepare(mut trace: Trace) -> Draft {
     let (calls, work) = (std::mem::take(&mut trace.calls), std::mem::take(&mut trace.work));
     let pending = std::mem::take(&mut trace.pending);
     let mut draft = Draft::new(trace);
-    let op = |row: usize| Op {
-        span: Span::new(work.start[row], work.end[row]),
-        stream: Id::known(work.stream[row]),
-        shape: Id::known(work.shape[row]),
-        call: None,
-        cause: Cause::Launch,
-        after: None,
-        alone: work.end[row] - work.start[row],
+    // Each column goes as soon as it has been read, for memory peaks here.
+    let Work { start, end, stream, correlation, shape, .. } = work;
+    let keys = (stream.clone(), correlation);
+    let ops = move || {
+        let op = |row: usize| Op {
+            span: Span::new(start[row], end[row]),
+            stream: Id::known(stream[row]),
+            shape: Id::known(shape[row]),
+            call: None,
+            cause: Cause::Launch,
+            after: None,
+            alone: end[row] - start[row],
+        };
+        ((0..end.len()).map(op).collect(), Reach::new(end.len(), |row| end[row]))
     };
-    let (issuers, ops) =
-        rayon::join(|| pick_calls(&mut draft, calls, &work, &pending), || (0..work.len()).map(op).collect());
-    draft.ops = ops;
+    let issuers;
+    (issuers, (draft.ops, draft.op_reach)) = rayon::join(|| pick_calls(&mut draft, calls, keys, &pending), ops);
     draft.ops.iter_mut().zip(issuers.iter()).for_each(|(op, &call)| op.call = call);
     draft
 }

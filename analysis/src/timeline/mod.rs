@@ -39,7 +39,7 @@ use crate::ids::{
     SiteId,
 };
 use crate::ids::{StackId, StreamId, ThreadId, WaitId};
-use crate::intervals::{Intervals, Span};
+use crate::intervals::{Intervals, Reach, Span};
 use crate::units::US;
 pub(crate) use collectives::Collective;
 pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};
@@ -94,6 +94,7 @@ pub(crate) struct Timeline {
     /// By start.
     pub bookkeeping: ById<BookkeepingId, Bookkeeping>,
     pub ops: ById<OpId, Op>,
+    pub op_reach: Reach,
     /// In the order of their calls.
     pub waits: ById<WaitId, Wait>,
     /// By the woken call.
@@ -185,8 +186,10 @@ impl Timeline {
 
     /// The work that runs in a span, by start.
     pub(crate) fn ops_in(&self, span: Span) -> impl Iterator<Item = OpId> + Clone {
-        let started = Ids::<OpId>::new(0..self.ops.partition_point(|op| op.span.start < span.end));
-        started.iter().filter(move |&op| self.ops[op].span.end > span.start)
+        let started = self.ops.partition_point(|op| op.span.start < span.end);
+        Ids::<OpId>::new(self.op_reach.first_alive(span.start)..started)
+            .iter()
+            .filter(move |&op| self.ops[op].span.end > span.start)
     }
 
     /// By start.
@@ -232,14 +235,14 @@ impl Timeline {
     }
 
     /// The last piece of work that it issued.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn last_op(&self, call: CallId) -> Option<OpId> {
         let first = self.calls[call].op?;
         Some(if self.rare.last_op.is_empty() { first } else { self.rare.last_op.get(&call).copied().unwrap_or(first) })
     }
 
     /// From the start of its first piece of work to the end of its last.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn work_span(&self, call: CallId) -> Option<Span> {
         Some(Span::new(self.ops[self.calls[call].op?].span.start, self.ops[self.last_op(call)?].span.end))
     }

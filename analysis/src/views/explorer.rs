@@ -11,10 +11,10 @@ use crate::ranking::{Ranked, Ranking};
 use crate::report::{BarKind, Finding, Report, Status};
 use crate::scope::Scope;
 use crate::timeline::Timeline;
-use crate::window::Window;
+use crate::window::{Window, all_work};
 pub use lanes::Lane;
 use lanes::Lanes;
-use rows::Sweep;
+use rows::{Rows, Sweep};
 use stretch::Packer;
 pub use stretch::Stretch;
 
@@ -113,7 +113,7 @@ fn ration(timeline: &Timeline, wishes: &mut [Wish]) {
 
 fn example(scope: &Scope, lanes: &mut Lanes, report: &Report, wish: &Wish) -> Option<Example> {
     let (timeline, (number, finding, ranked)) = (&*scope.timeline, wish.finding?);
-    let (rows, blamed) = (Sweep::new(timeline).advance(wish.span), ranked.map(|found| &found.candidate));
+    let (rows, blamed) = (Rows::of(scope, wish.span), ranked.map(|found| &found.candidate));
     let mut recorded = Packer::new(timeline, lanes, wish.span).recorded(&rows, blamed);
     if let Some(cut) = &finding.excerpt {
         let open = cut.recorded.iter().filter(|bar| matches!(bar.kind, BarKind::Unfinished | BarKind::Queued));
@@ -130,7 +130,8 @@ fn example(scope: &Scope, lanes: &mut Lanes, report: &Report, wish: &Wish) -> Op
 /// All that was read, the window, and a hang up to the capture's end.
 fn extent(scope: &Scope, report: &Report) -> Span {
     let timeline = &*scope.timeline;
-    let spans = timeline.calls.iter().map(|call| call.span).chain(timeline.ops.iter().map(|op| op.span));
+    let calls = timeline.calls.first().zip(scope.model.reach.last_end());
+    let spans = calls.map(|(first, end)| Span::new(first.span.start, end)).into_iter().chain(all_work(timeline));
     let widen = |all: Span, span: Span| Span::new(all.start.min(span.start), all.end.max(span.end));
     let all = spans.fold(scope.window.span, widen);
     match timeline.capture.part {
@@ -161,9 +162,10 @@ pub(crate) fn build(scope: &Scope, ranking: Option<&Ranking>, report: &Report) -
 
     let mut lanes = Lanes::new(timeline);
     lanes.measure(timeline, extent);
-    let plain = wishes.iter().filter(|wish| wish.finding.is_none()).map(|wish| {
-        Packer::new(timeline, &mut lanes, wish.span).recorded(&Sweep::new(timeline).advance(wish.span), None)
-    });
+    let plain = wishes
+        .iter()
+        .filter(|wish| wish.finding.is_none())
+        .map(|wish| Packer::new(timeline, &mut lanes, wish.span).recorded(&Rows::of(scope, wish.span), None));
     let mut stretches: Vec<Stretch> = plain.collect();
     // The long ranges give the density its bearings. Their stretch has no length, as it holds nothing else.
     let outline = Packer::new(timeline, &mut lanes, Span::new(extent.start, extent.start));

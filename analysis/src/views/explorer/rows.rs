@@ -2,6 +2,7 @@
 
 use crate::ids::{CallId, Id, OpId};
 use crate::intervals::Span;
+use crate::scope::Scope;
 use crate::timeline::Timeline;
 
 /// Each by its start. Ranges go by their row.
@@ -9,6 +10,14 @@ pub(super) struct Rows {
     pub calls: Vec<CallId>,
     pub ops: Vec<OpId>,
     pub ranges: Vec<usize>,
+}
+
+impl Rows {
+    pub(super) fn of(scope: &Scope, span: Span) -> Self {
+        let timeline = &*scope.timeline;
+        let seen = [scope.model.reach.first_alive(span.start), timeline.op_reach.first_alive(span.start), 0];
+        Sweep { seen, ..Sweep::new(timeline) }.advance(span)
+    }
 }
 
 /// How many of each kind start before an instant.
