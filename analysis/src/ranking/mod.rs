@@ -37,15 +37,15 @@ impl Ranking {
 }
 
 pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
-    let gather::Candidates { priced, unpriced: mut findings } = gather::candidates(scope)?;
-    let pricer = Pricer::new(scope);
+    let (pricer, has_work) = (Pricer::new(scope), scope.window.has_work(&scope.timeline));
+    let (candidates, _) = rayon::join(|| gather::candidates(scope), || has_work.then(|| pricer.baseline()));
+    let gather::Candidates { priced, unpriced: mut findings } = candidates?;
     let is_wanted = |found: &Ranked| !ignore.iter().any(|id| id == found.rule.id);
     // In a run that hung, or a capture that cannot be trusted, a saving is no reason for a warning.
     let is_moot = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung(_)))
         || findings
             .iter()
             .any(|found| is_wanted(found) && matches!(found.candidate.worth, Worth::Fixed(Severity::Warning)));
-    let has_work = scope.window.has_work(&scope.timeline);
     findings.retain(is_wanted);
     if has_work {
         let mut priced = causes::keep_one_each(&pricer, sites::price(&pricer, priced));
@@ -84,7 +84,7 @@ fn price_together(pricer: &Pricer, findings: &mut [Ranked]) -> Option<(i64, Time
     let warnings = findings.iter().filter(|found| found.severity == Severity::Warning);
     let fixes: Vec<&Edit> = warnings.flat_map(Ranked::edits).collect();
     let together = || {
-        let times = (!fixes.is_empty()).then(|| pricer.scope.model.replay(&pricer.scope.window, fixes))?;
+        let times = (!fixes.is_empty()).then(|| pricer.replayer.times(fixes))?;
         Some((pricer.saving_at(times.length(&pricer.scope.window)), times))
     };
     let cautious = |found: &Ranked| match &found.candidate.worth {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rayon::prelude::*;
 
 use super::ranked::Ranked;
-use crate::replay::Edit;
+use crate::replay::{Edit, Replayer};
 use crate::scope::Scope;
 use crate::units::MS;
 
@@ -14,6 +14,7 @@ const LARGE_WINDOW: usize = 100_000;
 
 pub(super) struct Pricer<'a> {
     pub scope: &'a Scope,
+    pub replayer: Replayer<'a>,
     /// The window's length, replayed unchanged.
     baseline: OnceLock<i64>,
     /// What a warning is worth at least.
@@ -22,12 +23,13 @@ pub(super) struct Pricer<'a> {
 
 impl<'a> Pricer<'a> {
     pub(super) fn new(scope: &'a Scope) -> Self {
-        Self { scope, baseline: OnceLock::new(), threshold: MS.max(scope.window.length() / 20) }
+        let replayer = Replayer::new(&scope.model, &scope.window);
+        Self { scope, replayer, baseline: OnceLock::new(), threshold: MS.max(scope.window.length() / 20) }
     }
 
     pub(super) fn length<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {
         self.scope.stop.check();
-        self.scope.model.replay(&self.scope.window, edits).length(&self.scope.window)
+        self.replayer.length(edits)
     }
 
     pub(super) fn baseline(&self) -> i64 {
@@ -48,7 +50,7 @@ impl<'a> Pricer<'a> {
 
     pub(super) fn price(&self, findings: &mut [Ranked], is_wanted: impl Fn(&Ranked) -> bool + Sync) {
         let unpriced = findings.par_iter_mut().filter(|found| found.saving.is_none() && is_wanted(found));
-        rayon::join(|| self.baseline(), || unpriced.for_each(|found| found.saving = Some(self.saving(found.edits()))));
+        unpriced.for_each(|found| found.saving = Some(self.saving(found.edits())));
     }
 
     pub(super) fn pays(&self, found: &Ranked) -> bool {

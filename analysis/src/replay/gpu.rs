@@ -28,6 +28,7 @@ struct Device {
 }
 
 impl Sim<'_> {
+    #[inline(always)]
     pub(super) fn issue(&mut self, call: CallId, ready: i64) {
         let Some(recorded) = self.timeline.calls[call].stream else { return };
         if self.gpus.streams[recorded].is_solo {
@@ -41,6 +42,7 @@ impl Sim<'_> {
 
     /// The short cut for a stream that has its GPU to itself, which needs no events. Its milestones are reached
     /// ahead of their times.
+    #[inline(always)]
     fn run_solo(&mut self, stream: StreamId, call: CallId, ready: i64) {
         let (does, slot) = (&self.model.calls[call], self.slot(call));
         let start = self.earliest_start(stream, Queued { call, ready });
@@ -52,13 +54,13 @@ impl Sim<'_> {
         }
         while state.queue.pop_front_if(|head| head.ready <= self.now).is_some() {}
         state.queue.push_back(Queued { call, ready: end });
-        self.times.gpu[slot] = Span::new(begin, end);
+        self.times.place_work(slot, Span::new(begin, end));
         self.reach((call, Milestone::Started));
         self.reach((call, Milestone::Done));
     }
 
     /// When the head of a stream may start, once its needs are met. None for a marker, which takes no time.
-    #[inline]
+    #[inline(always)]
     fn earliest_start(&self, stream: StreamId, head: Queued) -> Option<i64> {
         let (does, state, costs) = (&self.model.calls[head.call], &self.gpus.streams[stream], &self.model.costs);
         match does.action {
@@ -94,13 +96,14 @@ impl Sim<'_> {
                 return self.schedule(self.gpus.streams[stream].handed, head.call, Event::Stream(stream));
             }
             let slot = self.slot(head.call);
-            self.times.gpu[slot] = Span::new(self.now, self.now);
+            self.times.place_work(slot, Span::new(self.now, self.now));
             self.gpus.streams[stream].queue.pop_front();
             self.reach((head.call, Milestone::Done));
         }
     }
 
     /// The recorded start of work that began before the window.
+    #[inline(always)]
     fn pinned_start(&self, call: CallId) -> Option<i64> {
         let timeline = self.timeline;
         (timeline.calls[call].span.start <= self.from)
@@ -131,7 +134,7 @@ impl Sim<'_> {
             }
             Engine::None => self.now,
         };
-        self.times.gpu[slot].start = start;
+        self.times.start_work(slot, start);
         self.reach((call, Milestone::Started));
         self.schedule(start + duration, call, Event::Done(stream));
     }
@@ -143,7 +146,7 @@ impl Sim<'_> {
         let goal = gpu.sharing.advance(self.now) + f64::from(self.plan.duration(self.model, call));
         gpu.sharing.add(state.process, load);
         gpu.running.push(Reverse((goal.to_bits(), call, stream, load)));
-        self.times.gpu[slot].start = self.now;
+        self.times.start_work(slot, self.now);
         self.reach((call, Milestone::Started));
     }
 
@@ -184,7 +187,7 @@ impl Sim<'_> {
         let Some(Queued { call, .. }) = state.queue.pop_front() else { return };
         (state.last_end, state.last_kind) = (self.now, self.model.calls[call].kind.into());
         let slot = self.slot(call);
-        self.times.gpu[slot].end = self.now;
+        self.times.ends[slot].gpu = self.now;
         self.reach((call, Milestone::Done));
         self.advance(stream);
     }

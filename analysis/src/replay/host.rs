@@ -25,6 +25,8 @@ pub(super) struct Thread {
     /// None once it has made its last.
     pub call: Option<CallId>,
     phase: Phase,
+    /// When it entered a call that may wait.
+    entered: i64,
     needs: Vec<Need>,
     /// When the last work that the call waited for ended.
     released: Option<i64>,
@@ -43,16 +45,11 @@ impl Sim<'_> {
                 Phase::Pause if self.keep_if_over(call) => self.threads[thread].call = self.timeline.next_call(call),
                 Phase::Pause => {
                     let Some(start) = self.arrival(call, does, resume) else { return };
-                    self.threads[thread].phase = Phase::Enter;
                     if !self.skip_to(start) {
+                        self.threads[thread].phase = Phase::Enter;
                         return self.schedule(start, call, resume);
                     }
-                }
-                Phase::Enter if self.is_plain(call, does) => {
-                    let (slot, (cost, lead)) = (self.slot(call), self.cost(call, does));
-                    self.times.host[slot].start = self.now;
-                    self.issue(call, self.now + lead);
-                    self.leave(thread, call, does, cost);
+                    self.enter(thread, call, does);
                 }
                 Phase::Enter => self.enter(thread, call, does),
                 Phase::Before | Phase::After => {
@@ -81,8 +78,19 @@ impl Sim<'_> {
         }
     }
 
+    #[inline(always)]
+    fn enter(&mut self, thread: ThreadId, call: CallId, does: &Behaviour) {
+        self.times.enter(self.slot(call), self.now);
+        if !self.is_plain(call, does) {
+            return self.gather_needs(thread, call, does);
+        }
+        let (cost, lead) = self.cost(call, does);
+        self.issue(call, self.now + lead);
+        self.leave(thread, call, does, cost);
+    }
+
     /// Most calls issue work and wait for nothing.
-    #[inline]
+    #[inline(always)]
     fn is_plain(&self, call: CallId, does: &Behaviour) -> bool {
         let call = &self.timeline.calls[call];
         does.action == Action::Work
@@ -92,10 +100,11 @@ impl Sim<'_> {
     }
 
     /// When a call begins, or none while that depends on another thread.
+    #[inline(always)]
     fn arrival(&mut self, call: CallId, does: &Behaviour, resume: Event) -> Option<i64> {
         let timeline = self.timeline;
         let (recorded, previous) = (timeline.calls[call].span.start, timeline.calls[call].previous);
-        let free_since = previous.map(|previous| self.times.call(previous).end);
+        let free_since = previous.map(|previous| self.times.returned(previous));
         if recorded < self.from || timeline.calls[call].class == Class::Unrecorded {
             return Some(recorded);
         }
@@ -110,10 +119,9 @@ impl Sim<'_> {
     }
 
     /// Works out what a call must wait for, of the work that has been issued so far in this replay.
-    fn enter(&mut self, thread: ThreadId, call: CallId, does: &Behaviour) {
-        let (timeline, slot) = (self.timeline, self.slot(call));
+    fn gather_needs(&mut self, thread: ThreadId, call: CallId, does: &Behaviour) {
+        let timeline = self.timeline;
         let recorded = &timeline.calls[call];
-        self.times.host[slot].start = self.now;
         let mut needs = std::mem::take(&mut self.threads[thread].needs);
         let wait = timeline.wait_of(call).filter(|_| !self.plan.has(call, Plan::UNBLOCKED));
         let block = wait.map_or(Block::No, |wait| match wait.own {
@@ -141,10 +149,12 @@ impl Sim<'_> {
             needs.extend(self.gpus.in_the_way(stream, self.model.costs.queue_depth));
         }
         let waits_for_own = matches!(block, Block::Own | Block::Staged { own: true, .. });
-        self.threads[thread] = Thread { call: Some(call), phase: Phase::Before, needs, released: None, waits_for_own };
+        self.threads[thread] =
+            Thread { call: Some(call), phase: Phase::Before, entered: self.now, needs, released: None, waits_for_own };
     }
 
     /// A call's own time on the host, and its work's lead.
+    #[inline(always)]
     fn cost(&self, call: CallId, does: &Behaviour) -> (i64, i64) {
         let (costs, kind) = (&self.model.costs, usize::from(does.kind));
         if self.plan.has(call, Plan::FREE | Plan::GRAPHED) {
@@ -160,10 +170,11 @@ impl Sim<'_> {
         }
     }
 
+    #[inline(always)]
     fn leave(&mut self, thread: ThreadId, call: CallId, does: &Behaviour, cost: i64) {
         let (timeline, slot) = (self.timeline, self.slot(call));
-        let (start, recorded_end) = (self.times.host[slot].start, timeline.calls[call].span.end);
-        self.times.host[slot].end = if recorded_end <= self.from {
+        let (start, recorded_end) = (self.threads[thread].entered, timeline.calls[call].span.end);
+        self.times.ends[slot].host = if recorded_end <= self.from {
             recorded_end
         } else if timeline.calls[call].wait.is_some()
             && timeline.calls[call].class.is_sync()
@@ -179,7 +190,7 @@ impl Sim<'_> {
         };
         self.reach((call, Milestone::Returned));
         if does.action == Action::Nothing {
-            self.times.gpu[slot] = Span::new(self.now, self.now);
+            self.times.place_work(slot, Span::new(self.now, self.now));
             self.reach((call, Milestone::Done));
             if let Some(Block::Context(context)) = timeline.wait_of(call).map(|wait| wait.block) {
                 self.gpus.end_sync(context, call);

@@ -11,17 +11,55 @@ mod model;
 mod sim;
 mod times;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use crate::window::Window;
 pub(crate) use costs::Samples;
 pub(crate) use edit::{Edit, Split, Trim};
 pub(crate) use model::Model;
+use times::Instants;
 pub(crate) use times::Times;
 
 impl Model {
     /// Replays a window. Edits apply only inside it.
     pub(crate) fn replay<'e>(&self, window: &Window, edits: impl IntoIterator<Item = &'e Edit>) -> Times {
-        let calls = self.with_those_alive_at(window.span.start, window.calls);
-        sim::run(self, window.span.start, &edit::Plan::new(self, calls, window.calls, edits))
+        Replayer::new(self, window).times(edits)
+    }
+}
+
+/// Replays one window again and again, in the same memory.
+pub(crate) struct Replayer<'a> {
+    model: &'a Model,
+    window: &'a Window,
+    spare: Mutex<Vec<Vec<Instants>>>,
+}
+
+impl<'a> Replayer<'a> {
+    pub(crate) fn new(model: &'a Model, window: &'a Window) -> Self {
+        Self { model, window, spare: Mutex::default() }
+    }
+
+    fn spare(&self) -> MutexGuard<'_, Vec<Vec<Instants>>> {
+        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn run<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>, has_starts: bool) -> Times {
+        let (model, window, memory) = (self.model, self.window, self.spare().pop().unwrap_or_default());
+        let calls = model.with_those_alive_at(window.span.start, window.calls);
+        let times = Times::new(&model.timeline, calls, memory, has_starts);
+        sim::run(model, window.span.start, &edit::Plan::new(model, calls, window.calls, edits), times)
+    }
+
+    pub(crate) fn times<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> Times {
+        self.run(edits, true)
+    }
+
+    pub(crate) fn length<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {
+        // Only a kernel in a shared hardware queue waits for a start.
+        let times = self.run(edits, self.model.timeline.queues.are_shared());
+        let length = times.length(self.window);
+        self.spare().push(times.ends);
+        length
     }
 }
 
@@ -41,7 +79,7 @@ mod tests {
         let timeline = Arc::new(tiny.timeline());
         let (model, window) = (Model::new(&timeline), Window::select(&timeline, None, &Selection::Work).unwrap());
         [vec![], vec![edit(timeline.calls.ids().iter().collect())]]
-            .map(|edits| (model.replay(&window, &edits).length(&window) + 50_000) / 100_000)
+            .map(|edits| (Replayer::new(&model, &window).length(&edits) + 50_000) / 100_000)
     }
 
     #[test]

@@ -57,9 +57,8 @@ pub(super) struct Sim<'a> {
     waiters: FxHashMap<Need, Vec<(CallId, Event)>>,
 }
 
-pub(super) fn run(model: &Model, from: i64, plan: &Plan) -> Times {
+pub(super) fn run(model: &Model, from: i64, plan: &Plan, times: Times) -> Times {
     let (timeline, calls) = (&*model.timeline, plan.calls);
-    let times = Times::new(&model.timeline, calls);
     let mut sim = Sim {
         model,
         timeline,
@@ -73,9 +72,11 @@ pub(super) fn run(model: &Model, from: i64, plan: &Plan) -> Times {
         events: BinaryHeap::new(),
         waiters: FxHashMap::default(),
     };
-    for call in
-        calls.iter().filter(|&call| timeline.calls[call].previous.is_none_or(|previous| !calls.contains(previous)))
-    {
+    let is_first = |&call: &CallId| timeline.calls[call].previous.is_none_or(|previous| !calls.contains(previous));
+    let threads = model.thread_spans.iter().flatten();
+    let active =
+        threads.filter(|(first, last)| first.index() < calls.indexes().end && last.index() >= calls.indexes().start);
+    for call in calls.iter().filter(is_first).take(active.count()) {
         let thread = timeline.calls[call].thread;
         sim.threads[thread].call = Some(call);
         sim.schedule(i64::MIN, call, Event::Thread(thread));
@@ -125,13 +126,13 @@ impl Sim<'_> {
             return None;
         }
         Some(match need.1 {
-            Milestone::Returned => self.times.call(need.0).end,
+            Milestone::Returned => self.times.returned(need.0),
             Milestone::Started => self.times.work(need.0).start,
-            Milestone::Done => self.times.work(need.0).end,
+            Milestone::Done => self.times.done(need.0),
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn reach(&mut self, need: Need) {
         let slot = self.slot(need.0);
         self.states[slot] |= need.1 as u8;
@@ -154,8 +155,9 @@ impl Sim<'_> {
             && last_end(timeline, call) <= self.from
             && timeline.calls[call].op.is_some();
         if is_over {
-            (self.times.host[slot], self.times.gpu[slot]) =
-                (timeline.calls[call].span, timeline.work_span(call).unwrap_or_default());
+            self.times.enter(slot, timeline.calls[call].span.start);
+            self.times.ends[slot].host = timeline.calls[call].span.end;
+            self.times.place_work(slot, timeline.work_span(call).unwrap_or_default());
             [Milestone::Returned, Milestone::Started, Milestone::Done]
                 .into_iter()
                 .for_each(|milestone| self.reach((call, milestone)));

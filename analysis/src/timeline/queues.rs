@@ -46,6 +46,10 @@ impl Queues {
         Self { connections, turns }
     }
 
+    pub(crate) fn are_shared(&self) -> bool {
+        self.turns.iter().any(Option::is_some)
+    }
+
     /// A stream's queue within its context, given so many connections.
     pub(crate) fn of(&self, stream: StreamId, connections: u32) -> Option<u32> {
         self.turns[stream].map(|turn| turn % connections)
