@@ -1,10 +1,10 @@
 //! Rows of plain structs as polars frames, and the answers to queries as typed values.
 //!
-//! A column is built when a query first needs it, and then kept. So a frame can offer many columns, and a large
-//! trace pays only for those in use.
+//! The rows and each column are built when a query first needs them, and then kept. So there can be many frames with
+//! many columns, and a large trace pays only for those in use.
 
 use std::any::Any;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use polars::prelude::{
     AnonymousScan, AnonymousScanArgs, AnyValue, BooleanChunked, Column, DataFrame, DataType, Expr, Float64Chunked,
@@ -92,12 +92,14 @@ struct Lazy {
     built: OnceLock<Column>,
 }
 
-struct Scan {
-    height: usize,
+type Rows<R> = Arc<LazyLock<Vec<R>, Box<dyn FnOnce() -> Vec<R> + Send>>>;
+
+struct Scan<R> {
+    rows: Rows<R>,
     columns: Vec<Lazy>,
 }
 
-impl AnonymousScan for Scan {
+impl<R: Send + Sync + 'static> AnonymousScan for Scan<R> {
     fn as_any(&self) -> &dyn Any {
         self
     }
@@ -110,26 +112,23 @@ impl AnonymousScan for Scan {
         let schema = args.output_schema.as_ref().unwrap_or(&args.schema);
         let wanted = schema.iter_names().flat_map(|name| self.columns.iter().find(|column| name == column.name));
         let columns = wanted.map(|column| column.built.get_or_init(&column.build).clone()).collect();
-        Ok(DataFrame::new(self.height, columns)?.head(args.n_rows.or(Some(self.height))))
+        Ok(DataFrame::new(self.rows.len(), columns)?.head(args.n_rows.or(Some(self.rows.len()))))
     }
 }
 
 /// Declares a frame with one row for each of `rows`, whose values come from `source`.
 pub(crate) struct Frame<S, R> {
     source: Arc<S>,
-    rows: Arc<[R]>,
+    rows: Rows<R>,
     schema: Schema,
     columns: Vec<Lazy>,
 }
 
 impl<S: Send + Sync + 'static, R: Copy + Send + Sync + 'static> Frame<S, R> {
-    pub(crate) fn new(source: &Arc<S>, rows: impl IntoIterator<Item = R>) -> Self {
-        Self {
-            source: source.clone(),
-            rows: rows.into_iter().collect(),
-            schema: Schema::default(),
-            columns: Vec::new(),
-        }
+    pub(crate) fn new(source: &Arc<S>, rows: impl FnOnce(&S) -> Vec<R> + Send + 'static) -> Self {
+        let own = source.clone();
+        let rows: Rows<R> = Arc::new(LazyLock::new(Box::new(move || rows(&own))));
+        Self { source: source.clone(), rows, schema: Schema::default(), columns: Vec::new() }
     }
 
     /// A column whose value follows from the row alone.
@@ -151,7 +150,7 @@ impl<S: Send + Sync + 'static, R: Copy + Send + Sync + 'static> Frame<S, R> {
 
     pub(crate) fn finish(self) -> PolarsResult<LazyFrame> {
         let args = ScanArgsAnonymous { schema: Some(Arc::new(self.schema)), ..ScanArgsAnonymous::default() };
-        LazyFrame::anonymous_scan(Arc::new(Scan { height: self.rows.len(), columns: self.columns }), args)
+        LazyFrame::anonymous_scan(Arc::new(Scan { rows: self.rows, columns: self.columns }), args)
     }
 }
 

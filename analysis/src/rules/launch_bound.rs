@@ -8,7 +8,7 @@ use unstall_ingest::Kind;
 use super::rule::{Find, Rule, SERIALIZATION};
 use crate::bandwidth::bus_rate;
 use crate::candidate::{Candidate, Example, Standing, Worth};
-use crate::frame::rows;
+use crate::frame::{Row, rows};
 use crate::ids::{CallId, distinct, grouped};
 use crate::intervals::Span;
 use crate::replay::{Edit, Trim};
@@ -40,18 +40,17 @@ pub(super) const RULE: Rule = Rule {
 const MIN_BURST: u32 = 8;
 
 fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let starved = col("found_gpu_idle").sum();
-    let starving = (frames.calls.clone())
-        .group_by([col("burst")])
-        .agg([col("call"), col("op").count().alias("launches"), starved.alias("starved")])
-        .filter(col("burst").is_not_null().and(col("starved").gt_eq(lit(MIN_BURST))))
-        .filter(col("starved").gt_eq(col("launches") / lit(3u32)))
-        .sort(["burst"], Default::default());
-    let bursts = rows(starving)?.iter().map(|burst| burst.get("call")).collect::<PolarsResult<Vec<_>>>()?;
+    let starved = || col("found_gpu_idle");
+    let starving = (frames.bursts.clone())
+        .filter(starved().gt_eq(lit(MIN_BURST)).and(starved().gt_eq(col("launches") / lit(3u32))))
+        .select([col("first"), col("calls")]);
+    let calls = |burst: &Row| Ok(scope.timeline.calls_of_burst(burst.get("first")?, burst.get("calls")?));
+    let bursts = rows(starving)?.iter().map(calls).collect::<PolarsResult<Vec<_>>>()?;
     let by_part = grouped(parts::split(&scope.timeline, &bursts), |&(part, _)| part);
-    let runs =
-        |stretches: &[(Part, &'_ [CallId])]| stretches.iter().map(|&(_, calls)| calls.to_vec()).collect::<Vec<_>>();
-    Ok(by_part.iter().filter_map(|stretches| describe(scope, stretches[0].0, &runs(stretches))).collect())
+    let of_part = |stretches: &Vec<(Part, &[CallId])>| {
+        describe(scope, stretches[0].0, &stretches.iter().map(|&(_, calls)| calls).collect::<Vec<_>>())
+    };
+    Ok(by_part.iter().filter_map(of_part).collect())
 }
 
 /// The title and the fix, and whether that fix must wait for others.
@@ -129,14 +128,14 @@ fn fixed_costs(timeline: &Timeline, part: Part, nodes: &[CallId]) -> Vec<Trim> {
     nodes.iter().filter(|_| part == Part::Copies).filter_map(trim).collect()
 }
 
-fn describe(scope: &Scope, part: Part, runs: &[Vec<CallId>]) -> Option<Candidate> {
+fn describe(scope: &Scope, part: Part, runs: &[&[CallId]]) -> Option<Candidate> {
     let timeline = &*scope.timeline;
     let typical = runs.iter().skip(runs.len() / 2).take(100).max_by_key(|run| run.len())?;
     let nodes = distinct(runs.iter().flat_map(|run| &run[1..]).copied());
     let span =
         |run: &[CallId]| Span::new(timeline.calls[run[0]].span.start, timeline.calls[run[run.len() - 1]].span.end);
     let launching: i64 = runs.iter().map(|run| span(run).length()).sum();
-    let ops = runs.iter().flatten().filter_map(|&call| timeline.calls[call].op);
+    let ops = runs.iter().copied().flatten().filter_map(|&call| timeline.calls[call].op);
     let (count, running) = ops.fold((0, 0), |(count, sum), op| (count + 1, sum + timeline.duration(op)));
     let sampled = || nodes.iter().copied().step_by(nodes.len().div_ceil(10_000) | 1);
     let mut sites = grouped(sampled(), |&call| timeline.calls[call].site);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use polars::prelude::{LazyFrame, PolarsResult};
 use unstall_ingest::{Direction, Kind, Shape, StreamKind};
 
-use super::{Block, Cause, Framework, LONG_GAP, LongKernel, Pause, Timeline};
+use super::{Block, Cause, LongKernel, Pause, Timeline};
 use crate::api::Class;
 use crate::errors::{comes_at_exit, is_error, is_probe, is_sticky};
 use crate::frame::{Coded, Frame, Label};
@@ -37,6 +37,8 @@ pub(crate) struct Frames {
     pub calls: LazyFrame,
     /// The calls that copy to or from the host.
     pub transfers: LazyFrame,
+    /// The runs of calls that only queue work.
+    pub bursts: LazyFrame,
     /// The calls that returned an error, in the whole capture.
     pub failures: LazyFrame,
     pub work: LazyFrame,
@@ -65,17 +67,15 @@ impl Frames {
         pauses: &ById<PauseId, Pause>,
         steps: &Stepping,
     ) -> PolarsResult<Self> {
-        let t = &**timeline;
-        let crosses = |shape: &Shape| matches!(shape.direction, Direction::Upload | Direction::Download);
-        let first_wait_from = |call: usize| t.waits.partition_point(|wait| wait.call.index() < call);
-        let is_held_back = |&op: &OpId| !matches!(t.ops[op].cause, Cause::Launch | Cause::Stream);
+        let first_wait_from = |call: usize| timeline.waits.partition_point(|wait| wait.call.index() < call);
         Ok(Self {
-            calls: calls(timeline, issued.iter())?,
-            transfers: calls(timeline, issued.iter().filter(|&call| work_of(t, call).is_some_and(crosses)))?,
+            calls: calls(timeline, move |_| issued.iter().collect())?,
+            transfers: calls(timeline, move |t| issued.iter().filter(|&call| crosses(t, call)).collect())?,
+            bursts: bursts(timeline, issued)?,
             failures: failures(timeline)?,
-            work: work(timeline, t.ops_in(span), span)?,
-            held_back: work(timeline, t.ops_in(span).filter(is_held_back), span)?,
-            uneven: work(timeline, uneven_work(t), span)?,
+            work: work(timeline, span, move |t| t.ops_in(span).collect())?,
+            held_back: work(timeline, span, move |t| t.ops_in(span).filter(|&op| is_held_back(t, op)).collect())?,
+            uneven: work(timeline, span, uneven_work)?,
             waits: waits(
                 timeline,
                 Ids::new(first_wait_from(issued.indexes().start)..first_wait_from(issued.indexes().end)),
@@ -101,7 +101,7 @@ fn failures(timeline: &Arc<Timeline>) -> PolarsResult<LazyFrame> {
             && !t.calls[call].class.issues_work()
             && Some(call) > last_work[t.process(call)]
     };
-    Frame::new(timeline, failed)
+    Frame::new(timeline, |_| failed)
         .with("call", |_, call| call)
         .with("status", |t, call| t.calls[call].status)
         .with("site", |t, call| t.calls[call].site)
@@ -115,7 +115,18 @@ fn work_of(timeline: &Timeline, call: CallId) -> Option<&Shape> {
     timeline.calls[call].op.map(|op| timeline.shape(op))
 }
 
-fn calls(timeline: &Arc<Timeline>, rows: impl Iterator<Item = CallId>) -> PolarsResult<LazyFrame> {
+fn crosses(timeline: &Timeline, call: CallId) -> bool {
+    work_of(timeline, call).is_some_and(|shape| matches!(shape.direction, Direction::Upload | Direction::Download))
+}
+
+fn is_held_back(timeline: &Timeline, op: OpId) -> bool {
+    !matches!(timeline.ops[op].cause, Cause::Launch | Cause::Stream)
+}
+
+fn calls(
+    timeline: &Arc<Timeline>,
+    rows: impl FnOnce(&Timeline) -> Vec<CallId> + Send + 'static,
+) -> PolarsResult<LazyFrame> {
     Frame::new(timeline, rows)
         .with("call", |_, call| call)
         .with("class", |t, call| t.calls[call].class)
@@ -123,7 +134,6 @@ fn calls(timeline: &Arc<Timeline>, rows: impl Iterator<Item = CallId>) -> Polars
         .with("thread", |t, call| t.calls[call].thread)
         .with("stream", |t, call| t.calls[call].stream)
         .with("host_gap", |t, call| t.pause_before(call).map_or(0, Span::length))
-        .with_pass("burst", bursts)
         // The rest describe its work.
         .with("op", |t, call| t.calls[call].op)
         .with("kind", |t, call| work_of(t, call).map(|shape| shape.kind))
@@ -132,7 +142,6 @@ fn calls(timeline: &Arc<Timeline>, rows: impl Iterator<Item = CallId>) -> Polars
         .with("pageable", |t, call| work_of(t, call).is_some_and(|shape| shape.pageable))
         .with_pass("in_exchange", in_exchange)
         .with("gpu_time", |t, call| t.calls[call].op.map_or(0, |op| t.duration(op)))
-        .with("found_gpu_idle", |t, call| t.calls[call].op.is_some_and(|op| t.ops[op].cause == Cause::Launch))
         .finish()
 }
 
@@ -142,32 +151,20 @@ fn in_exchange(timeline: &Timeline, calls: &[CallId]) -> Vec<bool> {
     calls.iter().map(|call| inside.contains(call)).collect()
 }
 
-/// A burst is a thread's run of calls that only queue work, with no wait and no long pause among them. It is named
-/// by its first call.
-fn bursts(timeline: &Timeline, calls: &[CallId]) -> Vec<Option<CallId>> {
-    // XLA hands parts of one operation to a pool of threads, and puts further calls between its launches.
-    let is_jax = timeline.framework == Framework::Jax;
-    // For each thread, or for JAX each process: the open burst, and when its last call returned.
-    let mut open = vec![None::<(CallId, i64)>; timeline.threads.len().max(timeline.processes.len())];
-    let burst = |&id: &CallId| {
-        let call = &timeline.calls[id];
-        let open = &mut open[if is_jax { timeline.process(id).index() } else { call.thread.index() }];
-        let queues = match call.class {
-            Class::Launch | Class::AsyncCopy | Class::Memset => call.op.is_some(),
-            Class::GraphLaunch | Class::HostFunction | Class::Other => is_jax,
-            class => matches!(class, Class::Record | Class::WaitEvent),
-        };
-        // A launch that takes long pays for something else, such as its kernel's first use.
-        let is_plain = call.wait.is_none() && !call.loads && call.span.length() <= LONG_GAP;
-        let going_on =
-            open.filter(|&(_, returned)| call.span.start - returned <= timeline.framework.longest_dispatch());
-        *open = (queues && is_plain).then_some((going_on.map_or(id, |(first, _)| first), call.span.end));
-        open.map(|(first, _)| first)
-    };
-    calls.iter().map(burst).collect()
+fn bursts(timeline: &Arc<Timeline>, issued: Ids<CallId>) -> PolarsResult<LazyFrame> {
+    Frame::new(timeline, move |t| t.bursts(issued))
+        .with("first", |_, burst| burst.first)
+        .with("calls", |_, burst| burst.calls)
+        .with("launches", |_, burst| burst.launches)
+        .with("found_gpu_idle", |_, burst| burst.found_gpu_idle)
+        .finish()
 }
 
-fn work(timeline: &Arc<Timeline>, rows: impl Iterator<Item = OpId>, window: Span) -> PolarsResult<LazyFrame> {
+fn work(
+    timeline: &Arc<Timeline>,
+    window: Span,
+    rows: impl FnOnce(&Timeline) -> Vec<OpId> + Send + 'static,
+) -> PolarsResult<LazyFrame> {
     let launch = |t: &Timeline, op: OpId| t.ops[op].call.map(|call| t.calls[call].span.start);
     Frame::new(timeline, rows)
         .with("op", |_, op| op)
@@ -213,7 +210,7 @@ fn stream_idle(timeline: &Timeline, ops: &[OpId]) -> Vec<i64> {
     ops.iter().map(idle).collect()
 }
 
-fn uneven_work(timeline: &Timeline) -> impl Iterator<Item = OpId> {
+fn uneven_work(timeline: &Timeline) -> Vec<OpId> {
     let (mut longest, mut is_uneven) = (timeline.shapes.each_with(0), timeline.shapes.each_with(false));
     for kernel in &timeline.long_kernels {
         let longest = &mut longest[timeline.ops[kernel.op].shape];
@@ -221,11 +218,11 @@ fn uneven_work(timeline: &Timeline) -> impl Iterator<Item = OpId> {
     }
     let ops = Ids::<OpId>::new(0..if timeline.long_kernels.is_empty() { 0 } else { timeline.ops.len() });
     ops.iter().map(|op| &timeline.ops[op]).for_each(|op| is_uneven[op.shape] |= op.alone < longest[op.shape] / UNEVEN);
-    ops.iter().filter(move |&op| is_uneven[timeline.ops[op].shape])
+    ops.iter().filter(|&op| is_uneven[timeline.ops[op].shape]).collect()
 }
 
 fn waits(timeline: &Arc<Timeline>, rows: Ids<WaitId>) -> PolarsResult<LazyFrame> {
-    Frame::new(timeline, rows.iter())
+    Frame::new(timeline, move |_| rows.iter().collect())
         .with("wait", |_, wait| wait)
         .with("class", |t, wait| t.calls[t.waits[wait].call].class)
         .with("site", |t, wait| t.waits[wait].site)
@@ -253,7 +250,7 @@ fn waits(timeline: &Arc<Timeline>, rows: Ids<WaitId>) -> PolarsResult<LazyFrame>
 }
 
 fn long_kernels(timeline: &Arc<Timeline>, window: Span) -> PolarsResult<LazyFrame> {
-    Frame::new(timeline, timeline.long_kernels.iter().copied())
+    Frame::new(timeline, |t| t.long_kernels.clone())
         .with("op", |_, kernel| kernel.op)
         .with("shape", |t, kernel| t.ops[kernel.op].shape)
         .with("in_window", move |t, kernel| t.ops[kernel.op].span.meets(window))

@@ -1,6 +1,7 @@
 //! What every rule needs, worked out once: each call's class, work and site, what each blocking call waited for,
 //! and why each piece of GPU work started when it did.
 
+mod bursts;
 mod clocks;
 mod collectives;
 mod contention;

@@ -49,9 +49,9 @@ pub(super) fn split<'a>(timeline: &Timeline, bursts: &'a [Vec<CallId>]) -> Vec<(
     parts.retain(|(_, calls)| calls.len() > 1);
     for (part, calls) in &mut parts {
         let kinds = calls.iter().filter_map(|&call| timeline.calls[call].op).map(|op| timeline.shape(op).kind);
-        if timeline.framework != Framework::Jax
-            && 4 * kinds.clone().filter(|&kind| kind == Kind::Copy).count() >= 3 * kinds.count()
-        {
+        let (copies, all) =
+            kinds.fold((0, 0), |(copies, all), kind| (copies + usize::from(kind == Kind::Copy), all + 1));
+        if timeline.framework != Framework::Jax && 4 * copies >= 3 * all {
             *part = Part::Copies;
         }
     }

@@ -59,7 +59,8 @@ pub(super) fn pauses(
     let follows_download = |row: Described| row.uploaded < row.downloaded / 2;
     let feeds_upload =
         move |row: Described| row.uploaded > 0 && !follows_download(row) && !is_exchange(row.downloaded, row.uploaded);
-    let frame = Frame::new(timeline, pauses.entries().map(describe))
+    let rows = pauses.entries().map(describe).collect();
+    let frame = Frame::<_, Described>::new(timeline, |_| rows)
         .with("pause", |_, row| row.id)
         .with("process", |t, row| t.process(row.pause.call))
         .with("site", |t, row| t.calls[row.pause.call].site)
@@ -104,16 +105,17 @@ pub(super) fn calls(
     all.clone().for_each(|row| totals[row.name] += row.span.length());
     // The profiler itself asks for each kernel's name, and marks its own start and stop.
     let is_profilers = timeline.call_names.map(|name| name == "cuKernelGetName" || name.contains("Profiler"));
-    let rows = all.filter(|row| 500 * totals[row.name] >= window.length() && !is_profilers[row.name]);
+    let matters = |name: CallNameId| 500 * totals[name] >= window.length() && !is_profilers[name];
+    let any_matters = totals.ids().iter().any(matters);
+    let rows: Vec<HostCall> = if any_matters { all.filter(|row| matters(row.name)).collect() } else { Vec::new() };
 
     let count = |classes: &[Class]| issued.iter().filter(|&call| classes.contains(&timeline.calls[call].class)).count();
-    let rows: Vec<HostCall> = rows.collect();
     let is_freed = |alloc: Class, frees: &[Class]| {
         rows.iter().any(|row| row.class == alloc) && 2 * count(frees) >= count(&[alloc])
     };
     let (device, host) =
         (is_freed(Class::Alloc, &[Class::Free, Class::Unmap]), is_freed(Class::HostAlloc, &[Class::HostFree]));
-    let frame = Frame::new(timeline, rows)
+    let frame = Frame::new(timeline, |_| rows)
         .with("call", |_, row| row.call)
         .with("short_call", |_, row| row.short)
         .with("name", |_, row| row.name)
@@ -126,8 +128,8 @@ pub(super) fn calls(
 }
 
 pub(super) fn exchanges(timeline: &Arc<Timeline>, issued: Ids<CallId>) -> PolarsResult<LazyFrame> {
-    let rows = timeline.exchanges.ids().iter().filter(|&id| issued.contains(timeline.exchanges[id].calls[0]));
-    Frame::new(timeline, rows)
+    let is_issued = move |t: &Timeline, id: ExchangeId| issued.contains(t.exchanges[id].calls[0]);
+    Frame::new(timeline, move |t| t.exchanges.ids().iter().filter(|&id| is_issued(t, id)).collect())
         .with("exchange", |_, id: ExchangeId| id)
         .with("process", |t, id| t.process(t.exchanges[id].calls[0]))
         .with("downloaded", |t, id| t.exchanges[id].downloaded as i64)
