@@ -64,7 +64,8 @@ pub(crate) enum Split {
 pub(super) struct Plan {
     /// The calls to simulate.
     pub calls: Ids<CallId>,
-    flags: Vec<u8>,
+    /// One for each of them.
+    pub flags: Vec<u8>,
     durations: FxHashMap<CallId, f32>,
     trims: FxHashMap<CallId, Trim>,
     pub shares_gpus: bool,
@@ -80,7 +81,7 @@ impl Plan {
     pub(super) const GRAPHED: u8 = 8;
     pub(super) const BACK_TO_BACK: u8 = 16;
     pub(super) const PINNED: u8 = 32;
-    const TRIMMED: u8 = 64;
+    pub(super) const TRIMMED: u8 = 64;
 
     pub(super) fn new<'e>(
         model: &Model,
@@ -156,7 +157,7 @@ impl Plan {
     }
 
     /// What is left of a call's own time, or of its work's lead.
-    #[inline]
+    #[inline(always)]
     pub(super) fn own(&self, call: CallId, recorded: i64) -> i64 {
         if self.has(call, Self::TRIMMED) { (recorded - self.trims[&call].own).max(0) } else { recorded }
     }
@@ -182,6 +183,7 @@ impl Plan {
         self.flags[call.index() - self.calls.indexes().start] & flag != 0
     }
 
+    #[inline(always)]
     pub(super) fn duration(&self, model: &Model, call: CallId) -> f32 {
         let edited = if self.durations.is_empty() { None } else { self.durations.get(&call) };
         edited.copied().unwrap_or(model.calls[call].duration)

@@ -12,8 +12,7 @@ use crate::ids::{CallId, DeviceId, StreamId};
 use crate::intervals::Span;
 use crate::occupancy::Load;
 use crate::timeline::{Engine, Sharing};
-pub(super) use streams::Gpus;
-use streams::Queued;
+pub(super) use streams::{Gpus, Queued};
 
 #[derive(Clone, Default)]
 struct Device {
@@ -64,7 +63,8 @@ impl Sim<'_> {
     fn earliest_start(&self, stream: StreamId, head: Queued) -> Option<i64> {
         let (does, state, costs) = (&self.model.calls[head.call], &self.gpus.streams[stream], &self.model.costs);
         match does.action {
-            Action::Work => self.pinned_start(head.call).or_else(|| {
+            Action::Work if let Some(start) = self.pinned_start(head.call) => Some(start),
+            Action::Work => {
                 let is_tight = does.starts_early || self.plan.has(head.call, Plan::BACK_TO_BACK);
                 let gap = if is_tight { 0 } else { costs.gap[state.last_kind][usize::from(does.kind)] };
                 // Work that was still queued when the window began cannot start before it.
@@ -74,7 +74,7 @@ impl Sim<'_> {
                         .max(state.last_end + gap)
                         .max(state.handed + costs.handover[usize::from(does.kind)]),
                 )
-            }),
+            }
             Action::HostFunction => Some(head.ready.max(state.handed)),
             _ => None,
         }

@@ -38,6 +38,11 @@ impl Sim<'_> {
     pub(super) fn run_thread(&mut self, thread: ThreadId) {
         let resume = Event::Thread(thread);
         loop {
+            if let Thread { call: Some(call), phase: Phase::Pause, .. } = self.threads[thread]
+                && self.model.calls[call].is_routine
+            {
+                self.threads[thread].call = self.run_launches(call);
+            }
             let Some(call) = self.threads[thread].call.filter(|&call| self.plan.calls.contains(call)) else { return };
             let does = &self.model.calls[call];
             let phase = self.threads[thread].phase;
@@ -108,8 +113,9 @@ impl Sim<'_> {
         if recorded < self.from || timeline.calls[call].class == Class::Unrecorded {
             return Some(recorded);
         }
-        if does.is_woken {
-            let wakeup = timeline.wakeups[&call];
+        if !does.is_routine
+            && let Some(wakeup) = timeline.wakeups.get(&call)
+        {
             let need = (wakeup.by, if wakeup.on_gpu { Milestone::Done } else { Milestone::Returned });
             let woken = self.await_need(need, call, resume)? + self.plan.pause(call, wakeup.delay);
             return Some(woken.max(free_since.unwrap_or(i64::MIN)).max(self.from));

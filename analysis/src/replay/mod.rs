@@ -7,6 +7,7 @@ mod costs;
 mod edit;
 mod gpu;
 mod host;
+mod launches;
 mod model;
 mod sim;
 mod times;

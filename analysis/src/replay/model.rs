@@ -27,10 +27,10 @@ pub(super) struct Behaviour {
     pub action: Action,
     /// Of its work, by [`kind_of`].
     pub kind: u8,
-    /// Another thread, or a host function, ends the pause before it.
-    pub is_woken: bool,
     /// Its work overlaps the work ahead of it, so there is no gap between them.
     pub starts_early: bool,
+    /// It is a recorded call that issues work, waits for nothing, and is not woken by another thread.
+    pub is_routine: bool,
     /// Its own time on the host, after any wait.
     pub cost: f32,
     /// From when it stops waiting until its work may start.
@@ -64,7 +64,7 @@ impl Model {
             does.lead = does.cost;
         }
         timeline.waits.iter().for_each(|wait| take_out_wait(timeline, &costs, wait, &mut calls[wait.call]));
-        timeline.wakeups.keys().for_each(|&call| calls[call].is_woken = true);
+        timeline.wakeups.keys().for_each(|&call| calls[call].is_routine = false);
 
         let mut engines = timeline.shapes.each_with(None);
         for (id, op) in timeline.ops.entries() {
@@ -151,6 +151,7 @@ fn free_running(timeline: &Timeline, costs: &Costs, id: CallId) -> Behaviour {
         action: Action::Work,
         kind: kind as u8,
         starts_early: is_queued && timeline.end_of(op.after) > work.start,
+        is_routine: call.wait.is_none() && call.follows.is_none() && call.class != Class::Unrecorded,
         lead: lead.max(0) as f32,
         duration: if timeline.rare.last_op.contains_key(&id) { work.length() } else { op.alone } as f32,
         ..does

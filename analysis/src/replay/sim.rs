@@ -51,7 +51,7 @@ pub(super) struct Sim<'a> {
     pub times: Times,
     pub threads: ById<ThreadId, Thread>,
     pub gpus: Gpus,
-    states: Vec<u8>,
+    pub states: Vec<u8>,
     /// By time, and then by the call concerned, so that the order never depends on how rows were numbered.
     events: BinaryHeap<Reverse<(i64, CallId, Event)>>,
     waiters: FxHashMap<Need, Vec<(CallId, Event)>>,
@@ -103,9 +103,13 @@ impl Sim<'_> {
         self.events.push(Reverse((time.max(self.now), call, event)));
     }
 
+    pub(super) fn next_event(&self) -> i64 {
+        self.events.peek().map_or(i64::MAX, |next| next.0.0)
+    }
+
     /// Moves the clock to `time` if nothing else happens first.
     pub(super) fn skip_to(&mut self, time: i64) -> bool {
-        let is_next = self.events.peek().is_none_or(|next| time < next.0.0);
+        let is_next = time < self.next_event();
         if is_next {
             self.now = self.now.max(time);
         }

@@ -15,7 +15,7 @@ use crate::replay::sim::{Milestone, Need};
 const LONG_AGO: i64 = i64::MIN / 2;
 
 #[derive(Clone, Copy)]
-pub(super) struct Queued {
+pub(in crate::replay) struct Queued {
     pub call: CallId,
     /// The earliest that it may start, by its launch alone. On a solo stream, when it ends.
     pub ready: i64,
@@ -30,7 +30,7 @@ enum Lane {
 }
 
 #[derive(Clone)]
-pub(super) struct Stream {
+pub(in crate::replay) struct Stream {
     pub process: ProcessId,
     pub device: DeviceId,
     context: ContextId,
@@ -65,7 +65,7 @@ struct Context {
 }
 
 pub(in crate::replay) struct Gpus {
-    pub(super) streams: ById<StreamId, Stream>,
+    pub streams: ById<StreamId, Stream>,
     pub(super) devices: ById<DeviceId, Device>,
     contexts: ById<ContextId, Context>,
     /// By context and hardware queue: the last kernel's call and stream.
