@@ -11,14 +11,12 @@ mod sites;
 use std::cmp::Reverse;
 
 use polars::prelude::PolarsResult;
-use rayon::prelude::*;
 
 use crate::candidate::Worth;
 use crate::replay::{Edit, Times};
 use crate::report::{Replay, Severity};
 use crate::scope::Scope;
 use pricer::Pricer;
-use ranked::MOST_STRETCH;
 pub(crate) use ranked::Ranked;
 
 pub(crate) struct Ranking {
@@ -38,8 +36,13 @@ impl Ranking {
 
 pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
     let (pricer, has_work) = (Pricer::new(scope), scope.window.has_work(&scope.timeline));
-    let (candidates, _) = rayon::join(|| gather::candidates(scope), || has_work.then(|| pricer.baseline()));
-    let gather::Candidates { priced, unpriced: mut findings } = candidates?;
+    // No saving is known without the unchanged replay, so a free core begins it at once.
+    rayon::join(|| rank_with(&pricer, ignore, has_work), || has_work.then(|| pricer.baseline())).0
+}
+
+fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult<Ranking> {
+    let scope = pricer.scope;
+    let gather::Candidates { priced, unpriced: mut findings } = gather::candidates(scope)?;
     let is_wanted = |found: &Ranked| !ignore.iter().any(|id| id == found.rule.id);
     // In a run that hung, or a capture that cannot be trusted, a saving is no reason for a warning.
     let is_moot = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung(_)))
@@ -48,15 +51,15 @@ pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
             .any(|found| is_wanted(found) && matches!(found.candidate.worth, Worth::Fixed(Severity::Warning)));
     findings.retain(is_wanted);
     if has_work {
-        let mut priced = causes::keep_one_each(&pricer, sites::price(&pricer, priced));
+        let mut priced = causes::keep_one_each(pricer, sites::price(pricer, priced));
         priced.retain(is_wanted);
-        causes::settle_pauses_and_waits(&pricer, &mut priced);
-        findings.iter().for_each(|idle| causes::settle_rare_pauses(&pricer, idle, &mut priced));
-        masks::find(&pricer, &mut priced);
+        causes::settle_pauses_and_waits(pricer, &mut priced);
+        findings.iter().for_each(|idle| causes::settle_rare_pauses(pricer, idle, &mut priced));
+        masks::find(pricer, &mut priced);
         findings.extend(priced.into_iter().filter(|found| found.saving.is_some()));
     }
-    findings.iter_mut().for_each(|found| found.severity = severity(&pricer, found, is_moot));
-    let combined = price_together(&pricer, &mut findings);
+    findings.iter_mut().for_each(|found| found.severity = severity(pricer, found, is_moot));
+    let combined = price_together(pricer, &mut findings);
 
     // Idle time is worth a note only so far as the fixes leave it.
     let saved = combined.as_ref().map_or(0, |(saving, _)| *saving);
@@ -79,21 +82,15 @@ fn severity(pricer: &Pricer, found: &Ranked, is_moot: bool) -> Severity {
     }
 }
 
-/// Replays all warnings' fixes at once, and meanwhile the cautious end of each range.
+/// Replays all warnings' fixes at once, and the cautious ends of the ranges that still lack one.
 fn price_together(pricer: &Pricer, findings: &mut [Ranked]) -> Option<(i64, Times)> {
-    let warnings = findings.iter().filter(|found| found.severity == Severity::Warning);
-    let fixes: Vec<&Edit> = warnings.flat_map(Ranked::edits).collect();
-    let together = || {
-        let times = (!fixes.is_empty()).then(|| pricer.replayer.times(fixes))?;
-        Some((pricer.saving_at(times.length(&pricer.scope.window)), times))
-    };
-    let cautious = |found: &Ranked| match &found.candidate.worth {
-        Worth::Priced { cautious: Some(edits), .. } => {
-            Some((pricer.saving(edits) - found.profilers_part(MOST_STRETCH)).max(0)).min(found.saving)
-        }
-        _ => None,
-    };
-    let (combined, cautious): (_, Vec<_>) = rayon::join(together, || findings.par_iter().map(cautious).collect());
-    findings.iter_mut().zip(cautious).for_each(|(found, saving)| found.cautious_saving = saving);
-    combined
+    pricer.price(findings, |_| false);
+    let is_fixed = |found: &Ranked| found.severity == Severity::Warning && !found.edits().is_empty();
+    let is_alone = findings.iter().filter(|found| is_fixed(found)).count() == 1;
+    let mut known = None;
+    for found in findings.iter_mut() {
+        known = known.or(found.saving.zip(found.times.take()).filter(|_| is_alone && is_fixed(found)));
+    }
+    let fixes: Vec<&Edit> = findings.iter().filter(|found| is_fixed(found)).flat_map(Ranked::edits).collect();
+    known.or_else(|| (!fixes.is_empty()).then(|| pricer.replay(fixes)))
 }

@@ -4,8 +4,9 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
-use super::ranked::Ranked;
-use crate::replay::{Edit, Replayer};
+use super::ranked::{MOST_STRETCH, Ranked};
+use crate::candidate::Worth;
+use crate::replay::{Edit, Replayer, Times};
 use crate::scope::Scope;
 use crate::units::MS;
 
@@ -14,7 +15,7 @@ const LARGE_WINDOW: usize = 100_000;
 
 pub(super) struct Pricer<'a> {
     pub scope: &'a Scope,
-    pub replayer: Replayer<'a>,
+    replayer: Replayer<'a>,
     /// The window's length, replayed unchanged.
     baseline: OnceLock<i64>,
     /// What a warning is worth at least.
@@ -27,7 +28,7 @@ impl<'a> Pricer<'a> {
         Self { scope, replayer, baseline: OnceLock::new(), threshold: MS.max(scope.window.length() / 20) }
     }
 
-    pub(super) fn length<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {
+    fn length<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {
         self.scope.stop.check();
         self.replayer.length(edits)
     }
@@ -36,7 +37,7 @@ impl<'a> Pricer<'a> {
         *self.baseline.get_or_init(|| self.length([]))
     }
 
-    pub(super) fn saving_at(&self, length: i64) -> i64 {
+    fn saving_at(&self, length: i64) -> i64 {
         (self.baseline() - length).clamp(0, self.scope.window.length())
     }
 
@@ -48,9 +49,34 @@ impl<'a> Pricer<'a> {
         self.scope.window.calls.len() >= LARGE_WINDOW && found.size() < self.threshold / 50
     }
 
+    /// What the edits save, and the replay with them.
+    pub(super) fn replay<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> (i64, Times) {
+        self.scope.stop.check();
+        let times = self.replayer.times(edits);
+        (self.saving_at(times.length(&self.scope.window)), times)
+    }
+
+    /// One replay for each finding that needs one: with its fix, or, if that is priced, for its range's cautious end.
     pub(super) fn price(&self, findings: &mut [Ranked], is_wanted: impl Fn(&Ranked) -> bool + Sync) {
-        let unpriced = findings.par_iter_mut().filter(|found| found.saving.is_none() && is_wanted(found));
-        unpriced.for_each(|found| found.saving = Some(self.saving(found.edits())));
+        findings.par_iter_mut().for_each(|found| match (found.saving, &found.candidate.worth) {
+            (None, _) if is_wanted(found) => found.saving = Some(self.saving(found.edits())),
+            (Some(saving), Worth::Priced { cautious: Some(edits), .. }) if found.cautious_saving.is_none() => {
+                found.cautious_saving =
+                    Some((self.saving(edits) - found.profilers_part(MOST_STRETCH)).clamp(0, saving));
+            }
+            _ => {}
+        });
+    }
+
+    /// Prices findings that come by size. The first is often the only warning, and then its replay is needed again.
+    pub(super) fn price_largest(&self, findings: &mut [Ranked]) {
+        let Some((first, rest)) = findings.split_first_mut() else { return };
+        let largest = || (!self.is_negligible(first)).then(|| self.replay(first.edits()));
+        (first.saving, first.times) =
+            rayon::join(largest, || self.price(rest, |found| !self.is_negligible(found))).0.unzip();
+        if !self.pays(first) {
+            first.times = None;
+        }
     }
 
     pub(super) fn pays(&self, found: &Ranked) -> bool {

@@ -2,7 +2,7 @@
 
 use crate::candidate::{Candidate, Standing, Worth};
 use crate::ids::WaitId;
-use crate::replay::Edit;
+use crate::replay::{Edit, Times};
 use crate::report::Severity;
 use crate::rules::Rule;
 
@@ -16,6 +16,8 @@ pub(crate) struct Ranked {
     pub severity: Severity,
     pub saving: Option<i64>,
     pub cautious_saving: Option<i64>,
+    /// The replay with its fix. It is large, so only the likeliest warning keeps it.
+    pub(super) times: Option<Times>,
     pub mask: Option<Mask>,
     /// Another finding whose fix leaves this one nothing to save.
     pub covered_by: Option<&'static Rule>,
@@ -38,6 +40,7 @@ impl Ranked {
             severity: Severity::Note,
             saving: None,
             cautious_saving: None,
+            times: None,
             mask: None,
             covered_by: None,
             rows,

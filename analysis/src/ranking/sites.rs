@@ -20,7 +20,7 @@ pub(super) fn price(pricer: &Pricer, mut sites: Vec<Ranked>) -> Vec<Ranked> {
     let (mut priced, mut rest): (Vec<_>, Vec<_>) =
         sites.into_iter().partition(|found| found.rows.is_empty() || is_repeated(&found.rows));
     rest.extend(priced.split_off(priced.len().min(PRICED_SITES)));
-    pricer.price(&mut priced, |found| !pricer.is_negligible(found));
+    pricer.price_largest(&mut priced);
     let (mut kept, small): (Vec<_>, Vec<_>) =
         priced.into_iter().partition(|found| pricer.pays(found) || found.rows.is_empty());
     rest.extend(small);
