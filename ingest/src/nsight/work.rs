@@ -3,7 +3,7 @@
 use super::db::{ALL, Db, Row, Select};
 use super::ids::{StreamKey, process_key};
 use super::reader::Reader;
-use crate::intern::{Interner, Memo};
+use crate::intern::{Interner, Memo, ShortMemo};
 use crate::trace::{Op, WorkRows};
 use crate::{Direction, Kind, Shape, Totals};
 
@@ -112,7 +112,7 @@ fn shape(reader: &Reader, key: Key) -> Shape {
 struct Chunk {
     rows: WorkRows,
     streams: Memo<StreamKey>,
-    shapes: Memo<Key>,
+    shapes: ShortMemo<Key>,
 }
 
 pub(super) fn read(reader: &Reader, filter: &str) -> (WorkRows, Vec<Shape>) {
