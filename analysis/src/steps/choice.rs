@@ -30,7 +30,7 @@ pub(super) fn choose(sequence: &Sequence) -> Option<Choice> {
 }
 
 fn outermost(sequence: &Sequence) -> Option<Rhythm> {
-    let landmarks = sequence.landmarks().into_par_iter().filter(|places| places.len() > FEWEST);
+    let landmarks = sequence.landmarks(FEWEST + 1).into_par_iter();
     let mut rhythms: Vec<Rhythm> = landmarks.filter_map(|places| Rhythm::new(sequence, places, FEWEST)).collect();
     let heaviest = rhythms.iter().map(|rhythm| rhythm.weight).max()?;
     rhythms.retain(|rhythm| 4 * rhythm.weight >= heaviest);

@@ -1,5 +1,6 @@
 //! One process's GPU work in the order in which it was issued, as a string of symbols.
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use unstall_ingest::Kind;
 
@@ -80,25 +81,30 @@ impl<'a> Sequence<'a> {
         self.novelties.get(self.novelties.partition_point(|&place| place < from)).is_some_and(|&place| place < to)
     }
 
-    /// The places of each symbol, and of each change from one symbol to another. A step that has no symbol just
-    /// once still has some change just once.
-    pub(super) fn landmarks(&self) -> Vec<Vec<u32>> {
+    /// The places of each symbol, and of each change from one symbol to another, if there are `fewest` or more. A
+    /// step that has no symbol just once still has some change just once.
+    pub(super) fn landmarks(&self, fewest: usize) -> Vec<Vec<u32>> {
         let mut of_symbols = self.computes.each_with(Vec::new());
-        let mut of_changes = FxHashMap::<(Symbol, Symbol), Vec<u32>>::default();
-        for (place, &symbol) in self.symbols.iter().enumerate() {
-            of_symbols[symbol].push(place as u32);
-            if let Some(before) =
-                place.checked_sub(1).map(|before| self.symbols[before]).filter(|&before| before != symbol)
-            {
-                of_changes.entry((before, symbol)).or_default().push(place as u32);
-            }
-        }
-        let adds = |((_, symbol), places): &((Symbol, Symbol), Vec<u32>)| 2 * places.len() <= of_symbols[*symbol].len();
-        let mut landmarks: Vec<Vec<u32>> = of_changes.into_iter().filter(adds).map(|(_, places)| places).collect();
+        (0..).zip(&self.symbols).for_each(|(place, &symbol)| of_symbols[symbol].push(place));
+        let mut landmarks: Vec<Vec<u32>> =
+            of_symbols.par_iter().flat_map_iter(|all| self.changes(all, fewest)).collect();
         // A program that instantiates its graph again gets another id for the same work.
         let graphs = (0..).zip(&self.calls).filter(|&(_, &call)| self.timeline.calls[call].class == Class::GraphLaunch);
         landmarks.push(graphs.map(|(place, _)| place).collect());
         landmarks.extend(of_symbols.iter_mut().map(std::mem::take));
+        landmarks.retain(|places| places.len() >= fewest);
         landmarks
+    }
+
+    /// Splits the places of one symbol by the symbol before. A part that holds most of them says nothing new.
+    fn changes(&self, all: &[u32], fewest: usize) -> Vec<Vec<u32>> {
+        let after = |&place: &u32| {
+            let (&own, before) = self.symbols[..=place as usize].split_last()?;
+            Some((*before.last().filter(|&&before| before != own)?, place))
+        };
+        let mut changes: Vec<(Symbol, u32)> = all.iter().filter_map(after).collect();
+        changes.sort_by_key(|&(before, _)| before);
+        let parts = changes.chunk_by(|a, b| a.0 == b.0).filter(|part| (fewest..=all.len() / 2).contains(&part.len()));
+        parts.map(|part| part.iter().map(|&(_, place)| place).collect()).collect()
     }
 }
