@@ -7,6 +7,7 @@ use polars::prelude::{
     ChunkedArray, Column, Int64Type, IntoSeries, NumericNative, PolarsNumericType, Series, UInt32Type,
 };
 use polars_buffer::Buffer;
+use rayon::prelude::*;
 
 /// A type that a column can hold.
 pub trait Cell: NumericNative {
@@ -49,6 +50,16 @@ impl<T> Deref for Col<T> {
     fn deref(&self) -> &[T] {
         &self.values
     }
+}
+
+pub fn gather<T: Cell>(column: &[T], rows: &[u32]) -> Vec<T> {
+    rows.par_iter().with_min_len(1 << 14).map(|&row| column[row as usize]).collect()
+}
+
+pub fn order<K: Ord>(rows: usize, key: impl Fn(usize) -> K + Sync) -> Vec<u32> {
+    let mut order: Vec<u32> = (0..rows as u32).collect();
+    order.par_sort_by_key(|&row| key(row as usize));
+    order
 }
 
 /// Declares a frozen table, its growable form and its row.
@@ -138,17 +149,15 @@ macro_rules! table {
 
             /// Keeps the given rows, in the given order.
             $inner fn select(&mut self, order: &[u32]) {
-                $(self.$column = order.iter().map(|&row| self.$column[row as usize]).collect();)+
+                $(self.$column = $crate::table::gather(&self.$column, order);)+
             }
 
             /// The rows' order by a key. It is fast on rows that are nearly in order, as an export's are.
-            $inner fn order_by<K: Ord>(&self, key: impl Fn(&Self, usize) -> K) -> Vec<u32> {
-                let mut order: Vec<u32> = (0..self.len() as u32).collect();
-                order.sort_by_key(|&row| key(self, row as usize));
-                order
+            $inner fn order_by<K: Ord>(&self, key: impl Fn(&Self, usize) -> K + Sync) -> Vec<u32> {
+                $crate::table::order(self.len(), |row| key(self, row))
             }
 
-            $inner fn sort_by<K: Ord>(&mut self, key: impl Fn(&Self, usize) -> K) {
+            $inner fn sort_by<K: Ord>(&mut self, key: impl Fn(&Self, usize) -> K + Sync) {
                 if !(0..self.len()).is_sorted_by_key(|row| key(self, row)) {
                     self.select(&self.order_by(key));
                 }

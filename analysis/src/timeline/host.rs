@@ -173,12 +173,13 @@ fn pick_calls(
         has_stacks: raw.stack.iter().any(|&stack| stack != NONE),
         draft,
     };
-    for row in 0..raw.len() {
-        let (span, name) = (Span::new(raw.start[row], raw.end[row]), Id::known(raw.name[row]));
-        let mut call =
-            Call { status: raw.status[row], ..Call::new(span, Id::known(raw.thread[row]), name, classes[name]) };
+    let rows = raw.len();
+    let (starts, ends, names, threads) = (&raw.start[..rows], &raw.end[..rows], &raw.name[..rows], &raw.thread[..rows]);
+    for (row, (&correlation, &status)) in (0..rows).zip(raw.correlation.iter().zip(raw.status.iter())) {
+        let (span, name) = (Span::new(starts[row], ends[row]), Id::known(names[row]));
+        let mut call = Call { status, ..Call::new(span, Id::known(threads[row]), name, classes[name]) };
         let process = picker.draft.threads[call.thread].process;
-        let ops = &op_order[by_op.find(process, raw.correlation[row])];
+        let ops = &op_order[by_op.find(process, correlation)];
         while let Some(load) = loads.next_if(|load| load.start < span.start) {
             picker.mark_load(load);
         }
@@ -187,11 +188,13 @@ fn pick_calls(
             picker.set_aside(call);
             continue;
         }
-        let target = by_target.find(process, raw.correlation[row]).next().map(TargetId::new);
+        let target = by_target.find(process, correlation).next().map(TargetId::new);
         let id = picker.keep(call, target, Id::from_column(raw.stack[row]));
         ops.iter().for_each(|&op| issuers[op] = Some(id));
-        picker.draft.rare.requests.extend(requests.get(&raw.correlation[row]).map(|&request| (id, request)));
-        for work in &pending[by_pending.find(process, raw.correlation[row])] {
+        if let Some(&request) = requests.get(&correlation) {
+            picker.draft.rare.requests.insert(id, request);
+        }
+        for work in &pending[by_pending.find(process, correlation)] {
             picker.draft.rare.pending.push(Pending {
                 call: id,
                 stream: Id::known(work.stream),

@@ -198,6 +198,7 @@ impl Timeline {
         (0..self.ranges.len()).map(|row| self.range(row))
     }
 
+    #[inline(always)]
     pub(crate) fn range(&self, row: usize) -> Range {
         let ranges = &self.ranges;
         Range {

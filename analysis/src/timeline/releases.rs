@@ -1,5 +1,6 @@
 //! Long kernels, and the event that each one's end follows, if there is one.
 
+use rayon::prelude::*;
 use unstall_ingest::{Direction, Kind};
 
 use super::draft::Draft;
@@ -62,7 +63,7 @@ pub(super) fn find(draft: &Draft) -> Vec<LongKernel> {
         LongKernel { op, releaser: releaser.flatten(), chance }
     };
     let is_long = |&op: &OpId| draft.duration(op) >= LONG && draft.shape(op).kind == Kind::Kernel;
-    draft.ops.ids().iter().filter(is_long).map(describe).collect()
+    draft.ops.ids().iter().filter(is_long).collect::<Vec<_>>().into_par_iter().map(describe).collect()
 }
 
 #[cfg(test)]
