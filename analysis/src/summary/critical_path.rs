@@ -1,13 +1,11 @@
 //! The chain of GPU work and host time that set the window's length, followed back from its end.
 
-use std::collections::BTreeMap;
-
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use unstall_ingest::Kind;
 
 use crate::api::Class;
-use crate::ids::{CallId, CallNameId, Id, OpId, ShapeId, SiteId};
+use crate::ids::{ById, CallId, CallNameId, Id, OpId, ShapeId, SiteId};
 use crate::report::{Portion, PortionKind, Share, ShareGroup};
 use crate::timeline::{Cause, Op, Place, Timeline};
 use crate::units::shorten;
@@ -32,6 +30,9 @@ struct Walk<'a> {
     /// Everything from here to the window's end is accounted for.
     cursor: i64,
     times: FxHashMap<(Link, SiteId), i64>,
+    /// Most of the path is work and gaps, so these wait here: each shape's time for as long as its site is the same.
+    work: ById<ShapeId, (SiteId, i64)>,
+    gaps: i64,
 }
 
 /// What a stretch of the path was spent on.
@@ -56,12 +57,17 @@ impl Walk<'_> {
     #[inline(always)]
     fn spend(&mut self, link: Link, call: Option<CallId>, until: i64) {
         let (time, site) = (self.back_to(until), call.map_or(SiteId::new(0), |call| self.timeline.calls[call].site));
-        if time > 0 {
-            // Nearly always it is there, and asking for it is quicker than for its entry.
-            match self.times.get_mut(&(link, site)) {
-                Some(total) => *total += time,
-                None => _ = self.times.insert((link, site), time),
-            }
+        let (site, time) = match link {
+            _ if time == 0 => return,
+            Link::Gap => return self.gaps += time,
+            Link::Work(shape) if self.work[shape].0 == site => return self.work[shape].1 += time,
+            Link::Work(shape) => std::mem::replace(&mut self.work[shape], (site, time)),
+            _ => (site, time),
+        };
+        // Asking for it is quicker than for its entry.
+        match self.times.get_mut(&(link, site)) {
+            Some(total) => *total += time,
+            None => self.times.extend((time > 0).then_some(((link, site), time))),
         }
     }
 
@@ -117,12 +123,13 @@ impl Walk<'_> {
     }
 }
 
-/// In a fixed order. The times sum to the window.
+/// The times sum to the window. A link and a site can come twice.
 fn follow(timeline: &Timeline, window: &Window) -> Vec<((Link, SiteId), i64)> {
     let Some(last) = timeline.ops_in(window.span).max_by_key(|&op| timeline.ops[op].span.end) else {
         return Vec::new();
     };
-    let mut walk = Walk { timeline, from: window.span.start, cursor: window.span.end, times: FxHashMap::default() };
+    let (from, cursor, work) = (window.span.start, window.span.end, timeline.shapes.each_with((SiteId::new(0), 0)));
+    let mut walk = Walk { timeline, from, cursor, times: FxHashMap::default(), work, gaps: 0 };
     walk.spend(Link::Host(None), None, timeline.ops[last].span.end);
     let mut hop = Hop::Op(last);
     // Damaged times could lead in a circle.
@@ -133,7 +140,9 @@ fn follow(timeline: &Timeline, window: &Window) -> Vec<((Link, SiteId), i64)> {
         }
     }
     walk.spend(Link::Host(None), None, window.span.start);
-    crate::ids::distinct(walk.times)
+    let work = walk.work.entries().map(|(shape, &(site, time))| ((Link::Work(shape), site), time));
+    let gaps = ((Link::Gap, SiteId::new(0)), walk.gaps);
+    walk.times.into_iter().chain(work).chain([gaps]).filter(|&(_, time)| time > 0).collect()
 }
 
 fn kind_and_name(timeline: &Timeline, link: Link, place: &Place) -> (PortionKind, String) {
@@ -160,28 +169,29 @@ fn kind_and_name(timeline: &Timeline, link: Link, place: &Place) -> (PortionKind
 type Named<'a> = ((PortionKind, String), &'a str, i64);
 
 fn account(links: &[Named]) -> Vec<Portion> {
-    let mut by_site = FxHashMap::<_, i64>::default();
+    let mut by_site = FxHashMap::<_, i64>::with_capacity_and_hasher(links.len(), FxBuildHasher);
     links.iter().for_each(|(name, site, time)| *by_site.entry((name, *site)).or_default() += time);
     // Each name's time, and the site with most of it.
-    let mut by_name = FxHashMap::<_, (i64, (i64, &str))>::default();
+    let mut by_name = FxHashMap::<_, (i64, (i64, &str))>::with_capacity_and_hasher(by_site.len(), FxBuildHasher);
     for ((name, site), time) in by_site {
         let (total, most) = by_name.entry(name).or_default();
         (*total, *most) = (*total + time, (time, site).max(*most));
     }
-    let mut portions: Vec<Portion> = (by_name.into_iter())
-        .map(|((kind, name), (time_ns, (_, site)))| Portion {
-            kind: *kind,
-            name: name.clone(),
-            site: site.to_owned(),
-            time_ns,
-        })
-        .collect();
-    let order = |portion: &Portion| (!portion.name.is_empty(), -portion.time_ns, portion.kind);
-    portions.sort_unstable_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.name.cmp(&b.name)));
-    for rest in portions.split_off(portions.len().min(PORTIONS)) {
-        match portions.iter_mut().find(|known| known.kind == rest.kind && known.name.is_empty()) {
-            Some(known) => known.time_ns += rest.time_ns,
-            None => portions.push(Portion { name: String::new(), site: String::new(), ..rest }),
+    let mut named: Vec<_> = by_name.into_iter().map(|(name, (time, (_, site)))| (name, site, time)).collect();
+    named.sort_unstable_by_key(|&((kind, name), _, time)| (!name.is_empty(), -time, kind, name));
+    let (own, rest) = named.split_at(named.len().min(PORTIONS));
+    let portion = |kind: PortionKind, name: &str, site: &str, time_ns: i64| Portion {
+        kind,
+        name: name.to_owned(),
+        site: site.to_owned(),
+        time_ns,
+    };
+    let mut portions: Vec<Portion> =
+        own.iter().map(|&((kind, name), site, time)| portion(*kind, name, site, time)).collect();
+    for &(&(kind, _), _, time) in rest {
+        match portions.iter_mut().find(|known| known.kind == kind && known.name.is_empty()) {
+            Some(known) => known.time_ns += time,
+            None => portions.push(portion(kind, "", "", time)),
         }
     }
     portions.sort_by_key(|portion| -portion.time_ns);
@@ -199,31 +209,37 @@ pub(super) fn describe(timeline: &Timeline, window: &Window) -> (Vec<Share>, Vec
 }
 
 fn shares(links: &[Named]) -> Vec<Share> {
-    let mut totals: BTreeMap<(ShareGroup, String), i64> = BTreeMap::new();
+    const GAPS: &str = "gaps between GPU work";
+    // The host's time goes by its site.
+    let mut totals = FxHashMap::<(ShareGroup, &str), i64>::with_capacity_and_hasher(links.len(), FxBuildHasher);
     for ((kind, name), site, time) in links {
         let key = match kind {
-            PortionKind::Kernel => (ShareGroup::Kernel, name.clone()),
-            PortionKind::Copy => (ShareGroup::Copy, name.clone()),
-            PortionKind::Gap => (ShareGroup::Idle, "gaps between GPU work".to_owned()),
-            _ if site.is_empty() => (ShareGroup::Host, "host".to_owned()),
-            _ => (ShareGroup::Host, format!("host, in {site}")),
+            PortionKind::Kernel => (ShareGroup::Kernel, name.as_str()),
+            PortionKind::Copy => (ShareGroup::Copy, name.as_str()),
+            PortionKind::Gap => (ShareGroup::Idle, GAPS),
+            _ => (ShareGroup::Host, *site),
         };
         *totals.entry(key).or_default() += time;
     }
-    let mut shares: Vec<Share> = totals
-        .into_iter()
-        .filter(|(_, time)| *time > 0)
-        .map(|((group, label), time_ns)| Share { group, label, time_ns })
-        .collect();
-    shares.sort_by_key(|share| -share.time_ns);
-    let rest = shares.split_off(shares.len().min(SHOWN));
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_unstable_by_key(|&(key, time)| (-time, key));
+    let (shown, rest) = totals.split_at(totals.len().min(SHOWN));
+    let share = |&((group, name), time_ns): &((ShareGroup, &str), i64)| {
+        let label = match (group, name) {
+            (ShareGroup::Host, "") => "host".to_owned(),
+            (ShareGroup::Host, site) => format!("host, in {site}"),
+            _ => name.to_owned(),
+        };
+        Share { group, label, time_ns }
+    };
+    let mut shares: Vec<Share> = shown.iter().map(share).collect();
     for (group, label) in [
         (ShareGroup::Kernel, "other kernels"),
         (ShareGroup::Copy, "other copies"),
         (ShareGroup::Host, "host, elsewhere"),
-        (ShareGroup::Idle, "gaps between GPU work"),
+        (ShareGroup::Idle, GAPS),
     ] {
-        let time_ns = rest.iter().filter(|share| share.group == group).map(|share| share.time_ns).sum();
+        let time_ns = rest.iter().filter(|((own, _), _)| *own == group).map(|(_, time)| time).sum();
         shares.extend((time_ns > 0).then(|| Share { group, label: label.to_owned(), time_ns }));
     }
     shares

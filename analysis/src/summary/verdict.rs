@@ -1,9 +1,10 @@
 //! The report's answer in a sentence or two.
 
-use unstall_ingest::{Damage, Shape};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use unstall_ingest::Damage;
 
 use crate::candidate::REPEATED;
-use crate::ids::{CallId, OpId, ShapeId, grouped};
+use crate::ids::{CallId, OpId, grouped};
 use crate::intervals::Intervals;
 use crate::report::{Finding, Report, Role, Status, Verdict};
 use crate::scope::Scope;
@@ -114,9 +115,9 @@ fn main_work(scope: &Scope) -> Option<String> {
     let (timeline, window) = (&*scope.timeline, scope.window.span);
     let mut by_shape = timeline.shapes.each_with(0);
     timeline.ops_in(window).for_each(|op| by_shape[timeline.ops[op].shape] += timeline.ops[op].span.overlap(window));
-    let by_name = grouped(timeline.shapes.entries(), |(_, shape)| &shape.name);
-    let total = |shapes: &Vec<(ShapeId, &Shape)>| shapes.iter().map(|&(id, _)| by_shape[id]).sum::<i64>();
-    let mut times: Vec<(i64, &String)> = by_name.iter().map(|shapes| (total(shapes), &shapes[0].1.name)).collect();
+    let mut by_name = FxHashMap::<&String, i64>::with_capacity_and_hasher(by_shape.len(), FxBuildHasher);
+    timeline.shapes.entries().for_each(|(id, shape)| *by_name.entry(&shape.name).or_default() += by_shape[id]);
+    let mut times: Vec<(i64, &String)> = by_name.into_iter().map(|(name, time)| (time, name)).collect();
     times.sort_unstable_by(|a, b| b.cmp(a));
     let (all, most) = (by_shape.iter().sum(), times.first()?.0);
     let top = times.iter().take(3).filter(|&&(time, _)| 5 * time >= most && time > 0);
