@@ -11,7 +11,7 @@ use unstall_analysis::views::job::Member;
 use unstall_analysis::{Analysis, Error, Report};
 
 use super::accepted::Accepted;
-use super::input::{Input, with_analysis};
+use super::input::{Input, load};
 use super::print::{Format, Outcome, print};
 use crate::messages::tell;
 use crate::values;
@@ -110,7 +110,13 @@ impl Output {
     /// Analyses one trace, which the report calls `name`, and writes, prints and gates its report.
     pub fn diagnose(&self, input: &Input, name: String, trace: &Path) -> Result<Outcome> {
         let request = input.request(name, &self.ignore);
-        let Examined { report, explorer, accepted } = with_analysis(&request, trace, |found| self.examine(found))?;
+        let examined = load(&request, trace, |found| {
+            let examined = self.examine(&found);
+            // A large trace's memory takes a while to give back, in which the report can be written.
+            rayon::spawn(|| drop(found));
+            examined
+        });
+        let Examined { report, explorer, accepted } = examined?;
         self.accept.iter().for_each(|entries| _ = entries.point_out(accepted.as_slice()));
         let report = &report;
         if let Some((folder, explorer)) = self.out.as_ref().zip(explorer) {
