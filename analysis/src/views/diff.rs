@@ -213,10 +213,9 @@ pub fn compare_with_many(baselines: &[Report], after: &Report) -> Diff {
     let slowdown = |diff: &Diff| diff.slowdown().unwrap_or(f64::INFINITY);
     let mut diffs: Vec<Diff> = baselines.iter().map(|before| compare(before, after)).collect();
     // A finding that any baseline has is not new.
-    let pairs: Vec<_> = baselines.iter().map(|before| pairs::pair_up(before, after)).collect();
-    let is_known = |new: &Brief| {
-        pairs.iter().flatten().any(|pair| matches!(pair, (Some(_), Some(found)) if found.rule == new.rule && found.site.label == new.site && found.title == new.title))
-    };
+    let key = |brief: &Brief| (brief.rule.clone(), brief.site.clone(), brief.title.clone());
+    let changed = diffs.iter().flat_map(|diff| &diff.changed).map(|changed| &changed.after);
+    let known: Vec<_> = diffs.iter().flat_map(|diff| &diff.unchanged).chain(changed).map(key).collect();
     let caveats = crate::ids::distinct(diffs.iter().flat_map(|diff| diff.caveats.clone()));
     diffs.sort_by(|a, b| slowdown(a).total_cmp(&slowdown(b)));
     // Each baseline's time, as a share of the new run's.
@@ -229,7 +228,7 @@ pub fn compare_with_many(baselines: &[Report], after: &Report) -> Diff {
         let between = ((slowest - fastest) / times[middle] * diff.before.window_ns as f64) as i64;
         (diff.noise_ns, diff.is_noise) = (diff.noise_ns.max(between), diff.is_noise || gain.abs() <= between);
     }
-    diff.unchanged.extend(diff.new.extract_if(.., |new| is_known(new)));
+    diff.unchanged.extend(diff.new.extract_if(.., |new| known.contains(&key(new))));
     Diff {
         baselines: baselines.len(),
         caveats: if baselines.len() > 1 { caveats } else { diff.caveats.clone() },
