@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result};
 use unstall_analysis::Analysis;
 use unstall_analysis::units::{counted, list};
-use unstall_analysis::views::job::{self, Member};
+use unstall_analysis::views::job::Member;
 
 use super::index;
 use super::input::Input;
@@ -170,12 +170,7 @@ impl Batch<'_> {
             accepted.point_out(&matches.into_inner().expect("no worker panics while it holds the lock"));
         }
         if self.shard.is_none() {
-            index::deliver(
-                &progress::during("matching collectives", |_| job::merge(members)),
-                &problems,
-                out,
-                self.output.format,
-            )?;
+            index::deliver(members, &problems, out, self.output.format)?;
         }
         Ok(if problems.is_empty() { gates } else { Outcome::CouldNot })
     }

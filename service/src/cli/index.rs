@@ -5,9 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
-use unstall_analysis::views::job::{Job, Member};
+use unstall_analysis::views::job::{self, Job, Member};
 
 use super::print::{Format, print};
+use super::progress;
 use crate::batch::layout;
 use crate::files::Partial;
 use crate::messages::tell;
@@ -37,8 +38,9 @@ fn link_back(job: &Job, place: usize, out: &Path) -> Result<()> {
     if linked == page || !files::is_free(&path, files::PAGE) { Ok(()) } else { files::write(&path, linked.as_bytes()) }
 }
 
-/// Prints the job, and writes its index. `problems` are the inputs without a report, each with the cause.
-pub fn deliver(job: &Job, problems: &[(String, String)], out: Option<&Path>, format: Format) -> Result<()> {
+/// Prints the members' job, and writes its index. `problems` are the inputs without a report, each with the cause.
+pub fn deliver(members: Vec<Member>, problems: &[(String, String)], out: Option<&Path>, format: Format) -> Result<()> {
+    let job = &progress::during("matching collectives", |_| job::merge(members));
     let json = render::json(&JobFile {
         job,
         without_report: problems.iter().map(|(name, cause)| Problem { name, cause }).collect(),

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rayon::iter::Either;
 use rayon::prelude::*;
-use unstall_analysis::views::job::{self, Member};
+use unstall_analysis::views::job::Member;
 use unstall_ingest::printable;
 
 use super::output::Gates;
@@ -90,11 +90,6 @@ pub fn run(args: &Args) -> Result<Outcome> {
     problems.iter_mut().for_each(|(name, cause)| (*name, *cause) = (printable(name), printable(cause)));
     problems.iter().for_each(|(name, cause)| tell(&format!("error: {name}: {cause}")));
     let gates = members.iter().map(|member| args.gates.check(member)).max().unwrap_or(Outcome::Done);
-    index::deliver(
-        &progress::during("matching collectives", |_| job::merge(members)),
-        &problems,
-        Some(&args.folder),
-        args.format,
-    )?;
+    index::deliver(members, &problems, Some(&args.folder), args.format)?;
     Ok(if problems.is_empty() { gates } else { Outcome::CouldNot })
 }
