@@ -31,8 +31,8 @@ pub const MARKS: [(&str, Mark); 4] = [
 /// Creates the folder, and checks that a report would replace nothing else. In a batch's own, even a damaged file is ours.
 pub fn claim(folder: &Path, with_ledgers: bool) -> Result<()> {
     files::create_folder(folder)?;
-    let marks = MARKS.iter().take(3 + usize::from(with_ledgers)).filter(|_| !folder.join(STAMP).exists());
-    marks.into_iter().try_for_each(|(name, mark)| files::claim(&folder.join(name), mark))
+    let mut marks = MARKS.iter().take(3 + usize::from(with_ledgers)).filter(|_| !folder.join(STAMP).exists());
+    marks.try_for_each(|(name, mark)| files::claim(&folder.join(name), mark))
 }
 
 /// All are written before any replaces an earlier run's. The JSON comes last, so where it exists the others do too.

@@ -12,10 +12,14 @@ use super::print::Outcome;
 #[derive(clap::Args)]
 pub struct Args {
     /// Each is a real program, recorded on an H200
-    #[arg(default_value = samples()[0].name, value_parser = PossibleValuesParser::new(samples().iter().map(|sample| PossibleValue::new(sample.name).help(sample.description))))]
+    #[arg(default_value = samples()[0].name, value_parser = sample_names())]
     sample: String,
     #[command(flatten)]
     output: Output,
+}
+
+fn sample_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(samples().iter().map(|sample| PossibleValue::new(sample.name).help(sample.description)))
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
