@@ -221,3 +221,11 @@ fn a_dump_is_triggered_through_its_pipe_and_then_removed() {
     assert_eq!(fs::read(bench.0.path("run.unstall")).unwrap(), fs::read(dump).unwrap());
     assert!(!bench.run(&[], &["env"]).0.err.contains("COREDUMP"), "a dump is armed only when asked for");
 }
+
+#[test]
+fn a_gate_does_not_pass_a_run_that_left_no_dump() {
+    let bench = Bench::new();
+    assert_eq!(bench.run(&["--dump"], &["true"]).0.code, Some(0));
+    let (ran, _) = bench.run(&["--dump", "--fail-on", "warning"], &["true"]);
+    assert!(ran.code == Some(2) && ran.err.contains("a gate has nothing to judge"), "{ran:?}");
+}
