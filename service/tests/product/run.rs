@@ -225,7 +225,9 @@ fn a_dump_is_triggered_through_its_pipe_and_then_removed() {
 #[test]
 fn a_gate_does_not_pass_a_run_that_left_no_dump() {
     let bench = Bench::new();
-    assert_eq!(bench.run(&["--dump"], &["true"]).0.code, Some(0));
-    let (ran, _) = bench.run(&["--dump", "--fail-on", "warning"], &["true"]);
+    // It makes its pipe, as the driver does when CUDA starts, and then ends.
+    let program = ["sh", "-c", "mkfifo $(echo $CUDA_COREDUMP_PIPE | sed s/%p/$$/)"];
+    assert_eq!(bench.run(&["--dump"], &program).0.code, Some(0));
+    let (ran, _) = bench.run(&["--dump", "--fail-on", "warning"], &program);
     assert!(ran.code == Some(2) && ran.err.contains("a gate has nothing to judge"), "{ran:?}");
 }
