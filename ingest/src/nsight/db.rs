@@ -264,7 +264,7 @@ impl Db {
         };
         let (share, mut failed) = (rows / queries.len() as u64, false);
         // In waves, so that few chunks wait in memory.
-        for wave in queries.chunks(16 * rayon::current_num_threads()) {
+        for wave in queries.chunks(4 * rayon::current_num_threads()) {
             let read = |sql: &String| {
                 let mut chunk = C::default();
                 let failed = self.fetch(select, sql, |row| each(&mut chunk, row));
