@@ -48,8 +48,10 @@ fn of_each_rule(
     find: impl Fn(&'static Rule, Find) -> PolarsResult<Vec<Ranked>> + Sync + Send,
 ) -> PolarsResult<Vec<Ranked>> {
     let all: Vec<_> = rules().iter().flat_map(|rule| rule.finds().map(move |how| (rule, how))).collect();
+    // A few rules take nearly all of the time, so none may queue behind another.
     Ok(all
         .into_par_iter()
+        .with_max_len(1)
         .map(|(rule, how)| find(rule, how))
         .collect::<PolarsResult<Vec<_>>>()?
         .into_iter()
