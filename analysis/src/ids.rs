@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 
+use rayon::prelude::*;
+
 pub(crate) trait Id: Copy + Ord + std::hash::Hash + Send + Sync + 'static {
     /// From a public column of the trace, in which [`unstall_ingest::NONE`] is none.
     fn from_column(index: u32) -> Option<Self>;
@@ -83,6 +85,11 @@ impl<I: Id> Ids<I> {
 
     pub(crate) fn iter(self) -> impl DoubleEndedIterator<Item = I> + ExactSizeIterator + Clone {
         self.indexes().map(I::new)
+    }
+
+    /// On all cores, if there are enough to be worth it.
+    pub(crate) fn par_iter(self) -> impl IndexedParallelIterator<Item = I> {
+        self.indexes().into_par_iter().with_min_len(1 << 12).map(I::new)
     }
 
     pub(crate) fn len(self) -> usize {

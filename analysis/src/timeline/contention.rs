@@ -109,7 +109,7 @@ impl Gpu {
             if self.sharing.slots >= (Load::FULL / 2).into() {
                 self.last_full = Some(end);
             }
-            draft.ops[op].alone = (self.sharing.advance(end) - f64::from_bits(began)).round() as i64;
+            draft.ops[op].alone = (self.sharing.advance(end) - f64::from_bits(began) + 0.5) as i64;
             self.sharing.remove(draft.stream(op).process, load);
         }
     }

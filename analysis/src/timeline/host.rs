@@ -10,7 +10,7 @@ use super::draft::Draft;
 use super::{Bookkeeping, Call, Cause, Op, Pending};
 use crate::api::{Class, NOT_READY};
 use crate::errors::is_error;
-use crate::ids::{ById, CallId, Id, OpId, ProcessId, SiteId, StackId, StreamId, TargetId, ThreadId};
+use crate::ids::{BookkeepingId, ById, CallId, Id, OpId, ProcessId, SiteId, StackId, StreamId, TargetId, ThreadId};
 use crate::intervals::{Reach, Span};
 use crate::units::{MS, US};
 
@@ -59,6 +59,28 @@ struct ThreadState {
     capturing: bool,
 }
 
+/// The trace's calls, and which of them are bookkeeping.
+pub(super) struct Aside {
+    raw: Calls,
+    is_set_aside: Vec<bool>,
+}
+
+impl Aside {
+    pub(super) fn into_rows(self) -> ById<BookkeepingId, Bookkeeping> {
+        let Calls { start, end, thread, name, status, .. } = { self.raw };
+        let mut rows = Vec::with_capacity(self.is_set_aside.iter().filter(|&&is| is).count());
+        rows.extend((0..start.len()).filter(|&row| self.is_set_aside[row]).map(|row| Bookkeeping {
+            start: start[row],
+            length: (end[row] - start[row]) as u16,
+            thread: Id::known(thread[row]),
+            name: Id::known(name[row]),
+            status: status[row] as u16,
+            site: SiteId::new(0),
+        }));
+        rows.into()
+    }
+}
+
 struct Picker<'a> {
     draft: &'a mut Draft,
     threads: ById<ThreadId, ThreadState>,
@@ -94,12 +116,9 @@ impl Picker<'_> {
         }
     }
 
-    fn set_aside(&mut self, call: Call) {
-        let Call { span, thread, name, .. } = call;
-        if self.threads[thread].last.is_none_or(|last| self.draft.calls[last].span.end <= span.start) {
-            let (length, status, site) = (span.length() as u16, call.status as u16, SiteId::new(0));
-            self.draft.bookkeeping.push(Bookkeeping { start: span.start, length, thread, name, status, site });
-        }
+    /// Whether it was made from within its thread's last call.
+    fn is_nested(&self, call: &Call) -> bool {
+        self.threads[call.thread].last.is_some_and(|last| call.span.start < self.draft.calls[last].span.end)
     }
 
     /// Adds a call, or joins it to its thread's last: as a call made inside that, or as the next poll of a run.
@@ -140,7 +159,7 @@ fn pick_calls(
     raw: Calls,
     (streams, correlations): (Col<u32>, Col<u32>),
     pending: &[unstall_ingest::Pending],
-) -> ById<OpId, Option<CallId>> {
+) -> (ById<OpId, Option<CallId>>, Aside) {
     let classes = draft.call_names.map(|name| Class::of(name));
     let op_key = |op: &OpId| key(draft.streams[StreamId::known(streams[op.index()])].process, correlations[op.index()]);
     let mut op_order: Vec<OpId> = (0..streams.len()).map(OpId::new).collect();
@@ -165,7 +184,7 @@ fn pick_calls(
     let relevant = raw.name.iter().filter(|&&name| classes[Id::known(name)] != Class::Other).count();
     draft.calls = Vec::with_capacity(relevant * 65 / 64 + 64).into();
     draft.call_targets = Vec::with_capacity(relevant * 65 / 64 + 64).into();
-    draft.bookkeeping = Vec::with_capacity(raw.len() - relevant).into();
+    let mut is_set_aside = vec![false; raw.len()];
     let mut issuers: ById<OpId, Option<CallId>> = vec![None; op_order.len()].into();
     let mut picker = Picker {
         threads: draft.threads.each_with(ThreadState::default()),
@@ -185,7 +204,7 @@ fn pick_calls(
         }
         picker.classify(&mut call, !ops.is_empty());
         if call.class.is_bookkeeping() && ops.is_empty() && span.length() < NOTABLE && !is_error(call.status) {
-            picker.set_aside(call);
+            is_set_aside[row] = !picker.is_nested(&call);
             continue;
         }
         let target = by_target.find(process, correlation).next().map(TargetId::new);
@@ -202,10 +221,10 @@ fn pick_calls(
             });
         }
     }
-    issuers
+    (issuers, Aside { raw, is_set_aside })
 }
 
-pub(super) fn prepare(mut trace: Trace) -> Draft {
+pub(super) fn prepare(mut trace: Trace) -> (Draft, Aside) {
     let (calls, work) = (std::mem::take(&mut trace.calls), std::mem::take(&mut trace.work));
     let pending = std::mem::take(&mut trace.pending);
     let mut draft = Draft::new(trace);
@@ -224,10 +243,11 @@ pub(super) fn prepare(mut trace: Trace) -> Draft {
         };
         ((0..end.len()).map(op).collect(), Reach::new(end.len(), |row| end[row]))
     };
-    let issuers;
-    (issuers, (draft.ops, draft.op_reach)) = rayon::join(|| pick_calls(&mut draft, calls, keys, &pending), ops);
+    let (issuers, aside);
+    ((issuers, aside), (draft.ops, draft.op_reach)) =
+        rayon::join(|| pick_calls(&mut draft, calls, keys, &pending), ops);
     draft.ops.iter_mut().zip(issuers.iter()).for_each(|(op, &call)| op.call = call);
-    draft
+    (draft, aside)
 }
 
 #[cfg(test)]

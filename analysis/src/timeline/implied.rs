@@ -1,5 +1,6 @@
 //! Adds the calls that a trace implies but does not list, then ties every call to its work.
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use unstall_ingest::Direction;
 
@@ -82,7 +83,7 @@ fn hidden_polls(draft: &mut Draft) {
 fn unrecorded_launches(draft: &mut Draft) {
     let is_orphan =
         |draft: &Draft, op: OpId| draft.ops[op].call.is_none() && draft.shape(op).direction != Direction::Migration;
-    if !draft.ops.ids().iter().any(|op| is_orphan(draft, op)) {
+    if !draft.ops.ids().par_iter().any(|op| is_orphan(draft, op)) {
         return;
     }
     // No stand-in may be issued after a launch whose work ran behind its own.
@@ -140,7 +141,7 @@ struct Sleeper {
 /// JAX reads a value by queueing a copy and then a host function, which signals a sleeping thread. So if the
 /// thread that launches work made no call from well before such a copy ended until after it, it was waiting.
 fn outside_waits(draft: &mut Draft, listed: Ids<CallId>) {
-    if !draft.calls.iter().any(|call| call.class == Class::HostFunction) {
+    if !draft.call_names.iter().any(|name| Class::of(name) == Class::HostFunction) {
         return;
     }
     let mut threads = draft.threads.each_with(Sleeper::default());

@@ -3,6 +3,8 @@
 //! That need not be the order in which the calls began. A launch that began first and returned last was waiting for
 //! the lock, so it is taken to begin when the other returned. The wait then counts as part of the pause before it.
 
+use rayon::prelude::*;
+
 use super::draft::Draft;
 use crate::api::Class;
 use crate::ids::CallId;
@@ -29,7 +31,7 @@ pub(super) fn take_turns(draft: &mut Draft) -> bool {
         Some((id, ends.filter(|&end| end < call.span.end.min(began)).max()?))
     };
     let launches =
-        draft.calls.ids().iter().filter(|&call| is_launch(call) && draft.calls[call].span.length() < LONGEST_WAIT);
+        draft.calls.ids().par_iter().filter(|&call| is_launch(call) && draft.calls[call].span.length() < LONGEST_WAIT);
     let moves: Vec<(CallId, i64)> = launches.filter_map(got_the_lock).collect();
     for &(call, start) in &moves {
         let waited = start - std::mem::replace(&mut draft.calls[call].span.start, start);

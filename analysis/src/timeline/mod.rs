@@ -143,19 +143,21 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     pub(crate) fn new(trace: Trace) -> Self {
-        let mut draft = host::prepare(trace);
-        implied::add(&mut draft);
-        draft.queues = queues::Queues::infer(&draft);
-        order::follow(&mut draft);
-        contention::undo(&mut draft);
+        let (mut draft, aside) = host::prepare(trace);
+        let explain = || {
+            implied::add(&mut draft);
+            order::follow(&mut draft);
+            contention::undo(&mut draft);
+        };
+        draft.bookkeeping = rayon::join(explain, || aside.into_rows()).1;
         sites::assign(&mut draft);
-        draft.wakeups = wakeups::find(&draft);
         draft.framework = Framework::detect(&draft);
-        draft.migrations = draft.migration_times();
+        let of_host = || (wakeups::find(&draft), needs::exchanges(&draft));
+        let of_work = || (draft.migration_times(), releases::find(&draft), collectives::find(&draft));
+        ((draft.wakeups, draft.exchanges), (draft.migrations, draft.long_kernels, draft.collectives)) =
+            rayon::join(of_host, of_work);
         waits::describe(&mut draft);
         needs::find(&mut draft);
-        draft.long_kernels = releases::find(&draft);
-        draft.collectives = collectives::find(&draft);
         draft.finish()
     }
 

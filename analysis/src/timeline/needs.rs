@@ -5,7 +5,7 @@ use unstall_ingest::Direction;
 use super::waits::SCALAR_BYTES;
 use super::{Framework, Timeline};
 use crate::api::Class;
-use crate::ids::{CallId, OpId, WaitId, distinct, grouped};
+use crate::ids::{ById, CallId, ExchangeId, OpId, WaitId, distinct, grouped};
 use crate::intervals::Span;
 
 /// So many different grids after one readback are no coincidence.
@@ -32,7 +32,6 @@ pub(crate) fn is_exchange(downloaded: u64, uploaded: u64) -> bool {
 }
 
 pub(super) fn find(timeline: &mut Timeline) {
-    timeline.exchanges = exchanges(timeline).into();
     let in_exchanges = timeline.exchanges.iter().flat_map(|exchange| &exchange.calls);
     let needed: Vec<WaitId> = (in_exchanges.filter_map(|&call| timeline.calls[call].wait))
         .chain(sizing_launches(timeline))
@@ -49,7 +48,7 @@ struct SinceKernel {
     calls: Vec<CallId>,
 }
 
-fn exchanges(timeline: &Timeline) -> Vec<Exchange> {
+pub(super) fn exchanges(timeline: &Timeline) -> ById<ExchangeId, Exchange> {
     let (mut threads, mut found) = (timeline.threads.each_with(SinceKernel::default()), Vec::new());
     for (id, call) in timeline.calls.entries() {
         let since = &mut threads[call.thread];
@@ -67,7 +66,7 @@ fn exchanges(timeline: &Timeline) -> Vec<Exchange> {
             since.calls.push(id);
         }
     }
-    found
+    found.into()
 }
 
 fn exchange(timeline: &Timeline, since: &SinceKernel) -> Option<Exchange> {

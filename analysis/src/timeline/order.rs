@@ -8,6 +8,7 @@ mod state;
 use unstall_ingest::StreamKind;
 
 use super::draft::Draft;
+use super::queues::Queues;
 use crate::api::Class;
 use crate::ids::{CallId, OpId, StreamId};
 use crate::units::US;
@@ -18,7 +19,9 @@ const SLOW_LAUNCH: i64 = 30 * US;
 const DEEP_QUEUE: usize = 256;
 
 pub(super) fn follow(draft: &mut Draft) {
-    let launches_block = blocking::processes_with_blocking_launches(draft);
+    let launches_block;
+    (draft.queues, launches_block) =
+        rayon::join(|| Queues::infer(draft), || blocking::processes_with_blocking_launches(draft));
     let calls = draft.calls.ids();
     let mut follower = Follower::new(draft, launches_block);
     calls.iter().for_each(|call| follower.visit(call));
