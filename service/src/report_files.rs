@@ -36,9 +36,15 @@ pub fn claim(folder: &Path, with_ledgers: bool) -> Result<()> {
 }
 
 /// All are written before any replaces an earlier run's. The JSON comes last, so where it exists the others do too.
-pub fn write(folder: &Path, report: &Report, explorer: &Explorer, ledgers: Option<&Ledgers>) -> Result<()> {
+/// The page's `explorer` is made while the picture is drawn.
+pub fn write(
+    folder: &Path,
+    report: &Report,
+    explorer: impl FnOnce() -> Explorer + Send,
+    ledgers: Option<&Ledgers>,
+) -> Result<()> {
     claim(folder, ledgers.is_some())?;
-    let (html, png) = rayon::join(|| render::html::report(report, explorer), || render::png::sheet(report));
+    let (html, png) = rayon::join(|| render::html::report(report, &explorer()), || render::png::sheet(report));
     let ledgers = ledgers.map(serde_json::to_vec).transpose()?.map(|content| (LEDGERS, content));
     let contents = [(REPORT_HTML, html?.into()), (REPORT_PNG, png?), (REPORT_JSON, render::json(report)?.into())];
     let partials =

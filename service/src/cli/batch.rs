@@ -57,12 +57,13 @@ impl Batch<'_> {
     fn analyze(&self, entry: &Entry, folder: Option<&Path>, matches: &Matches) -> Result<Member> {
         let request = self.input.request(entry.name.clone(), &self.output.ignore);
         let analysis = Analysis::new(request.open(&entry.path, &request.reading())?, &request.analysis);
-        let answers = analysis.and_then(|analysis| Ok((self.output.examine(&analysis)?, analysis.ledgers()?)));
-        let (Examined { report, explorer, accepted }, ledgers) =
+        let answers =
+            analysis.and_then(|analysis| Ok((self.output.examine(&analysis)?, analysis.ledgers()?, analysis)));
+        let (Examined { report, accepted }, ledgers, analysis) =
             answers.with_context(|| entry.path.display().to_string())?;
         matches.lock().expect("no worker panics while it holds the lock").extend(accepted);
-        if let Some((folder, explorer)) = folder.zip(explorer) {
-            report_files::write(folder, &report, &explorer, Some(&ledgers))?;
+        if let Some(folder) = folder {
+            report_files::write(folder, &report, || analysis.explorer(&report), Some(&ledgers))?;
         }
         let mut member = Member::new(entry.folder.clone(), &report);
         // A shard only saves them.

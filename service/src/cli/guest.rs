@@ -86,8 +86,8 @@ impl Opened {
 
     /// With what `unstall merge` needs, so that the reports of a job's ranks can be put together.
     pub fn save(&self, folder: &Path) -> Result<()> {
-        let (explorer, ledgers) = (self.analysis.explorer(&self.report), self.analysis.ledgers()?);
-        report_files::write(folder, &self.report, &explorer, Some(&ledgers))
+        let ledgers = self.analysis.ledgers()?;
+        report_files::write(folder, &self.report, || self.analysis.explorer(&self.report), Some(&ledgers))
     }
 
     pub fn query(&self, sql: &str) -> Result<Answer> {

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use unstall_analysis::report::Status;
 use unstall_analysis::units::{percent, share};
-use unstall_analysis::views::explorer::Explorer;
 use unstall_analysis::views::job::Member;
 use unstall_analysis::{Analysis, Error, Report};
 
@@ -81,7 +80,6 @@ impl Gates {
 
 pub struct Examined {
     pub report: Report,
-    pub explorer: Option<Explorer>,
     /// Which of the accepted entries matched.
     pub accepted: Option<Vec<bool>>,
 }
@@ -100,28 +98,43 @@ impl Output {
         Ok(trace)
     }
 
-    /// The report with its accepted findings, and the timeline if a page is to be written.
+    /// The report with its accepted findings.
     pub fn examine(&self, analysis: &Analysis) -> Result<Examined, Error> {
         let mut report = analysis.report()?;
         let accepted = self.accept.as_ref().map(|accepted| accepted.apply(&mut report));
-        Ok(Examined { explorer: self.out.is_some().then(|| analysis.explorer(&report)), report, accepted })
+        Ok(Examined { report, accepted })
+    }
+
+    fn write(&self, analysis: Analysis, report: &Report) -> Result<()> {
+        // A large trace's memory takes a while to give back, in which the report can be written.
+        let free = |analysis: Analysis| rayon::spawn(|| drop(analysis));
+        match &self.out {
+            Some(folder) => {
+                let explorer = || {
+                    let explorer = analysis.explorer(report);
+                    free(analysis);
+                    explorer
+                };
+                report_files::write(folder, report, explorer, None)
+            }
+            None => {
+                free(analysis);
+                Ok(())
+            }
+        }
     }
 
     /// Analyses one trace, which the report calls `name`, and writes, prints and gates its report.
     pub fn diagnose(&self, input: &Input, name: String, trace: &Path) -> Result<Outcome> {
         let request = input.request(name, &self.ignore);
-        let examined = load(&request, trace, |found| {
-            let examined = self.examine(&found);
-            // A large trace's memory takes a while to give back, in which the report can be written.
-            rayon::spawn(|| drop(found));
-            examined
-        });
-        let Examined { report, explorer, accepted } = examined?;
+        let (Examined { report, accepted }, written) = load(&request, trace, |analysis| {
+            let examined = self.examine(&analysis)?;
+            let written = self.write(analysis, &examined.report);
+            Ok((examined, written))
+        })?;
         self.accept.iter().for_each(|entries| _ = entries.point_out(accepted.as_slice()));
+        written?;
         let report = &report;
-        if let Some((folder, explorer)) = self.out.as_ref().zip(explorer) {
-            report_files::write(folder, report, &explorer, None)?;
-        }
         print(&match self.format {
             Format::Text => render::text::report(report),
             Format::Json => render::json(report)?,

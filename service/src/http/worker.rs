@@ -161,7 +161,7 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
     let explorer = analysis.explorer(&report);
     let write = || {
         tiles::write(&task.out, analysis.tiles(&explorer))?;
-        report_files::write(&task.out, &report, &explorer, Some(&ledgers))
+        report_files::write(&task.out, &report, || explorer, Some(&ledgers))
     };
     write().map_err(|error| match error.downcast_ref::<io::Error>() {
         Some(error) if is_out_of_space(error) => {
