@@ -3,6 +3,7 @@ mod parts;
 use std::cmp::Reverse;
 
 use polars::prelude::{PolarsResult, col, lit};
+use rayon::prelude::*;
 use unstall_ingest::Kind;
 
 use super::rule::{Find, Rule, SERIALIZATION};
@@ -45,12 +46,12 @@ fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
         .filter(starved().gt_eq(lit(MIN_BURST)).and(starved().gt_eq(col("launches") / lit(3u32))))
         .select([col("first"), col("calls")]);
     let calls = |burst: &Row| Ok(scope.timeline.calls_of_burst(burst.get("first")?, burst.get("calls")?));
-    let bursts = rows(starving)?.iter().map(calls).collect::<PolarsResult<Vec<_>>>()?;
+    let bursts = rows(starving)?.par_iter().map(calls).collect::<PolarsResult<Vec<_>>>()?;
     let by_part = grouped(parts::split(&scope.timeline, &bursts), |&(part, _)| part);
     let of_part = |stretches: &Vec<(Part, &[CallId])>| {
         describe(scope, stretches[0].0, &stretches.iter().map(|&(_, calls)| calls).collect::<Vec<_>>())
     };
-    Ok(by_part.iter().filter_map(of_part).collect())
+    Ok(by_part.par_iter().filter_map(of_part).collect())
 }
 
 /// The title and the fix, and whether that fix must wait for others.
@@ -131,12 +132,14 @@ fn fixed_costs(timeline: &Timeline, part: Part, nodes: &[CallId]) -> Vec<Trim> {
 fn describe(scope: &Scope, part: Part, runs: &[&[CallId]]) -> Option<Candidate> {
     let timeline = &*scope.timeline;
     let typical = runs.iter().skip(runs.len() / 2).take(100).max_by_key(|run| run.len())?;
-    let nodes = distinct(runs.iter().flat_map(|run| &run[1..]).copied());
+    let ops = runs.iter().copied().flatten().filter_map(|&call| timeline.calls[call].op);
+    let (nodes, (count, running)) = rayon::join(
+        || distinct(runs.iter().map(|run| &run[1..]).collect::<Vec<_>>().concat()),
+        || ops.fold((0, 0), |(count, sum), op| (count + 1, sum + timeline.duration(op))),
+    );
     let span =
         |run: &[CallId]| Span::new(timeline.calls[run[0]].span.start, timeline.calls[run[run.len() - 1]].span.end);
     let launching: i64 = runs.iter().map(|run| span(run).length()).sum();
-    let ops = runs.iter().copied().flatten().filter_map(|&call| timeline.calls[call].op);
-    let (count, running) = ops.fold((0, 0), |(count, sum), op| (count + 1, sum + timeline.duration(op)));
     let sampled = || nodes.iter().copied().step_by(nodes.len().div_ceil(10_000) | 1);
     let mut sites = grouped(sampled(), |&call| timeline.calls[call].site);
     sites.sort_by_key(|calls| Reverse(calls.len()));

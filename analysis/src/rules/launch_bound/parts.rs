@@ -1,5 +1,6 @@
 //! Which part of a step issues its many small launches. Each part has its own fix.
 
+use rayon::prelude::*;
 use unstall_ingest::Kind;
 
 use crate::ids::{CallId, grouped};
@@ -47,14 +48,14 @@ pub(super) fn split<'a>(timeline: &Timeline, bursts: &'a [Vec<CallId>]) -> Vec<(
         parts.push((Part::Rest, &burst[done..]));
     }
     parts.retain(|(_, calls)| calls.len() > 1);
-    for (part, calls) in &mut parts {
+    parts.par_iter_mut().for_each(|(part, calls)| {
         let kinds = calls.iter().filter_map(|&call| timeline.calls[call].op).map(|op| timeline.shape(op).kind);
         let (copies, all) =
             kinds.fold((0, 0), |(copies, all), kind| (copies + usize::from(kind == Kind::Copy), all + 1));
         if timeline.framework != Framework::Jax && 4 * copies >= 3 * all {
             *part = Part::Copies;
         }
-    }
+    });
     parts
 }
 
