@@ -109,19 +109,23 @@ impl Gpu {
             if self.sharing.slots >= (Load::FULL / 2).into() {
                 self.last_full = Some(end);
             }
-            draft.ops[op].alone = (self.sharing.advance(end) - f64::from_bits(began) + 0.5) as i64;
+            draft.ops[op].alone = (self.sharing.advance(end) - f64::from_bits(began)).round() as i64;
             self.sharing.remove(draft.stream(op).process, load);
         }
     }
 
-    /// Returns whether there was room for it.
+    /// Returns whether there was room for it. Those that ended before it must have been finished.
     fn start_kernel(&mut self, id: OpId, load: Load, draft: &mut Draft) -> bool {
         let (op, process) = (draft.ops[id], draft.stream(id).process);
-        self.finish_until(op.span.start, draft);
         // With programmatic dependent launch, a kernel starts before the one ahead of it has ended.
         let ahead = draft.end_of(op.after.filter(|_| op.cause == Cause::Stream));
         if ahead > op.span.start {
             draft.ops[id].alone = (op.span.end - ahead).max(0);
+            return true;
+        }
+        // Most kernels meet no other, and so took what they would alone.
+        if self.running.is_empty() && draft.ops.get(id.index() + 1).is_none_or(|next| next.span.start >= op.span.end) {
+            self.last_full = (load.slots >= Load::FULL / 2).then_some(op.span.end).or(self.last_full);
             return true;
         }
         let had_room = self.sharing.has_room(process);
@@ -160,8 +164,10 @@ pub(super) fn undo(draft: &mut Draft) {
         let (gpu, recently) = (&mut gpus[stream.device], op.span.start - 4 * LATE);
         let (had_room, was_full, last) = match engine {
             Engine::Sms(load) => {
+                gpu.finish_until(op.span.start, draft);
+                let was_full = gpu.last_full > Some(recently);
                 let had_room = gpu.start_kernel(id, load, draft);
-                (had_room, !had_room || gpu.last_full > Some(recently), &mut gpu.last_kernel)
+                (had_room, !had_room || was_full, &mut gpu.last_kernel)
             }
             Engine::Copy(engine) => {
                 (draft.end_of(gpu.last_copies[engine]) <= op.span.start, true, &mut gpu.last_copies[engine])
