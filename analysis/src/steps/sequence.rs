@@ -30,12 +30,13 @@ pub(super) struct Sequence<'a> {
 impl<'a> Sequence<'a> {
     /// One for each process.
     pub(super) fn all(timeline: &'a Timeline) -> ById<ProcessId, Self> {
+        let room = timeline.ops.len().min(timeline.calls.len()) / timeline.processes.len().max(1);
         let empty = |process: ProcessId| Self {
             timeline,
             process,
-            calls: Vec::new(),
-            symbols: Vec::new(),
-            ends: Vec::new(),
+            calls: Vec::with_capacity(room),
+            symbols: Vec::with_capacity(room),
+            ends: Vec::with_capacity(room),
             computes: ById::default(),
             novelties: Vec::new(),
         };
