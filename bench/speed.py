@@ -22,18 +22,24 @@ SHAPES = {
 }
 
 
+def once(command: list[str | Path]) -> tuple[float, float]:
+    """The seconds, and the peak memory in MB."""
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {command}")
+    return time.perf_counter() - start, usage.ru_maxrss / 1000
+
+
+def in_turn(commands: list[list[str | Path]], runs: int) -> list[tuple[float, float]]:
+    """Each command's median seconds and highest peak. They take turns, so that a busy minute slows them all."""
+    rounds = [[once(command) for command in commands] for _ in range(runs)]
+    return [(statistics.median(s for s, _ in own), max(mb for _, mb in own)) for own in zip(*rounds, strict=True)]
+
+
 def measure(command: list[str | Path], runs: int) -> tuple[float, float]:
-    """The median seconds, and the peak memory in MB."""
-    seconds, peak = [], 0
-    for _ in range(runs):
-        start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-            _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            raise SystemExit(f"failed: {command}")
-        seconds.append(time.perf_counter() - start)
-        peak = max(peak, usage.ru_maxrss)
-    return statistics.median(seconds), peak / 1000
+    return in_turn([command], runs)[0]
 
 
 def repeat(source: Path, target: Path, times: int) -> None:
@@ -55,18 +61,19 @@ def repeat(source: Path, target: Path, times: int) -> None:
 def side_by_side(args: argparse.Namespace, folder: Path) -> None:
     repeat(args.export, folder / "tenfold.sqlite", 10)
     for export in (args.export, folder / "tenfold.sqlite"):
-        bare, _ = measure([args.unstall, "bare-read", export], args.runs)
-        ours, memory = measure([args.unstall, "analyze", export, "--out", folder / "out"], args.runs)
-        line = f"{export.stat().st_size / 1e6:.0f} MB: bare read {bare:.2f} s; unstall {ours:.2f} s, {memory:.0f} MB"
+        commands = [[args.unstall, "bare-read", export], [args.unstall, "analyze", export, "--out", folder / "out"]]
         if args.nsys:
-            theirs, their_memory = measure([args.nsys, "analyze", export], 1)
+            commands.append([args.nsys, "analyze", export])
+        (bare, _), (ours, memory), *nsys = in_turn(commands, args.runs)
+        line = f"{export.stat().st_size / 1e6:.0f} MB: bare read {bare:.2f} s; unstall {ours:.2f} s, {memory:.0f} MB"
+        for theirs, their_memory in nsys:
             line += f"; nsys analyze {theirs:.1f} s, {their_memory:.0f} MB ({theirs / ours:.1f} times as long)"
         print(line, flush=True)
 
 
 def generated(args: argparse.Namespace, folder: Path, scenario: list[str], rows: int) -> float:
     export = folder / "generated.sqlite"
-    writing, writer_memory = measure([args.unstall, "generate", *scenario, "--events", str(rows), "--out", export], 1)
+    writing, writer_memory = once([args.unstall, "generate", *scenario, "--events", str(rows), "--out", export])
     seconds, memory = measure([args.unstall, "analyze", export, "--out", folder / "out"], args.runs)
     print(
         f"  {rows:,} rows, {export.stat().st_size / 1e6:.0f} MB: analysed in {seconds:.2f} s, {memory:.0f} MB;"
