@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// Memory can grow by a few gigabytes a second.
+/// Memory can grow by a few gigabytes a second on each core. Far from the limit, it is checked less often.
 const CHECK: Duration = Duration::from_millis(5);
+const BYTES_A_MICROSECOND: u64 = 100_000;
 
 fn own(system: &mut System) -> Option<&Process> {
     let (pid, kind) = (Pid::from_u32(std::process::id()), ProcessRefreshKind::nothing().without_tasks().with_memory());
@@ -26,8 +27,8 @@ pub fn available() -> u64 {
 pub fn watch(limit: u64, end: impl FnOnce() + Send + 'static) {
     std::thread::spawn(move || {
         let mut system = System::new();
-        while own(&mut system).is_none_or(|process| process.memory() <= limit) {
-            std::thread::sleep(CHECK);
+        while let Some(room) = limit.checked_sub(own(&mut system).map_or(0, Process::memory)) {
+            std::thread::sleep(CHECK.max(Duration::from_micros(room / BYTES_A_MICROSECOND)));
         }
         end();
     });
