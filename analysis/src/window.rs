@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::ids::{CallId, Ids, ProcessId};
+use rayon::prelude::*;
+
+use crate::ids::{CallId, Ids, OpId, ProcessId};
 use crate::intervals::Span;
 use crate::report::{WindowFacts, WindowKind};
 use crate::steps::Loop;
@@ -84,8 +86,10 @@ impl Window {
     fn of_steps(timeline: &Timeline, found: &Loop, steps: Range<usize>) -> Self {
         let window = Self::between(timeline, found.span_of(steps.clone()));
         // A host that runs ahead has issued the steps' work before they begin. Those calls belong to them all the same.
-        let own = timeline.ops_in(window.span).filter(|&op| timeline.ops[op].span.start >= window.span.start);
-        let first = own.filter_map(|op| timeline.ops[op].call).min();
+        let first_from = |time: i64| timeline.ops.partition_point(|op| op.span.start < time);
+        let own = Ids::<OpId>::new(first_from(window.span.start)..first_from(window.span.end)).par_iter();
+        let first =
+            own.map(|op| &timeline.ops[op]).filter(|op| op.span.end > window.span.start).filter_map(|op| op.call).min();
         let label = format!("steps {} to {}", steps.start, steps.end - 1);
         Self { calls: window.calls.reaching_back_to(first), kind: WindowKind::Steps, label, steps, ..window }
     }

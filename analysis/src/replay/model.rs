@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::costs::{Costs, kind_of};
 use crate::api::Class;
-use crate::ids::{ById, CallId, DeviceId, Id, Ids, ShapeId, StreamId, ThreadId};
+use crate::ids::{ById, CallId, DeviceId, Id, Ids, OpId, ShapeId, StreamId};
 use crate::intervals::{Reach, Span};
 use crate::timeline::{Block, Cause, Engine, Timeline, Wait};
 
@@ -46,8 +46,6 @@ pub(crate) struct Model {
     engines: ById<ShapeId, Option<(DeviceId, Engine)>>,
     /// A solo stream has its GPU to itself, and waits for no other stream.
     pub(super) solo: ById<StreamId, bool>,
-    /// Each thread's first call and its last.
-    pub(super) thread_spans: ById<ThreadId, Option<(CallId, CallId)>>,
     /// A call counts as lasting until its work has ended too.
     pub reach: Reach,
 }
@@ -66,15 +64,10 @@ impl Model {
         timeline.waits.iter().for_each(|wait| take_out_wait(timeline, &costs, wait, &mut calls[wait.call]));
         timeline.wakeups.keys().for_each(|&call| calls[call].is_routine = false);
 
-        let mut engines = timeline.shapes.each_with(None);
-        for (id, op) in timeline.ops.entries() {
-            let first = || (timeline.stream(id).device, Engine::of(timeline.shape(id), timeline.device(id)));
-            engines[op.shape].get_or_insert_with(first);
-        }
+        let engine = |op: OpId| (timeline.stream(op).device, Engine::of(timeline.shape(op), timeline.device(op)));
+        let engines = timeline.work_census.first_of_shape.map(|first| first.map(engine));
         let reach = Reach::new(calls.len(), |call| last_end(timeline, Id::new(call)));
-        let mut thread_spans = timeline.threads.each_with(None);
-        timeline.calls.entries().for_each(|(id, call)| thread_spans[call.thread].get_or_insert((id, id)).1 = id);
-        Self { timeline: shared.clone(), costs, reach, solo: solo_streams(timeline), thread_spans, calls, engines }
+        Self { timeline: shared.clone(), costs, reach, solo: solo_streams(timeline), calls, engines }
     }
 
     /// `calls`, and the earlier ones from the first that, itself or by its work, lasts past `time`.
@@ -153,7 +146,7 @@ fn free_running(timeline: &Timeline, costs: &Costs, id: CallId) -> Behaviour {
         starts_early: is_queued && timeline.end_of(op.after) > work.start,
         is_routine: call.wait.is_none() && call.follows.is_none() && call.class != Class::Unrecorded,
         lead: lead.max(0) as f32,
-        duration: if timeline.rare.last_op.contains_key(&id) { work.length() } else { op.alone } as f32,
+        duration: if timeline.rare.last_op.contains_key(&id) { work.length() } else { op.alone() } as f32,
         ..does
     }
 }

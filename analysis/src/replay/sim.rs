@@ -73,10 +73,7 @@ pub(super) fn run(model: &Model, from: i64, plan: &Plan, times: Times) -> Times 
         waiters: FxHashMap::default(),
     };
     let is_first = |&call: &CallId| timeline.calls[call].previous.is_none_or(|previous| !calls.contains(previous));
-    let threads = model.thread_spans.iter().flatten();
-    let active =
-        threads.filter(|(first, last)| first.index() < calls.indexes().end && last.index() >= calls.indexes().start);
-    for call in calls.iter().filter(is_first).take(active.count()) {
+    for call in calls.iter().filter(is_first).take(timeline.threads_during(calls)) {
         let thread = timeline.calls[call].thread;
         sim.threads[thread].call = Some(call);
         sim.schedule(i64::MIN, call, Event::Thread(thread));

@@ -80,7 +80,7 @@ fn missing_records(scope: &Scope) -> Vec<Gap> {
     let mut gaps = Vec::new();
     let is_much = |rows: usize| 5 * rows > timeline.ops.len();
     let calls = if timeline.capture.part.is_some() { scope.window.calls } else { timeline.calls.ids() };
-    let orphans = calls.iter().filter(|&call| timeline.calls[call].class == Class::Unrecorded).count();
+    let orphans = timeline.other_calls(calls).filter(|&call| timeline.calls[call].class == Class::Unrecorded).count();
     let orphans = orphans.saturating_sub(timeline.capture.earlier_work as usize);
     if orphans > 0 {
         let text = format!(
@@ -91,7 +91,7 @@ fn missing_records(scope: &Scope) -> Vec<Gap> {
         gaps.push(gap(text, orphans, is_much(orphans), advice.export_again));
     }
     let mut has_work = timeline.processes.each_with(false);
-    timeline.ops.iter().for_each(|op| has_work[timeline.streams[op.stream].process] = true);
+    timeline.used_streams().for_each(|stream| has_work[stream.process] = true);
     let owners = rowless.iter().map(|&call| timeline.process(call));
     let bare = distinct(owners.filter(|&process| !has_work[process]).map(|process| timeline.processes[process].pid));
     if lost > 0 && !bare.is_empty() && timeline.capture.part.is_none() {

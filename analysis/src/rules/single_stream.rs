@@ -123,8 +123,7 @@ struct Feeder {
 fn threads_at_once(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
     let timeline = &*scope.timeline;
     let thread_of = |call: CallId| timeline.calls[call].thread;
-    let mut threads = scope.window.calls.iter().map(thread_of);
-    if threads.next().is_none_or(|first| threads.all(|thread| thread == first)) {
+    if timeline.threads_during(scope.window.calls) < 2 {
         return Ok(Vec::new());
     }
     let feeders = (frames.calls.clone())

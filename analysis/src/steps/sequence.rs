@@ -25,6 +25,8 @@ pub(super) struct Sequence<'a> {
     /// The places, in order, at which a kernel runs for the first time, a module was just loaded, or a compiler is at
     /// work.
     novelties: Vec<usize>,
+    /// The places of graph launches.
+    graphs: Vec<u32>,
 }
 
 impl<'a> Sequence<'a> {
@@ -39,6 +41,7 @@ impl<'a> Sequence<'a> {
             ends: Vec::with_capacity(room),
             computes: ById::default(),
             novelties: Vec::new(),
+            graphs: Vec::new(),
         };
         let mut sequences: ById<ProcessId, Self> = timeline.processes.ids().iter().map(empty).collect();
         let (mut by_name, mut by_shape) = (FxHashMap::default(), timeline.shapes.each_with(None));
@@ -58,6 +61,7 @@ impl<'a> Sequence<'a> {
             let known = &mut by_shape[timeline.ops[op].shape];
             let symbol = known.filter(|&(last, _)| last == owner).map_or_else(look_up, |(_, symbol)| symbol);
             *known = Some((owner, symbol));
+            own.graphs.extend((call.class == Class::GraphLaunch).then_some(own.calls.len() as u32));
             own.calls.push(id);
             own.symbols.push(symbol);
             own.ends.push(timeline.end_of(timeline.last_op(id)));
@@ -90,8 +94,7 @@ impl<'a> Sequence<'a> {
         let mut landmarks: Vec<Vec<u32>> =
             of_symbols.par_iter().flat_map_iter(|all| self.changes(all, fewest)).collect();
         // A program that instantiates its graph again gets another id for the same work.
-        let graphs = (0..).zip(&self.calls).filter(|&(_, &call)| self.timeline.calls[call].class == Class::GraphLaunch);
-        landmarks.push(graphs.map(|(place, _)| place).collect());
+        landmarks.push(self.graphs.clone());
         landmarks.extend(of_symbols.iter_mut().map(std::mem::take));
         landmarks.retain(|places| places.len() >= fewest);
         landmarks

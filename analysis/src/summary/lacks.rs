@@ -22,10 +22,10 @@ pub(super) fn stack_flags(timeline: &Timeline) -> &'static str {
 /// Calls whose meaning unstall does not know, and that take real time.
 fn unknown_calls(timeline: &Timeline, window: &Window) -> Option<String> {
     let is_unknown = |&call: &CallId| timeline.calls[call].class == Class::Other && !is_known(timeline.call_name(call));
-    let by_name =
-        grouped(window.calls.iter().filter(|&call| timeline.calls[call].op.is_none()).filter(is_unknown), |&call| {
-            timeline.calls[call].name
-        });
+    let by_name = grouped(
+        timeline.other_calls(window.calls).filter(|&call| timeline.calls[call].op.is_none()).filter(is_unknown),
+        |&call| timeline.calls[call].name,
+    );
     let describe = |calls: &Vec<CallId>| {
         let total: i64 = calls.iter().map(|&call| timeline.calls[call].span.length()).sum();
         let name = shorten(timeline.call_name(calls[0]), 60);

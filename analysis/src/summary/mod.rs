@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use unstall_ingest::Source;
 
 use crate::api::{Class, is_collective};
+use crate::ids::CallId;
 use crate::ranking::Ranking;
 use crate::report::{Finding, Report, Role, SCHEMA_VERSION, Totals, TraceFacts, TraceSource};
 use crate::scope::Scope;
@@ -71,15 +72,13 @@ pub(crate) fn bare_findings(scope: &Scope, ranking: &Ranking) -> Vec<Finding> {
 
 fn options(timeline: &Timeline) -> Vec<String> {
     let has_graphs = timeline.shapes.iter().any(|shape| shape.kind == unstall_ingest::Kind::Graph);
+    let is_graph_launch = |call: CallId| timeline.calls[call].class == Class::GraphLaunch;
     let is_optional = timeline.source != Source::Recorder;
     let options = [
         (timeline.has_native_stacks() && is_optional, "native stacks"),
         (!timeline.python.is_empty(), "Python stacks"),
         (!timeline.samples.is_empty(), "CPU samples"),
-        (
-            !has_graphs && is_optional && timeline.calls.iter().any(|call| call.class == Class::GraphLaunch),
-            "graph nodes",
-        ),
+        (!has_graphs && is_optional && timeline.other_calls(timeline.calls.ids()).any(is_graph_launch), "graph nodes"),
         (timeline.capture.launch_blocking, "CUDA_LAUNCH_BLOCKING"),
     ];
     options.into_iter().filter(|(is_on, _)| *is_on).map(|(_, name)| name.to_owned()).collect()
@@ -88,9 +87,10 @@ fn options(timeline: &Timeline) -> Vec<String> {
 fn facts(scope: &Scope, name: &str) -> TraceFacts {
     let timeline = &*scope.timeline;
     let is_nccl = timeline.shapes.map(|shape| is_collective(&shape.name));
-    let collectives = timeline.ops_in(scope.window.span).filter(|&op| is_nccl[timeline.ops[op].shape]);
+    let searched = is_nccl.contains(&true).then(|| timeline.ops_in(scope.window.span));
+    let collectives = searched.into_iter().flatten().filter(|&op| is_nccl[timeline.ops[op].shape]);
     let mut is_used = timeline.devices.each_with(timeline.dump.is_some());
-    timeline.ops.iter().for_each(|op| is_used[timeline.streams[op.stream].device] = true);
+    timeline.used_streams().for_each(|stream| is_used[stream.device] = true);
     let used = timeline.devices.entries().filter(|&(id, _)| is_used[id]);
     let mut gpus: Vec<_> = used.map(|(_, device)| (device.id, &device.name)).collect();
     gpus.sort_unstable();

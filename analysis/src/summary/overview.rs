@@ -131,8 +131,10 @@ pub(super) fn lanes(scope: &Scope, predicted: Option<&Times>) -> Overview {
         timeline.calls[call].class != Class::Unrecorded && timeline.calls[call].span.end > window.span.start
     });
     let (mut by_thread, mut by_stream) = (timeline.threads.each_with(0), timeline.streams.each_with(0));
-    calls.clone().for_each(|call| by_thread[timeline.calls[call].thread] += 1);
-    timeline.ops_in(window.span).for_each(|op| by_stream[timeline.ops[op].stream] += timeline.duration(op) + 1);
+    rayon::join(
+        || calls.clone().for_each(|call| by_thread[timeline.calls[call].thread] += 1),
+        || timeline.ops_in(window.span).for_each(|op| by_stream[timeline.ops[op].stream] += timeline.duration(op) + 1),
+    );
     let mut lanes = Vec::new();
     let threads = assign(
         &by_thread,

@@ -109,7 +109,7 @@ impl Gpu {
             if self.sharing.slots >= (Load::FULL / 2).into() {
                 self.last_full = Some(end);
             }
-            draft.ops[op].alone = (self.sharing.advance(end) - f64::from_bits(began)).round() as i64;
+            draft.ops[op].set_alone((self.sharing.advance(end) - f64::from_bits(began)).round() as i64);
             self.sharing.remove(draft.stream(op).process, load);
         }
     }
@@ -120,7 +120,7 @@ impl Gpu {
         // With programmatic dependent launch, a kernel starts before the one ahead of it has ended.
         let ahead = draft.end_of(op.after.filter(|_| op.cause == Cause::Stream));
         if ahead > op.span.start {
-            draft.ops[id].alone = (op.span.end - ahead).max(0);
+            draft.ops[id].set_alone((op.span.end - ahead).max(0));
             return true;
         }
         // Most kernels meet no other, and so took what they would alone.
@@ -199,6 +199,6 @@ mod tests {
     #[test]
     fn two_full_kernels_side_by_side_would_each_take_half_alone() {
         let timeline = once(|t| t.on(1).launch_grid("a", 800, 1010).on(2).launch_grid("b", 800, 1000)).timeline();
-        assert_eq!(timeline.ops.iter().map(|op| op.alone).collect::<Vec<_>>(), [510_000, 500_000]);
+        assert_eq!(timeline.ops.iter().map(|op| op.alone()).collect::<Vec<_>>(), [510_000, 500_000]);
     }
 }

@@ -70,7 +70,7 @@ impl Frames {
         let first_wait_from = |call: usize| timeline.waits.partition_point(|wait| wait.call.index() < call);
         Ok(Self {
             calls: calls(timeline, move |_| issued.iter().collect())?,
-            transfers: calls(timeline, move |t| issued.iter().filter(|&call| crosses(t, call)).collect())?,
+            transfers: calls(timeline, move |t| t.other_calls(issued).filter(|&call| crosses(t, call)).collect())?,
             bursts: bursts(timeline, issued)?,
             failures: failures(timeline)?,
             work: work(timeline, span, move |t| t.ops_in(span).collect())?,
@@ -91,7 +91,7 @@ impl Frames {
 fn failures(timeline: &Arc<Timeline>) -> PolarsResult<LazyFrame> {
     let mut last_work = timeline.processes.each_with(None);
     let failed: Vec<CallId> =
-        timeline.calls.ids().iter().filter(|&call| is_error(timeline.calls[call].status)).collect();
+        timeline.other_calls(timeline.calls.ids()).filter(|&call| is_error(timeline.calls[call].status)).collect();
     for op in timeline.ops.ids().iter().filter(|_| !failed.is_empty()) {
         let last = &mut last_work[timeline.stream(op).process];
         *last = timeline.ops[op].call.max(*last);
@@ -182,7 +182,7 @@ fn work(
         })
         .with("in_window", move |t, op| t.ops[op].span.meets(window))
         .with("duration", |t, op| t.duration(op))
-        .with("alone", |t, op| t.ops[op].alone)
+        .with("alone", |t, op| t.ops[op].alone())
         .with("cause", |t, op| t.ops[op].cause)
         .with("after", |t, op| t.ops[op].after)
         .with("after_duration", |t, op| t.ops[op].after.map_or(0, |after| t.duration(after)))
@@ -217,7 +217,9 @@ fn uneven_work(timeline: &Timeline) -> Vec<OpId> {
         *longest = timeline.duration(kernel.op).max(*longest);
     }
     let ops = Ids::<OpId>::new(0..if timeline.long_kernels.is_empty() { 0 } else { timeline.ops.len() });
-    ops.iter().map(|op| &timeline.ops[op]).for_each(|op| is_uneven[op.shape] |= op.alone < longest[op.shape] / UNEVEN);
+    ops.iter()
+        .map(|op| &timeline.ops[op])
+        .for_each(|op| is_uneven[op.shape] |= op.alone() < longest[op.shape] / UNEVEN);
     ops.iter().filter(|&op| is_uneven[timeline.ops[op].shape]).collect()
 }
 

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use unstall_ingest::table::Col;
 use unstall_ingest::{Calls, NONE, Overhead, OverheadKind, Request, Trace, Work};
 
+use super::census::WorkCensus;
 use super::draft::Draft;
 use super::{Bookkeeping, Call, Cause, Op, Pending};
 use crate::api::{Class, NOT_READY};
@@ -231,6 +233,7 @@ pub(super) fn prepare(mut trace: Trace) -> (Draft, Aside) {
     // Each column goes as soon as it has been read, for memory peaks here.
     let Work { start, end, stream, correlation, shape, .. } = work;
     let keys = (stream.clone(), correlation);
+    let (streams, shapes) = (draft.streams.len(), draft.shapes.len());
     let ops = move || {
         let op = |row: usize| Op {
             span: Span::new(start[row], end[row]),
@@ -239,14 +242,16 @@ pub(super) fn prepare(mut trace: Trace) -> (Draft, Aside) {
             call: None,
             cause: Cause::Launch,
             after: None,
-            alone: end[row] - start[row],
+            lost: 0.0,
         };
-        ((0..end.len()).map(op).collect(), Reach::new(end.len(), |row| end[row]))
+        let (ops, reach) = ((0..end.len()).map(op).collect(), Reach::new(end.len(), |row| end[row]));
+        drop((start, end, stream, shape));
+        (WorkCensus::take(&ops, streams, shapes), ops, reach)
     };
     let (issuers, aside);
-    ((issuers, aside), (draft.ops, draft.op_reach)) =
+    ((issuers, aside), (draft.work_census, draft.ops, draft.op_reach)) =
         rayon::join(|| pick_calls(&mut draft, calls, keys, &pending), ops);
-    draft.ops.iter_mut().zip(issuers.iter()).for_each(|(op, &call)| op.call = call);
+    draft.ops.par_iter_mut().zip(&*issuers).with_min_len(1 << 12).for_each(|(op, &call)| op.call = call);
     (draft, aside)
 }
 

@@ -2,6 +2,7 @@
 //! and why each piece of GPU work started when it did.
 
 mod bursts;
+mod census;
 mod clocks;
 mod collectives;
 mod contention;
@@ -39,7 +40,7 @@ use crate::ids::{
     BookkeepingId, ById, CallId, CallNameId, DeviceId, ExchangeId, Id, Ids, OpId, ProcessId, RangeNameId, ShapeId,
     SiteId,
 };
-use crate::ids::{StackId, StreamId, ThreadId, WaitId};
+use crate::ids::{StackId, StreamId, ThreadId, WaitId, distinct};
 use crate::intervals::{Intervals, Reach, Span};
 use crate::units::US;
 pub(crate) use collectives::Collective;
@@ -112,6 +113,8 @@ pub(crate) struct Timeline {
     pub queues: queues::Queues,
     pub framework: Framework,
     pub rare: Rare,
+    pub call_census: census::CallCensus,
+    pub work_census: census::WorkCensus,
     first_runs: OnceLock<FxHashSet<OpId>>,
     /// The next call on each call's thread.
     next_calls: ById<CallId, Option<CallId>>,
@@ -152,7 +155,7 @@ impl Timeline {
         draft.bookkeeping = rayon::join(explain, || aside.into_rows()).1;
         sites::assign(&mut draft);
         draft.framework = Framework::detect(&draft);
-        let of_host = || (wakeups::find(&draft), needs::exchanges(&draft));
+        let of_host = || rayon::join(|| wakeups::find(&draft), || needs::exchanges(&draft));
         let of_work = || (draft.migration_times(), releases::find(&draft), collectives::find(&draft));
         ((draft.wakeups, draft.exchanges), (draft.migrations, draft.long_kernels, draft.collectives)) =
             rayon::join(of_host, of_work);
@@ -163,6 +166,9 @@ impl Timeline {
 
     fn migration_times(&self) -> Intervals {
         let is_migration = self.shapes.map(|shape| shape.direction == Direction::Migration);
+        if !is_migration.contains(&true) {
+            return Intervals::default();
+        }
         let pages = self.ops.iter().filter(|op| is_migration[op.shape]);
         Intervals::union(pages.map(|op| Span { end: op.span.end + LATE, ..op.span }), Span::ALL)
     }
@@ -303,13 +309,9 @@ impl Timeline {
     /// Whether it is a kernel of which none of the same name has run before.
     pub(crate) fn is_first_run(&self, op: OpId) -> bool {
         let find = || {
-            let (mut is_seen, mut names) = (self.shapes.each_with(false), FxHashSet::default());
-            let is_first = |&op: &OpId| {
-                !std::mem::replace(&mut is_seen[self.ops[op].shape], true)
-                    && self.shape(op).kind == Kind::Kernel
-                    && names.insert(&self.shape(op).full_name)
-            };
-            self.ops.ids().iter().filter(is_first).collect()
+            let mut names = FxHashSet::default();
+            let is_first = |&op: &OpId| self.shape(op).kind == Kind::Kernel && names.insert(&self.shape(op).full_name);
+            distinct(self.work_census.first_of_shape.iter().flatten().copied()).into_iter().filter(is_first).collect()
         };
         self.first_runs.get_or_init(find).contains(&op)
     }

@@ -7,6 +7,7 @@ mod state;
 
 use unstall_ingest::StreamKind;
 
+use super::census::CallCensus;
 use super::draft::Draft;
 use super::queues::Queues;
 use crate::api::Class;
@@ -19,9 +20,9 @@ const SLOW_LAUNCH: i64 = 30 * US;
 const DEEP_QUEUE: usize = 256;
 
 pub(super) fn follow(draft: &mut Draft) {
+    let of_launches = || rayon::join(|| Queues::infer(draft), || blocking::processes_with_blocking_launches(draft));
     let launches_block;
-    (draft.queues, launches_block) =
-        rayon::join(|| Queues::infer(draft), || blocking::processes_with_blocking_launches(draft));
+    ((draft.queues, launches_block), draft.call_census) = rayon::join(of_launches, || CallCensus::take(draft));
     let calls = draft.calls.ids();
     let mut follower = Follower::new(draft, launches_block);
     calls.iter().for_each(|call| follower.visit(call));

@@ -90,8 +90,19 @@ pub(crate) struct Op {
     pub cause: Cause,
     /// The work whose start or end let it start.
     pub after: Option<OpId>,
+    /// The time that it lost to other work on its GPU. Most lose none, and an `f32` keeps the rows small.
+    pub(super) lost: f32,
+}
+
+impl Op {
     /// How long it would have taken with the GPU to itself.
-    pub alone: i64,
+    pub(crate) fn alone(&self) -> i64 {
+        (self.span.length() - self.lost as i64).max(0)
+    }
+
+    pub(super) fn set_alone(&mut self, time: i64) {
+        self.lost = (self.span.length() - time) as f32;
+    }
 }
 
 /// Why a piece of GPU work started when it did.

@@ -91,7 +91,7 @@ pub(super) fn calls(
     window: Span,
     steps: &Stepping,
 ) -> PolarsResult<LazyFrame> {
-    let long = issued.iter().filter_map(|id| {
+    let long = timeline.other_calls(issued).filter_map(|id| {
         let call = &timeline.calls[id];
         let is_host_work =
             call.class.is_bookkeeping() || matches!(call.class, Class::Module | Class::Alloc | Class::HostAlloc);
@@ -109,7 +109,9 @@ pub(super) fn calls(
     let any_matters = totals.ids().iter().any(matters);
     let rows: Vec<HostCall> = if any_matters { all.filter(|row| matters(row.name)).collect() } else { Vec::new() };
 
-    let count = |classes: &[Class]| issued.iter().filter(|&call| classes.contains(&timeline.calls[call].class)).count();
+    let count = |classes: &[Class]| {
+        timeline.other_calls(issued).filter(|&call| classes.contains(&timeline.calls[call].class)).count()
+    };
     let is_freed = |alloc: Class, frees: &[Class]| {
         rows.iter().any(|row| row.class == alloc) && 2 * count(frees) >= count(&[alloc])
     };

@@ -44,14 +44,13 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub(super) fn new(timeline: &Timeline) -> Self {
-        let (mut by_thread, mut by_stream) = (timeline.threads.each_with(0), timeline.streams.each_with(0));
-        timeline.calls.iter().for_each(|call| by_thread[call.thread] += 1);
+        let mut by_thread = timeline.call_census.by_thread.map(|made| made.map_or(0, |made| made.count.into()));
         timeline.ranges().for_each(|range| by_thread[range.thread] += 1);
-        timeline.ops.iter().for_each(|op| by_stream[op.stream] += op.span.length() + 1);
+        let by_stream = &timeline.work_census.loads;
         let (mut hosts, mut gpus) = (Vec::new(), Vec::new());
         let (tid, key) = (|thread: ThreadId| timeline.threads[thread].tid, |stream| timeline.stream_key(stream));
         let threads = assign(&by_thread, THREADS, tid, |thread| timeline.thread_name(thread), false, &mut hosts);
-        let streams = assign(&by_stream, STREAMS, key, |stream| timeline.stream_label(stream), true, &mut gpus);
+        let streams = assign(by_stream, STREAMS, key, |stream| timeline.stream_label(stream), true, &mut gpus);
         let (threads, streams) = (threads.map(|at| 2 * at + 1), streams.map(|at| 2 * hosts.len() + at));
         let labels = hosts.into_iter().flat_map(|lane| [format!("ranges of {}", lane.label), lane.label]);
         let hosts = labels.map(|label| Lane::new(label, false));
