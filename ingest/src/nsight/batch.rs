@@ -45,9 +45,9 @@ pub(super) fn register(connection: &Connection) -> rusqlite::Result<()> {
 }
 
 /// Visits the rows that this thread has gathered since the last time, also those of a query that then failed.
-pub(super) fn drain(columns: usize, each: impl FnMut(&[i64])) {
+pub(super) fn drain(columns: usize, each: impl FnMut(&mut [i64])) {
     let mut values = VALUES.take();
-    values.chunks_exact(columns).for_each(each);
+    values.chunks_exact_mut(columns).for_each(each);
     values.clear();
     VALUES.set(values);
 }

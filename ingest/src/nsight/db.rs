@@ -1,7 +1,7 @@
 //! Read-only access to a database in which any table or column can be missing, and any value of the wrong type.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -110,7 +110,8 @@ fn check_is_closed(path: &Path) -> Result<(), Cause> {
 pub(crate) struct Db {
     uri: String,
     bytes: u64,
-    tables: HashMap<String, HashSet<String>>,
+    /// Each table's columns, in their order.
+    tables: HashMap<String, Vec<String>>,
     idle: Mutex<Vec<Connection>>,
     damage: Mutex<BTreeMap<Damage, u64>>,
     rows_read: AtomicU64,
@@ -211,23 +212,30 @@ impl Db {
         self.rowids(table).map_or(0, |(first, last)| last.abs_diff(first).min(self.bytes / MIN_ROW_BYTES) + 1)
     }
 
-    fn sql(&self, select: Select, filter: &str) -> Option<String> {
+    /// The query, and the column that has changed places with its first.
+    fn sql(&self, select: Select, filter: &str) -> Option<(String, usize)> {
         let present = self.tables.get(select.table)?;
-        let columns = select.columns.iter().map(|names| {
-            names.split('|').find(|name| present.contains(*name)).map_or("NULL".to_owned(), |name| format!("[{name}]"))
-        });
+        let place = |names: &&str| names.split('|').find_map(|name| present.iter().position(|known| known == name));
+        let mut places: Vec<Option<usize>> = select.columns.iter().map(place).collect();
+        // SQLite decodes a row's header as far as the column that it is asked for, and is quickest doing it all at once.
+        let swapped = (0..places.len()).max_by_key(|&at| places[at]).filter(|_| select.is_numeric).unwrap_or(0);
+        places.swap(0, swapped);
+        let columns = places.iter().map(|place| place.map_or("NULL".to_owned(), |at| format!("[{}]", present[at])));
         let columns = columns.collect::<Vec<_>>().join(",");
         let wanted = if select.is_numeric { format!("{GATHER}({columns})") } else { columns };
-        Some(format!("SELECT {wanted} FROM {} WHERE ({filter})", select.table))
+        Some((format!("SELECT {wanted} FROM {} WHERE ({filter})", select.table), swapped))
     }
 
     /// Runs a query of [`Self::sql`], and says whether it failed.
-    fn fetch(&self, select: Select, sql: &str, mut each: impl FnMut(Row)) -> bool {
+    fn fetch(&self, select: Select, sql: &str, swapped: usize, mut each: impl FnMut(Row)) -> bool {
         if !select.is_numeric {
             return self.query(sql, each).is_err();
         }
         let failed = self.query(sql, |_| {}).is_err();
-        batch::drain(select.columns.len(), |values| each(Row::Numeric(values)));
+        batch::drain(select.columns.len(), |values| {
+            values.swap(0, swapped);
+            each(Row::Numeric(values));
+        });
         failed
     }
 
@@ -237,7 +245,7 @@ impl Db {
     }
 
     pub(crate) fn each_where(&self, select: Select, filter: &str, each: impl FnMut(Row)) {
-        if self.sql(select, filter).is_some_and(|sql| self.fetch(select, &sql, each)) {
+        if self.sql(select, filter).is_some_and(|(sql, swapped)| self.fetch(select, &sql, swapped, each)) {
             self.count_damage(select.loss, 1);
         }
     }
@@ -251,7 +259,7 @@ impl Db {
         each: impl Fn(&mut C, Row) + Sync,
         mut done: impl FnMut(C, u64),
     ) {
-        let Some(sql) = self.sql(select, filter) else { return };
+        let Some((sql, swapped)) = self.sql(select, filter) else { return };
         let rows = self.estimate_rows(select.table);
         let chunks = i128::from(rows.div_ceil(CHUNK_ROWS as u64));
         let queries: Vec<String> = match self.rowids(select.table) {
@@ -267,7 +275,7 @@ impl Db {
         for wave in queries.chunks(4 * rayon::current_num_threads()) {
             let read = |sql: &String| {
                 let mut chunk = C::default();
-                let failed = self.fetch(select, sql, |row| each(&mut chunk, row));
+                let failed = self.fetch(select, sql, swapped, |row| each(&mut chunk, row));
                 (chunk, failed)
             };
             for (chunk, chunk_failed) in wave.par_iter().map(read).collect::<Vec<_>>() {
