@@ -10,16 +10,13 @@ use super::ranked::{Mask, Ranked};
 /// A fix is tried together with each of this many of the largest others.
 const PARTNERS: usize = 4;
 
-/// The findings that can hide others or be hidden, and the rest.
-pub(super) fn split(findings: &mut [Ranked]) -> (&mut [Ranked], &mut [Ranked]) {
+/// Two faults can hide each other, so a fix that does not pay alone is tried on top of one other.
+pub(super) fn find(pricer: &Pricer, findings: &mut [Ranked]) {
     // Launch overhead is no fault that hides others: without it, every wait in an eager program would seem to matter.
     let takes_part = |found: &Ranked| found.may_warn() && found.candidate.dispatch == 0;
     findings.sort_by_key(|found| !takes_part(found));
-    findings.split_at_mut(findings.partition_point(takes_part))
-}
-
-/// Two faults can hide each other, so a fix that does not pay alone is tried on top of one other.
-pub(super) fn find(pricer: &Pricer, findings: &mut [Ranked]) {
+    let count = findings.partition_point(takes_part);
+    let findings = &mut findings[..count];
     findings.sort_by_key(|found| Reverse((found.worth().max(pricer.threshold), found.size())));
     let hidden: Vec<usize> = (0..findings.len()).filter(|&at| !pricer.pays(&findings[at])).collect();
     if findings.len() < 2 || hidden.is_empty() {

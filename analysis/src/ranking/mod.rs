@@ -55,8 +55,7 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
         priced.retain(is_wanted);
         causes::settle_pauses_and_waits(pricer, &mut priced);
         findings.iter().for_each(|idle| causes::settle_rare_pauses(pricer, idle, &mut priced));
-        let (may_hide, others) = masks::split(&mut priced);
-        rayon::join(|| masks::find(pricer, may_hide), || pricer.price_cautiously(others));
+        masks::find(pricer, &mut priced);
         findings.extend(priced.into_iter().filter(|found| found.saving.is_some()));
     }
     findings.iter_mut().for_each(|found| found.severity = severity(pricer, found, is_moot));
@@ -85,7 +84,7 @@ fn severity(pricer: &Pricer, found: &Ranked, is_moot: bool) -> Severity {
 
 /// Replays all warnings' fixes at once, and the cautious ends of the ranges that still lack one.
 fn price_together(pricer: &Pricer, findings: &mut [Ranked]) -> Option<(i64, Times)> {
-    pricer.price_cautiously(findings);
+    pricer.price(findings, |_| false);
     let is_fixed = |found: &Ranked| found.severity == Severity::Warning && !found.edits().is_empty();
     let is_alone = findings.iter().filter(|found| is_fixed(found)).count() == 1;
     let mut known = None;

@@ -56,18 +56,15 @@ impl<'a> Pricer<'a> {
         (self.saving_at(times.length(&self.scope.window)), times)
     }
 
-    /// One replay with its fix for each wanted finding that has no saving yet.
+    /// One replay for each finding that needs one: with its fix, or, if that is priced, for its range's cautious end.
     pub(super) fn price(&self, findings: &mut [Ranked], is_wanted: impl Fn(&Ranked) -> bool + Sync) {
-        let unpriced = findings.par_iter_mut().filter(|found| found.saving.is_none() && is_wanted(found));
-        unpriced.for_each(|found| found.saving = Some(self.saving(found.edits())));
-    }
-
-    /// One replay for each priced finding whose range still lacks its cautious end.
-    pub(super) fn price_cautiously(&self, findings: &mut [Ranked]) {
-        findings.par_iter_mut().filter(|found| found.cautious_saving.is_none()).for_each(|found| {
-            if let (Some(most), Worth::Priced { cautious: Some(edits), .. }) = (found.saving, &found.candidate.worth) {
-                found.cautious_saving = Some((self.saving(edits) - found.profilers_part(MOST_STRETCH)).clamp(0, most));
+        findings.par_iter_mut().for_each(|found| match (found.saving, &found.candidate.worth) {
+            (None, _) if is_wanted(found) => found.saving = Some(self.saving(found.edits())),
+            (Some(saving), Worth::Priced { cautious: Some(edits), .. }) if found.cautious_saving.is_none() => {
+                found.cautious_saving =
+                    Some((self.saving(edits) - found.profilers_part(MOST_STRETCH)).clamp(0, saving));
             }
+            _ => {}
         });
     }
 
