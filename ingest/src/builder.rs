@@ -120,7 +120,9 @@ impl TraceBuilder {
         self.drop_impossible_rows(bounds);
         self.sort();
         let stated = Some(self.capture.end).filter(|end| (1..LONGEST).contains(end)).unwrap_or(0);
-        self.capture.end = self.calls.end.iter().chain(&self.work.end).copied().fold(stated, i64::max);
+        let last = |ends: &[i64]| ends.iter().copied().fold(stated, i64::max);
+        let (of_calls, of_work) = rayon::join(|| last(&self.calls.end), || last(&self.work.end));
+        self.capture.end = of_calls.max(of_work);
         for process in &mut self.processes {
             process.last_seen = process.last_seen.map(|time| time.clamp(0, self.capture.end));
             process.timed_until = process.timed_until.clamp(0, self.capture.end);

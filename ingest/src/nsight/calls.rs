@@ -44,7 +44,9 @@ pub(super) fn read(reader: &Reader, filter: &str) -> (CallRows, Vec<String>) {
     // The last column only points into the table of stacks.
     let columns = &RUNTIME.columns[..RUNTIME.columns.len() - usize::from(!reader.db.has(STACKS))];
     reader.scan(Select { columns, ..RUNTIME }.numeric(), filter, each, |chunk| rows.append(chunk.rows));
-    stacks::resolve(reader, STACKS, &mut rows.stack);
+    if reader.db.has(STACKS) {
+        stacks::resolve(reader, STACKS, &mut rows.stack);
+    }
     (rows, names.keys())
 }
 

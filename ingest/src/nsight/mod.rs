@@ -85,8 +85,8 @@ fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
             rayon::join(|| calls::read(&reader, db::ALL), || work::read(&reader, db::ALL));
         db::ALL.to_owned()
     };
-    trace.targets = targets::read(&reader, &timed, &issued);
-    nvtx::read(&reader, &filter(&Slice::overlapping), &mut trace);
+    let ranges = || nvtx::read(&reader, &filter(&Slice::overlapping), &mut trace);
+    trace.targets = rayon::join(|| targets::read(&reader, &timed, &issued), ranges).0;
     trace.samples = stacks::samples(&reader, &trace.calls, Bounds::of(trace.capture.end));
     trace.overheads = overheads::read(&reader);
     trace.totals = part.as_ref().map(|_| work::totals(db));
