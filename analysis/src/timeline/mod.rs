@@ -157,9 +157,10 @@ impl Timeline {
         draft.framework = Framework::detect(&draft);
         let of_host = || rayon::join(|| wakeups::find(&draft), || needs::exchanges(&draft));
         let of_work = || (draft.migration_times(), releases::find(&draft), collectives::find(&draft));
-        ((draft.wakeups, draft.exchanges), (draft.migrations, draft.long_kernels, draft.collectives)) =
-            rayon::join(of_host, of_work);
-        waits::describe(&mut draft);
+        let of_both = || rayon::join(of_host, of_work);
+        (draft.waits, ((draft.wakeups, draft.exchanges), (draft.migrations, draft.long_kernels, draft.collectives))) =
+            rayon::join(|| waits::look_back(&draft), of_both);
+        waits::finish(&mut draft);
         needs::find(&mut draft);
         draft.finish()
     }

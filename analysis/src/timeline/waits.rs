@@ -5,7 +5,7 @@ use unstall_ingest::{Direction, StreamKind};
 
 use super::{Block, Framework, Timeline, Wait};
 use crate::api::Class;
-use crate::ids::{CallId, OpId, SiteId, StreamId};
+use crate::ids::{ById, CallId, OpId, ProcessId, SiteId, StreamId, ThreadId, WaitId, distinct};
 use crate::units::US;
 
 /// A sync this soon before or after a copy is there for the copy's sake.
@@ -13,10 +13,11 @@ const STRAIGHT: i64 = 100 * US;
 /// A download up to this size is a scalar or a handful of them.
 pub(crate) const SCALAR_BYTES: u64 = 128;
 
-pub(super) fn describe(timeline: &mut Timeline) {
-    look_back(timeline);
+/// Completes what [`look_back`] began.
+pub(super) fn finish(timeline: &mut Timeline) {
     tie_to_copies(timeline);
     look_ahead(timeline);
+    find_wakers(timeline);
 }
 
 /// What a thread did since its last wait.
@@ -29,11 +30,12 @@ struct SinceLastWait {
     fanned_out: bool,
 }
 
-fn look_back(timeline: &mut Timeline) {
+/// The waits, each with what came before it.
+pub(super) fn look_back(timeline: &Timeline) -> ById<WaitId, Wait> {
+    let mut waits = timeline.waits.clone();
     let mut threads = timeline.threads.each_with(SinceLastWait::default());
     let mut rounds = timeline.processes.each_with(0);
-    for id in timeline.calls.ids().iter() {
-        let call = timeline.calls[id];
+    for (id, call) in timeline.calls.entries() {
         let (since, round) = (&mut threads[call.thread], &mut rounds[timeline.process(id)]);
         if let Some((op, stream)) = call.op.zip(call.stream) {
             *round += u32::from(timeline.computes(op));
@@ -58,8 +60,9 @@ fn look_back(timeline: &mut Timeline) {
         // A sync that joins several streams does what no stream's order can.
         wait.signs.ordered = !since.fanned_out || call.class != Class::DeviceSync;
         wait.signs.switches = since.launched && !since.fanned_out;
-        timeline.waits[row] = wait;
+        waits[row] = wait;
     }
+    waits
 }
 
 /// The call before this one on its thread, past event records, if it came straight before.
@@ -124,40 +127,63 @@ fn is_ordered(timeline: &Timeline, awaited: Option<OpId>, next: OpId) -> bool {
     })
 }
 
+/// Finds a thread's next piece of work. It is asked about ever earlier calls, and so looks at each call once.
+struct NextWork(ById<ThreadId, Option<(CallId, Option<OpId>)>>);
+
+impl NextWork {
+    /// That of `first` itself, if it has any.
+    fn from(&mut self, timeline: &Timeline, first: CallId) -> Option<OpId> {
+        let known = &mut self.0[timeline.calls[first].thread];
+        let calls = [first].into_iter().chain(timeline.calls_after(first));
+        let mut unseen = calls.take_while(|&call| known.is_none_or(|(later, _)| call < later));
+        let next = unseen.find_map(|call| timeline.calls[call].op).or(known.and_then(|(_, op)| op));
+        known.insert((first, next)).1
+    }
+}
+
+/// Each process's last call that issued work.
+fn last_issuers(timeline: &Timeline) -> ById<ProcessId, Option<CallId>> {
+    let mut issuers = timeline.processes.each_with(None);
+    for last in timeline.call_census.by_thread.iter().flatten().map(|made| made.last) {
+        let own = [last].into_iter().chain(timeline.calls_before(last)).find(|&call| timeline.calls[call].op.is_some());
+        issuers[timeline.process(last)] = own.max(issuers[timeline.process(last)]);
+    }
+    issuers
+}
+
 fn look_ahead(timeline: &mut Timeline) {
-    let mut next_ops = timeline.threads.each_with(None::<OpId>);
-    let mut next_classes = timeline.threads.each_with(Class::Other);
-    let mut continues = timeline.processes.each_with(false);
-    for id in timeline.calls.ids().iter().rev() {
-        let (call, process) = (timeline.calls[id], timeline.process(id));
-        let next = &mut next_ops[call.thread];
-        if let Some(row) = call.wait {
-            let Wait { awaited, own, .. } = timeline.waits[row];
-            let ordered = next.map(|next| is_ordered(timeline, awaited, next));
-            // PyTorch's `nonzero` counts with one of CUB's reductions, and then selects with these.
-            let selects = |next: OpId| {
-                ["DeviceCompact", "DeviceSelect", "write_indices"]
-                    .iter()
-                    .any(|name| timeline.shape(next).name.starts_with(name))
-            };
-            let is_mask = timeline.framework == Framework::PyTorch && next.is_some_and(selects);
-            let signs = &mut timeline.waits[row].signs;
-            signs.counts = signs.scalar && is_mask;
-            signs.unmaps = call.class.is_sync() && next_classes[call.thread] == Class::Unmap;
-            signs.ordered &= ordered == Some(true);
-            signs.switches &= ordered == Some(false) && awaited == own;
-            signs.followed = continues[process];
-        }
-        next_classes[call.thread] = call.class;
-        if call.op.is_some() {
-            (*next, continues[process]) = (call.op, true);
-        }
-        if let Some(next) = next.filter(|_| !timeline.wakeups.is_empty())
-            && let Some(wakeup) = timeline.wakeups.get(&id)
-            && !wakeup.on_gpu
+    let (mut next_work, last_issuers) = (NextWork(timeline.threads.each_with(None)), last_issuers(timeline));
+    for row in timeline.waits.ids().iter().rev() {
+        let Wait { call, awaited, own, mut signs, .. } = timeline.waits[row];
+        let next_call = timeline.next_call(call);
+        let next = next_call.and_then(|next| next_work.from(timeline, next));
+        let ordered = next.map(|next| is_ordered(timeline, awaited, next));
+        // PyTorch's `nonzero` counts with one of CUB's reductions, and then selects with these.
+        let selects = |next: OpId| {
+            ["DeviceCompact", "DeviceSelect", "write_indices"]
+                .iter()
+                .any(|name| timeline.shape(next).name.starts_with(name))
+        };
+        signs.counts = signs.scalar && timeline.framework == Framework::PyTorch && next.is_some_and(selects);
+        signs.unmaps = timeline.calls[call].class.is_sync()
+            && next_call.is_some_and(|next| timeline.calls[next].class == Class::Unmap);
+        signs.ordered &= ordered == Some(true);
+        signs.switches &= ordered == Some(false) && awaited == own;
+        signs.followed = last_issuers[timeline.process(call)] > Some(call);
+        timeline.waits[row].signs = signs;
+    }
+}
+
+/// Marks the waits whose return lets another thread feed another stream.
+fn find_wakers(timeline: &mut Timeline) {
+    let mut next_work = NextWork(timeline.threads.each_with(None));
+    for woken in distinct(timeline.wakeups.keys().copied()).into_iter().rev() {
+        let wakeup = timeline.wakeups[&woken];
+        if !wakeup.on_gpu
             && wakeup.delay <= 10 * STRAIGHT
             && let Some(waker) = timeline.calls[wakeup.by].wait
             && let Some(awaited) = timeline.waits[waker].awaited
+            && let Some(next) = next_work.from(timeline, woken)
         {
             timeline.waits[waker].signs.wakes |= timeline.ops[awaited].stream != timeline.ops[next].stream;
         }
