@@ -1,5 +1,7 @@
 //! Stretches of time, and sets of them.
 
+use rayon::prelude::*;
+
 /// Nanoseconds from the capture's start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
@@ -78,12 +80,11 @@ pub(crate) struct Reach(Vec<i64>);
 impl Reach {
     const BLOCK: usize = 256;
 
-    pub(crate) fn new(rows: usize, end: impl Fn(usize) -> i64) -> Self {
-        let extend = |latest: &mut i64, first: usize| {
-            *latest = (first..rows.min(first + Self::BLOCK)).map(&end).fold(*latest, i64::max);
-            Some(*latest)
-        };
-        Self((0..rows).step_by(Self::BLOCK).scan(i64::MIN, extend).collect())
+    pub(crate) fn new(rows: usize, end: impl Fn(usize) -> i64 + Sync) -> Self {
+        let latest = |first: usize| (first..rows.min(first + Self::BLOCK)).map(&end).fold(i64::MIN, i64::max);
+        let mut ends: Vec<i64> = (0..rows).into_par_iter().step_by(Self::BLOCK).with_min_len(16).map(latest).collect();
+        (1..ends.len()).for_each(|block| ends[block] = ends[block].max(ends[block - 1]));
+        Self(ends)
     }
 
     /// No row before this one lasts past `time`. It can lie beyond the last row.

@@ -26,9 +26,9 @@ pub(super) fn take_turns(draft: &mut Draft) -> bool {
         let later = draft.calls.ids().starting_at(id).iter().skip(1).take(REACH);
         let meanwhile = later.take_while(|&other| draft.calls[other].span.start < call.span.end);
         let overtakers = meanwhile.filter(|&other| is_launch(other) && draft.process(other) == draft.process(id));
-        let began = draft.ops[call.op?].span.start;
+        let op = call.op?;
         let ends = overtakers.map(|other| draft.calls[other].span.end);
-        Some((id, ends.filter(|&end| end < call.span.end.min(began)).max()?))
+        Some((id, ends.filter(|&end| end < call.span.end.min(draft.ops[op].span.start)).max()?))
     };
     let launches =
         draft.calls.ids().par_iter().filter(|&call| is_launch(call) && draft.calls[call].span.length() < LONGEST_WAIT);
