@@ -10,10 +10,11 @@ use crate::breakdown::Breakdown;
 use crate::intervals::Span;
 use crate::job::{Books, LEDGER_VERSION, Ledgers};
 use crate::ranking::{Ranking, rank};
-use crate::replay::Model;
+use crate::replay::{Costs, Model};
 use crate::report::{Report, Tables};
 use crate::scope::Scope;
 use crate::steps::Loop;
+use crate::summary::overview::Lanes;
 use crate::timeline::Timeline;
 use crate::views::events::{self, Event};
 use crate::views::explorer::{self, Explorer, Stretch};
@@ -43,13 +44,9 @@ impl Analysis {
         let totals = move || (summary::tables(&copy, Span::ALL), (is_chosen || may_be_team).then_some(copy));
         let (timeline, (tables, copy)) = rayon::join(|| Arc::new(Timeline::new(trace)), totals);
         options.stop.check();
-        let judged = || {
-            let steps = Loop::find(&timeline).map(Arc::new);
-            let window = Window::select(&timeline, steps.as_deref(), &options.window)?;
-            Ok::<_, Error>((Breakdown::new(&timeline, &window), steps, window))
-        };
-        let (model, judged) = rayon::join(|| Model::new(&timeline), judged);
-        let (breakdown, steps, window) = judged?;
+        let (steps, costs) = rayon::join(|| Loop::find(&timeline).map(Arc::new), || Costs::fit(&timeline));
+        let window = Window::select(&timeline, steps.as_deref(), &options.window)?;
+        let (breakdown, model) = rayon::join(|| Breakdown::new(&timeline, &window), || Model::new(&timeline, costs));
         let window_tables = copy.as_ref().filter(|_| is_chosen).map(|trace| summary::tables(trace, window.span));
         let tables = window_tables.clone().filter(|_| timeline.capture.part.is_some()).unwrap_or(tables);
         let team = copy.filter(|_| may_be_team).and_then(|trace| Team::find(trace, &timeline, &window, options));
@@ -75,8 +72,8 @@ impl Analysis {
         if let Some(team) = &self.team {
             return team.report(&self.scope, describe());
         }
-        let (ranked, report) = rayon::join(|| self.ranked(), describe);
-        Ok(summary::judge(&self.scope, ranked?.1, report))
+        let (ranked, (report, lanes)) = rayon::join(|| self.ranked(), || (describe(), Lanes::new(&self.scope)));
+        Ok(summary::judge(&self.scope, ranked?.1, report, lanes))
     }
 
     /// The timeline for a report's page. The report is this analysis's, perhaps with its findings reordered.

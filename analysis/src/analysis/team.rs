@@ -13,6 +13,7 @@ use crate::ranking::Ranking;
 use crate::report::{Confidence, Finding, Ranks, Report, Role, Severity, Who};
 use crate::rules::EXPOSED_COMMUNICATION;
 use crate::scope::Scope;
+use crate::summary::overview::Lanes;
 use crate::timeline::Timeline;
 use crate::units::{MS, list, share};
 use crate::views::job::{Job, Member, Shared, merge_on_clock};
@@ -191,7 +192,8 @@ impl Team {
     }
 
     pub(super) fn report(&self, scope: &Scope, described: Report) -> Result<Report, Error> {
-        let (parts, mut report) = (self.parts()?, summary::judge(scope, &Ranking::without_findings(scope), described));
+        let (parts, mut report) =
+            (self.parts()?, summary::judge(scope, &Ranking::without_findings(scope), described, Lanes::new(scope)));
         let member = |(place, (report, ledgers)): (usize, &(Report, Vec<Ledger>))| {
             let mut member = Member::new(place.to_string(), report);
             member.ledgers = ledgers.clone();

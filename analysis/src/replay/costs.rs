@@ -117,7 +117,7 @@ pub(crate) struct Costs {
 
 impl Costs {
     /// The defaults are those of the bundled H200 recordings.
-    pub(super) fn fit(timeline: &Timeline) -> Self {
+    pub(crate) fn fit(timeline: &Timeline) -> Self {
         use std::array::from_fn;
         let mut samples = Samples::measure(timeline);
         let launch = typical(&mut samples.issue[0], 5_000);

@@ -49,12 +49,12 @@ pub(crate) fn describe(scope: &Scope, name: &str) -> Report {
 }
 
 /// Adds the findings, and all that follows from them.
-pub(crate) fn judge(scope: &Scope, ranking: &Ranking, mut report: Report) -> Report {
+pub(crate) fn judge(scope: &Scope, ranking: &Ranking, mut report: Report, lanes: overview::Lanes) -> Report {
     let describe = |(place, ranked)| finding::describe(scope, ranked, ranking.replay, place < EXCERPTS);
     let shown: Vec<_> = ranking.findings.iter().filter(|found| found.is_worth_a_word(scope.window.length())).collect();
     let findings = || shown.into_par_iter().enumerate().map(describe).collect();
     let predicted = ranking.combined.as_ref().filter(|(saving, _)| *saving > 0).map(|(_, times)| times);
-    (report.findings, report.overview) = rayon::join(findings, || overview::lanes(scope, predicted));
+    (report.findings, report.overview) = rayon::join(findings, || lanes.finish(predicted));
     // A hang is why its capture is incomplete, so one piece of advice serves both.
     if let Some((hang, rest)) = report.findings.split_first_mut().filter(|(first, _)| first.role == Role::Hang) {
         rest.iter_mut().filter(|found| found.role == Role::Capture).for_each(|found| found.fix = hang.fix.clone());

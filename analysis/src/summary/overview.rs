@@ -5,12 +5,13 @@ use std::ops::Range;
 use unstall_ingest::Kind;
 
 use crate::api::Class;
-use crate::ids::{ById, Id};
+use crate::ids::{ById, CallId, Id, Ids, StreamId, ThreadId};
 use crate::intervals::Span;
 use crate::occupancy;
 use crate::replay::Times;
 use crate::report::{Activity, GpuUse, Lane, Overview};
 use crate::scope::Scope;
+use crate::timeline::Call;
 use crate::units::counted;
 
 const SLICES: usize = 300;
@@ -125,53 +126,63 @@ pub(crate) fn assign<I: Id, K: Ord>(
     places
 }
 
-pub(super) fn lanes(scope: &Scope, predicted: Option<&Times>) -> Overview {
-    let (timeline, window) = (&*scope.timeline, &scope.window);
-    let calls = (scope.model.with_those_alive_at(window.span.start, window.calls).iter()).filter(|&call| {
-        timeline.calls[call].class != Class::Unrecorded && timeline.calls[call].span.end > window.span.start
-    });
-    let (mut by_thread, mut by_stream) = (timeline.threads.each_with(0), timeline.streams.each_with(0));
-    rayon::join(
-        || calls.clone().for_each(|call| by_thread[timeline.calls[call].thread] += 1),
-        || timeline.ops_in(window.span).for_each(|op| by_stream[timeline.ops[op].stream] += timeline.duration(op) + 1),
-    );
-    let mut lanes = Vec::new();
-    let threads = assign(
-        &by_thread,
-        THREAD_LANES,
-        |thread| timeline.threads[thread].tid,
-        |thread| timeline.thread_name(thread),
-        false,
-        &mut lanes,
-    );
-    let streams = assign(
-        &by_stream,
-        STREAM_LANES,
-        |stream| timeline.stream_key(stream),
-        |stream| timeline.stream_label(stream),
-        true,
-        &mut lanes,
-    );
+/// The overview as recorded, and the lane of each thread and stream.
+pub(crate) struct Lanes<'a> {
+    scope: &'a Scope,
+    calls: Ids<CallId>,
+    threads: ById<ThreadId, usize>,
+    streams: ById<StreamId, usize>,
+    overview: Overview,
+}
 
-    let activity = |times: Option<&Times>| {
-        let mut slices = vec![[Slices::new(window.span, SLICES), Slices::new(window.span, SLICES)]; lanes.len()];
-        for call in calls.clone() {
-            let span = times.map_or(timeline.calls[call].span, |times| times.call(call));
-            let is_blocked = timeline.calls[call].wait.is_some() && span.length() > 2 * scope.model.costs.issue[0];
-            slices[threads[timeline.calls[call].thread]][usize::from(is_blocked)].add(span, 1.0);
-        }
-        for op in timeline.ops_in(window.span) {
-            let is_copy = matches!(timeline.shape(op).kind, Kind::Copy | Kind::Memset);
-            if let Some(span) = times.map_or(Some(timeline.ops[op].span), |times| times.op(op)) {
-                slices[streams[timeline.ops[op].stream]][usize::from(is_copy)].add(span, 1.0);
+fn shown_calls(scope: &Scope, calls: Ids<CallId>) -> impl Iterator<Item = (CallId, &Call)> {
+    let all = calls.iter().map(|id| (id, &scope.timeline.calls[id]));
+    all.filter(|(_, call)| call.class != Class::Unrecorded && call.span.end > scope.window.span.start)
+}
+
+impl<'a> Lanes<'a> {
+    pub(crate) fn new(scope: &'a Scope) -> Self {
+        let (timeline, window) = (&*scope.timeline, &scope.window);
+        let calls = scope.model.with_those_alive_at(window.span.start, window.calls);
+        let (mut by_thread, mut by_stream) = (timeline.threads.each_with(0), timeline.streams.each_with(0));
+        shown_calls(scope, calls).for_each(|(_, call)| by_thread[call.thread] += 1);
+        timeline.ops_in(window.span).for_each(|op| by_stream[timeline.ops[op].stream] += timeline.duration(op) + 1);
+        let mut lanes = Vec::new();
+        let (tid, key) = (|thread: ThreadId| timeline.threads[thread].tid, |stream| timeline.stream_key(stream));
+        let threads = assign(&by_thread, THREAD_LANES, tid, |thread| timeline.thread_name(thread), false, &mut lanes);
+        let streams = assign(&by_stream, STREAM_LANES, key, |stream| timeline.stream_label(stream), true, &mut lanes);
+        let mut own = Self { scope, calls, threads, streams, overview: Overview { lanes, ..Overview::default() } };
+        own.overview.recorded = own.activity(None);
+        own
+    }
+
+    fn activity(&self, times: Option<&Times>) -> Vec<Activity> {
+        let (scope, timeline, window) = (self.scope, &*self.scope.timeline, self.scope.window.span);
+        let mut slices = vec![[Slices::new(window, SLICES), Slices::new(window, SLICES)]; self.overview.lanes.len()];
+        let first_gpu = self.overview.lanes.partition_point(|lane| !lane.is_gpu);
+        let (hosts, gpus) = slices.split_at_mut(first_gpu);
+        let calls = || {
+            for (id, call) in shown_calls(scope, self.calls) {
+                let span = times.map_or(call.span, |times| times.call(id));
+                let is_blocked = call.wait.is_some() && span.length() > 2 * scope.model.costs.issue[0];
+                hosts[self.threads[call.thread]][usize::from(is_blocked)].add(span, 1.0);
             }
-        }
-        slices
-            .iter()
-            .map(|[working, other]| Activity { working: working.percentages(), other: other.percentages() })
-            .collect()
-    };
-    let (recorded, predicted) =
-        rayon::join(|| activity(None), || predicted.map(|times| activity(Some(times))).unwrap_or_default());
-    Overview { lanes, recorded, predicted }
+        };
+        let work = || {
+            for op in timeline.ops_in(window) {
+                let is_copy = matches!(timeline.shape(op).kind, Kind::Copy | Kind::Memset);
+                if let Some(span) = times.map_or(Some(timeline.ops[op].span), |times| times.op(op)) {
+                    gpus[self.streams[timeline.ops[op].stream] - first_gpu][usize::from(is_copy)].add(span, 1.0);
+                }
+            }
+        };
+        rayon::join(calls, work);
+        let of_lane =
+            |[working, other]: &[Slices; 2]| Activity { working: working.percentages(), other: other.percentages() };
+        slices.iter().map(of_lane).collect()
+    }
+
+    pub(super) fn finish(self, predicted: Option<&Times>) -> Overview {
+        Overview { predicted: predicted.map(|times| self.activity(Some(times))).unwrap_or_default(), ..self.overview }
+    }
 }
