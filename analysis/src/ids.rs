@@ -212,6 +212,16 @@ pub(crate) fn grouped<T, K: std::hash::Hash + Eq>(
     groups
 }
 
+/// Sorts the `count` first items to the front. Returns them, and the rest in any order.
+pub(crate) fn split_first<T, K: Ord>(items: &mut [T], count: usize, key: impl Fn(&T) -> K) -> (&[T], &[T]) {
+    if count < items.len() {
+        items.select_nth_unstable_by_key(count, &key);
+    }
+    let (first, rest) = items.split_at_mut(count.min(items.len()));
+    first.sort_unstable_by_key(key);
+    (first, rest)
+}
+
 /// Sorted, and without repeats.
 pub(crate) fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut items = Vec::from_iter(items);

@@ -75,8 +75,10 @@ pub fn clip(text: &str, limit: usize) -> String {
 
 /// A C++ name of at most `limit` characters. What is inside its brackets goes first, then its namespaces.
 pub fn shorten(name: &str, limit: usize) -> String {
-    let name =
-        name.strip_prefix("void ").unwrap_or(name).replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
+    let mut name = name.strip_prefix("void ").unwrap_or(name).to_owned();
+    if name.contains(':') {
+        name = name.replace("(anonymous namespace)::", "").replace("<unnamed>::", "");
+    }
     if name.chars().count() <= limit {
         return name;
     }

@@ -1,7 +1,7 @@
 //! One process's GPU work in the order in which it was issued, as a string of symbols.
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use unstall_ingest::Kind;
 
 use crate::api::Class;
@@ -44,7 +44,8 @@ impl<'a> Sequence<'a> {
             graphs: Vec::new(),
         };
         let mut sequences: ById<ProcessId, Self> = timeline.processes.ids().iter().map(empty).collect();
-        let (mut by_name, mut by_shape) = (FxHashMap::default(), timeline.shapes.each_with(None));
+        let mut by_name = FxHashMap::with_capacity_and_hasher(timeline.shapes.len(), FxBuildHasher);
+        let mut by_shape = timeline.shapes.each_with(None);
         let tunes = timeline.shapes.map(is_autotuning);
         for (id, call) in timeline.calls.entries() {
             let own = &mut sequences[timeline.process(id)];

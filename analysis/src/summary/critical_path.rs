@@ -1,11 +1,13 @@
 //! The chain of GPU work and host time that set the window's length, followed back from its end.
 
+use std::collections::BTreeMap;
+
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use unstall_ingest::Kind;
 
 use crate::api::Class;
-use crate::ids::{ById, CallId, CallNameId, Id, OpId, ShapeId, SiteId};
+use crate::ids::{ById, CallId, CallNameId, Id, OpId, ShapeId, SiteId, split_first};
 use crate::report::{Portion, PortionKind, Share, ShareGroup};
 use crate::timeline::{Cause, Op, Place, Timeline};
 use crate::units::shorten;
@@ -169,17 +171,16 @@ fn kind_and_name(timeline: &Timeline, link: Link, place: &Place) -> (PortionKind
 type Named<'a> = ((PortionKind, String), &'a str, i64);
 
 fn account(links: &[Named]) -> Vec<Portion> {
-    let mut by_site = FxHashMap::<_, i64>::with_capacity_and_hasher(links.len(), FxBuildHasher);
-    links.iter().for_each(|(name, site, time)| *by_site.entry((name, *site)).or_default() += time);
-    // Each name's time, and the site with most of it.
-    let mut by_name = FxHashMap::<_, (i64, (i64, &str))>::with_capacity_and_hasher(by_site.len(), FxBuildHasher);
-    for ((name, site), time) in by_site {
-        let (total, most) = by_name.entry(name).or_default();
-        (*total, *most) = (*total + time, (time, site).max(*most));
+    let mut by_name = FxHashMap::<_, i64>::with_capacity_and_hasher(links.len(), FxBuildHasher);
+    links.iter().for_each(|(name, _, time)| *by_name.entry(name).or_default() += time);
+    let mut named = Vec::from_iter(by_name);
+    let (own, rest) = split_first(&mut named, PORTIONS, |&((kind, name), time)| (!name.is_empty(), -time, kind, name));
+    let mut sites: FxHashMap<_, FxHashMap<&str, i64>> =
+        own.iter().map(|&(name, _)| (name, FxHashMap::default())).collect();
+    for (name, site, time) in links {
+        sites.get_mut(name).into_iter().for_each(|times| *times.entry(site).or_default() += time);
     }
-    let mut named: Vec<_> = by_name.into_iter().map(|(name, (time, (_, site)))| (name, site, time)).collect();
-    named.sort_unstable_by_key(|&((kind, name), _, time)| (!name.is_empty(), -time, kind, name));
-    let (own, rest) = named.split_at(named.len().min(PORTIONS));
+    let main_site = |name| sites[name].iter().map(|(&site, &time)| (time, site)).max().unwrap_or_default().1;
     let portion = |kind: PortionKind, name: &str, site: &str, time_ns: i64| Portion {
         kind,
         name: name.to_owned(),
@@ -187,8 +188,10 @@ fn account(links: &[Named]) -> Vec<Portion> {
         time_ns,
     };
     let mut portions: Vec<Portion> =
-        own.iter().map(|&((kind, name), site, time)| portion(*kind, name, site, time)).collect();
-    for &(&(kind, _), _, time) in rest {
+        own.iter().map(|&(key @ (kind, name), time)| portion(*kind, name, main_site(key), time)).collect();
+    let mut by_kind = BTreeMap::<PortionKind, i64>::new();
+    rest.iter().for_each(|&(&(kind, _), time)| *by_kind.entry(kind).or_default() += time);
+    for (kind, time) in by_kind {
         match portions.iter_mut().find(|known| known.kind == kind && known.name.is_empty()) {
             Some(known) => known.time_ns += time,
             None => portions.push(portion(kind, "", "", time)),
@@ -222,8 +225,7 @@ fn shares(links: &[Named]) -> Vec<Share> {
         *totals.entry(key).or_default() += time;
     }
     let mut totals = Vec::from_iter(totals);
-    totals.sort_unstable_by_key(|&(key, time)| (-time, key));
-    let (shown, rest) = totals.split_at(totals.len().min(SHOWN));
+    let (shown, rest) = split_first(&mut totals, SHOWN, |&(key, time)| (-time, key));
     let share = |&((group, name), time_ns): &((ShareGroup, &str), i64)| {
         let label = match (group, name) {
             (ShareGroup::Host, "") => "host".to_owned(),

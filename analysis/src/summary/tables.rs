@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use unstall_ingest::{Kind, Trace};
 
+use crate::ids::split_first;
 use crate::intervals::Span;
 use crate::report::{TableRow, Tables};
 use crate::timeline::tell_apart;
@@ -75,10 +76,9 @@ fn range_sums(trace: &Trace, span: Span) -> (Vec<Sum>, i64) {
 fn table<'a>(named: impl Iterator<Item = (&'a str, Sum)>) -> Vec<TableRow> {
     let mut by_name = FxHashMap::default();
     named.filter(|(_, sum)| sum.count > 0).for_each(|(name, sum)| by_name.entry(name).or_insert(Sum::NOTHING).add(sum));
-    let mut sorted: Vec<(&str, Sum)> = by_name.into_iter().collect();
-    sorted.sort_unstable_by_key(|&(name, sum)| (-sum.total, name));
-    let rest = sorted.split_off(sorted.len().min(ROWS));
-    let mut rows: Vec<TableRow> = sorted.into_iter().map(|(name, sum)| sum.row(clip(name, NAME_CHARS))).collect();
+    let mut all: Vec<(&str, Sum)> = by_name.into_iter().collect();
+    let (largest, rest) = split_first(&mut all, ROWS, |&(name, sum)| (-sum.total, name));
+    let mut rows: Vec<TableRow> = largest.iter().map(|&(name, sum)| sum.row(clip(name, NAME_CHARS))).collect();
     let mut others = Sum::NOTHING;
     rest.iter().for_each(|&(_, sum)| others.add(sum));
     rows.extend((!rest.is_empty()).then(|| others.row(format!("({} others)", number(rest.len() as u64)))));

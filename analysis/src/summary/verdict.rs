@@ -1,10 +1,12 @@
 //! The report's answer in a sentence or two.
 
+use std::cmp::Reverse;
+
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use unstall_ingest::Damage;
 
 use crate::candidate::REPEATED;
-use crate::ids::{CallId, OpId, grouped};
+use crate::ids::{CallId, OpId, grouped, split_first};
 use crate::intervals::Intervals;
 use crate::report::{Finding, Report, Role, Status, Verdict};
 use crate::scope::Scope;
@@ -118,9 +120,9 @@ fn main_work(scope: &Scope) -> Option<String> {
     let mut by_name = FxHashMap::<&String, i64>::with_capacity_and_hasher(by_shape.len(), FxBuildHasher);
     timeline.shapes.entries().for_each(|(id, shape)| *by_name.entry(&shape.name).or_default() += by_shape[id]);
     let mut times: Vec<(i64, &String)> = by_name.into_iter().map(|(name, time)| (time, name)).collect();
-    times.sort_unstable_by(|a, b| b.cmp(a));
+    let (times, _) = split_first(&mut times, 3, |&entry| Reverse(entry));
     let (all, most) = (by_shape.iter().sum(), times.first()?.0);
-    let top = times.iter().take(3).filter(|&&(time, _)| 5 * time >= most && time > 0);
+    let top = times.iter().filter(|&&(time, _)| 5 * time >= most && time > 0);
     let top: Vec<String> =
         top.map(|&(time, name)| format!("{} ({})", shorten(name, 60), percent(share(time, all)))).collect();
     (!top.is_empty()).then(|| format!(" The GPU is busy, most of all with {}.", list(&top)))

@@ -1,5 +1,7 @@
 //! Kernels, copies, memsets and graphs, as one table.
 
+use rayon::prelude::*;
+
 use super::db::{ALL, Db, Row, Select};
 use super::ids::{StreamKey, process_key};
 use super::reader::Reader;
@@ -141,7 +143,7 @@ pub(super) fn read(reader: &Reader, filter: &str) -> (WorkRows, Vec<Shape>) {
     table(COPIES, copy);
     table(MEMSETS, |row| Key::Memset { bytes: bytes(row) });
     table(GRAPHS, |row| Key::Graph { id: row.small(7) });
-    (rows, shapes.keys().into_iter().map(|key| shape(reader, key)).collect())
+    (rows, shapes.keys().into_par_iter().map(|key| shape(reader, key)).collect())
 }
 
 /// The totals of an export of which only a part is read.
