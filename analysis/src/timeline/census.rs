@@ -84,7 +84,7 @@ mod tests {
     fn only_plain_launches_are_left_out_of_the_other_calls() {
         let timeline = once(|t| t.launch("a", 10).copy_async(Upload, 1 << 20, 50).launch("b", 10).sync()).timeline();
         let others = timeline.other_calls(timeline.calls.ids()).map(|call| timeline.calls[call].class);
-        assert_eq!(others.collect::<Vec<_>>(), [Class::AsyncCopy, Class::DeviceSync]);
+        assert_eq!(others.collect::<Vec<_>>(), [Class::AsyncCopy, Class::StreamSync]);
         assert_eq!(timeline.work_census.loads.iter().sum::<i64>(), 70_000 + 3);
         assert_eq!(timeline.threads_during(timeline.calls.ids()), 1);
     }
