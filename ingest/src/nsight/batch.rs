@@ -25,8 +25,8 @@ impl Aggregate<(), bool> for Gather {
     }
 
     fn step(&self, row: &mut Context, (): &mut ()) -> rusqlite::Result<()> {
-        let value = |column: usize| if let ValueRef::Integer(value) = row.get_raw(column) { value } else { OTHER };
-        VALUES.with_borrow_mut(|values| values.extend((0..row.len()).map(value)));
+        let integer = |value: ValueRef| if let ValueRef::Integer(value) = value { value } else { OTHER };
+        VALUES.with_borrow_mut(|values| values.extend(row.iter().map(integer)));
         Ok(())
     }
 
