@@ -40,7 +40,10 @@ const PLUMBING: [&str; 30] = [
 fn functor(shape: &Shape) -> Option<&str> {
     let is_generic =
         GENERIC.iter().any(|end| shape.name.ends_with(end)) || matches!(&*shape.name, "Kernel" | "Kernel2");
-    let (_, arguments) = shape.full_name.split_once(&is_generic.then(|| format!("{}<", shape.name))?)?;
+    if !is_generic {
+        return None;
+    }
+    let (_, arguments) = shape.full_name.split_once(&format!("{}<", shape.name))?;
     let is_telling = |word: &&str| {
         word.starts_with(char::is_alphabetic)
             && !PLUMBING.contains(word)
