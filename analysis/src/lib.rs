@@ -13,6 +13,7 @@ mod errors;
 mod frame;
 mod ids;
 mod intervals;
+mod items;
 #[doc(hidden)]
 pub mod job;
 mod occupancy;

@@ -7,7 +7,8 @@ use unstall_ingest::Trace;
 
 use super::Analysis;
 use crate::api::is_collective;
-use crate::ids::{Id, ProcessId, distinct};
+use crate::ids::{Id, ProcessId};
+use crate::items::distinct;
 use crate::job::{self, Books, Ledger, Meetings, Party};
 use crate::ranking::Ranking;
 use crate::report::{Confidence, Finding, Ranks, Report, Role, Severity, Who};

@@ -1,6 +1,6 @@
 //! Lines up two ranks' runs of one series of collectives by their ends, since the ranks' clocks say nothing.
 
-use super::median;
+use crate::items::median;
 use crate::units::US;
 
 /// Captures start up to this many collectives apart.
@@ -31,7 +31,7 @@ fn try_shift(model: &Series, other: &Series, shift: i64, has_one_clock: bool) ->
     let apart = |at: usize| model[at].0 - other[at].0;
     let unlike = sampled().filter(|&at| model[at].1 != other[at].1).count();
     (common > 0 && 4 * unlike <= sampled().count()).then_some(())?;
-    let offset = if has_one_clock { 0 } else { median(sampled().map(apart)) };
+    let offset = if has_one_clock { 0 } else { median(sampled().map(apart)).unwrap_or(0) };
     // Clocks drift, so each pair is compared with the one before.
     let error = |at: usize| (apart(at) - if has_one_clock { 0 } else { apart(at.saturating_sub(1)) }).abs();
     Some(Alignment { shift, offset, jitter: sampled().map(error).sum::<i64>() / sampled().count() as i64 })

@@ -4,7 +4,7 @@ use unstall_ingest::Verb;
 
 use super::meetings::{Key, Meetings, groups, key};
 use super::{Party, words};
-use crate::ids::distinct;
+use crate::items::distinct;
 use crate::report::{AbsentRank, RanksHang, Who};
 use crate::units::list;
 

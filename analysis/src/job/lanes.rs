@@ -1,8 +1,9 @@
 //! Each rank's waiting and transfer against time.
 
+use super::Party;
 use super::meetings::Meetings;
-use super::{Party, median};
 use crate::intervals::Span;
+use crate::items::median;
 use crate::report::{Lateness, RankLane, Ranks};
 
 const MOST_LANES: usize = 48;
@@ -12,7 +13,7 @@ const MOST_STEPS: u64 = 40;
 
 pub(super) fn draw(parties: &[Party], meetings: &Meetings, ranks: &mut Ranks) {
     let aligned = |time: fn(&Party) -> i64| {
-        median(parties.iter().zip(&meetings.offsets).map(|(party, offset)| time(party) + offset))
+        median(parties.iter().zip(&meetings.offsets).map(|(party, offset)| time(party) + offset)).unwrap_or(0)
     };
     let from = aligned(|party| party.ledger.window[0]);
     let length = match ranks.hang {
@@ -28,7 +29,7 @@ pub(super) fn draw(parties: &[Party], meetings: &Meetings, ranks: &mut Ranks) {
         None => ranks.lateness == Lateness::OneRank && ranks.late[0].who == *party.who,
     };
     let marked = (0..parties.len()).filter(|&place| is_marked(&parties[place])).take(MOST_LANES / 2);
-    let shown = crate::ids::distinct(marked.chain((0..parties.len()).step_by(if parties.len() <= MOST_LANES {
+    let shown = crate::items::distinct(marked.chain((0..parties.len()).step_by(if parties.len() <= MOST_LANES {
         1
     } else {
         parties.len().div_ceil(MOST_LANES / 2)

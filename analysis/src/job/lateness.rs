@@ -7,7 +7,8 @@ use std::cmp::Reverse;
 
 use super::ledger::Fix;
 use super::meetings::Meetings;
-use super::{Party, median, price, replay, words};
+use super::{Party, price, replay, words};
+use crate::items::median;
 use crate::report::{LateRank, Lateness, Ranks};
 use crate::units::{bytes, counted, percent, share};
 
@@ -101,6 +102,7 @@ fn cause(parties: &[Party], meetings: &Meetings, place: usize, blame: &Blame, ra
         };
         let others = |name: &str| {
             median(parties.iter().enumerate().filter(|&(other, _)| other != place).map(|(_, party)| of(party, name)))
+                .unwrap_or(0)
         };
         let worst = ledger.kernels.iter().max_by_key(|(name, time)| time.saturating_sub(others(name)));
         let most = worst.map_or(String::new(), |(name, _)| format!(", most of all {name}"));

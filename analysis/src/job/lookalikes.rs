@@ -1,7 +1,8 @@
 //! Kernels that are not NCCL's, but end on all ranks together however late one of them starts.
 
+use super::Party;
 use super::meetings::Channel;
-use super::{Party, median};
+use crate::items::median;
 use crate::units::US;
 
 const WORDS: [&str; 9] = [
@@ -48,7 +49,7 @@ pub(super) fn select<'a>(
     let Some(offsets) = offsets.or_else(|| channels.first().map(of)) else { return Vec::new() };
     channels.retain(|channel| {
         let apart: Vec<i64> = of(channel).iter().zip(&offsets).map(|(own, known)| own - known).collect();
-        let usual = median(apart.iter().copied());
+        let usual = median(apart.iter().copied()).unwrap_or(0);
         apart.iter().all(|apart| (apart - usual).abs() <= 5 * TOGETHER)
     });
     channels

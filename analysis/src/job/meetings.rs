@@ -87,7 +87,7 @@ impl Channel<'_> {
 pub(super) fn groups(parties: &[Party]) -> BTreeMap<u64, Vec<usize>> {
     let mut groups: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
     for (place, party) in parties.iter().enumerate() {
-        for group in crate::ids::distinct(party.ledger.kinds.iter().filter_map(|kind| kind.group)) {
+        for group in crate::items::distinct(party.ledger.kinds.iter().filter_map(|kind| kind.group)) {
             groups.entry(group).or_default().push(place);
         }
     }

@@ -21,6 +21,7 @@ pub use ledger::{LEDGER_VERSION, Ledger, Ledgers};
 pub(crate) use meetings::Meetings;
 pub use words::number_ranges;
 
+use crate::items::median;
 use crate::report::{Ranks, Who};
 use crate::units::MS;
 
@@ -32,12 +33,6 @@ const FEWEST_MEETINGS: usize = 3;
 pub(crate) struct Party<'a> {
     pub ledger: &'a Ledger,
     pub who: &'a Who,
-}
-
-fn median<T: Ord + Copy + Default>(values: impl Iterator<Item = T>) -> T {
-    let mut values: Vec<T> = values.collect();
-    let middle = values.len() / 2;
-    if values.is_empty() { T::default() } else { *values.select_nth_unstable(middle).1 }
 }
 
 /// What one finding's fix saves the job, if it is made on every rank that has that finding. With an empty rule and
@@ -66,8 +61,8 @@ pub(crate) fn judge(parties: &[Party], meetings: &Meetings, missing: &[u32]) -> 
     }
     let mut ranks = Ranks {
         count: parties.len() as u64,
-        window_ns: median(parties.iter().map(|party| party.ledger.window[1] - party.ledger.window[0])),
-        steps: median(parties.iter().map(|party| party.ledger.steps)),
+        window_ns: median(parties.iter().map(|party| party.ledger.window[1] - party.ledger.window[0])).unwrap_or(0),
+        steps: median(parties.iter().map(|party| party.ledger.steps)).unwrap_or(0),
         ..Ranks::default()
     };
     let least = MS.max(ranks.window_ns / 20);

@@ -3,9 +3,10 @@
 //! What a rank does between two collectives keeps its length, unless a fix changes it. A collective ends when its last
 //! rank has arrived and the transfer is over. Only each rank's lead over its recording is followed, so no clocks meet.
 
+use super::Party;
 use super::ledger::Shifts;
 use super::meetings::{Meeting, Meetings, Seat};
-use super::{Party, median};
+use crate::items::median;
 use crate::units::US;
 
 /// A rank's last collective.
@@ -69,7 +70,7 @@ pub(super) fn run(
             progress[arrival.seat.party()] = Progress { row: Some(arrival.seat.row()), lead };
         }
     }
-    median(progress.iter().filter(|rank| rank.row.is_some()).map(|rank| rank.lead[1])).max(0)
+    median(progress.iter().filter(|rank| rank.row.is_some()).map(|rank| rank.lead[1])).unwrap_or(0).max(0)
 }
 
 /// What the job gains if each rank's collectives move like this on its own.

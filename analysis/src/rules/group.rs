@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use crate::api::Class;
 use crate::candidate::{Anchor, Candidate, Example, Worth};
-use crate::ids::{CallId, OpId, WaitId, distinct, grouped};
+use crate::ids::{CallId, OpId, WaitId};
 use crate::intervals::Span;
+use crate::items::{distinct, grouped};
 use crate::replay::Edit;
 use crate::scope::Scope;
 use crate::timeline::{Timeline, Wait};

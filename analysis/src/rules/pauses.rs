@@ -4,8 +4,9 @@ use polars::prelude::PolarsResult;
 
 use crate::candidate::{Candidate, Example, Worth};
 use crate::frame::Row;
-use crate::ids::{PauseId, grouped};
+use crate::ids::PauseId;
 use crate::intervals::Span;
+use crate::items::grouped;
 use crate::replay::{Edit, Trim};
 use crate::scope::Scope;
 use crate::timeline::Pause;

@@ -5,8 +5,9 @@ use unstall_ingest::Frame;
 
 use crate::api::Class;
 use crate::candidate::{OpenBar, OpenPlace};
-use crate::ids::{ThreadId, grouped};
+use crate::ids::ThreadId;
 use crate::intervals::Span;
+use crate::items::grouped;
 use crate::timeline::{Place, Sample, Timeline, place_of, user_frame};
 use crate::units::{MS, time};
 

@@ -6,9 +6,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::marks;
-use super::rhythm::{Rhythm, median};
+use super::rhythm::Rhythm;
 use super::sequence::Sequence;
 use crate::intervals::Span;
+use crate::items::median;
 
 /// A loop that the work alone shows needs this many settled rounds.
 const FEWEST: usize = 3;
@@ -102,8 +103,7 @@ fn by_range(sequence: &Sequence, by_work: Option<&Rhythm>) -> Option<Choice> {
     labels.into_iter().take(8).find_map(|(label, _)| {
         let is_wanted = timeline.range_labels.map(|known| known.as_deref() == Some(label));
         let spans: Vec<Span> = own().filter(|range| is_wanted[range.name]).map(|range| range.span).collect();
-        let held =
-            median(spans.iter().map(|span| sequence.place_at(span.end) - sequence.place_at(span.start)).collect())?;
+        let held = median(spans.iter().map(|span| sequence.place_at(span.end) - sequence.place_at(span.start)))?;
         let times = spans.iter().map(|span| span.start).chain(spans.iter().map(|span| span.end).max());
         let mut places: Vec<u32> = times.map(|time| sequence.place_at(time) as u32).collect();
         places.dedup();

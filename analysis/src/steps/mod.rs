@@ -11,9 +11,9 @@ mod sequence;
 use std::ops::Range;
 
 use crate::intervals::{Intervals, Span};
+use crate::items::median;
 use crate::timeline::Timeline;
 use choice::Choice;
-use rhythm::median;
 use sequence::Sequence;
 
 /// Kernels that are first used within this many steps, or a fifth of all, are still part of the warm-up.
@@ -121,7 +121,7 @@ impl Loop {
 
     /// The median time of some steps.
     pub(crate) fn usual(&self, steps: Range<usize>) -> i64 {
-        median(steps.map(|step| self.span(step).length()).collect()).unwrap_or(0)
+        median(steps.map(|step| self.span(step).length())).unwrap_or(0)
     }
 }
 

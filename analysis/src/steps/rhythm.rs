@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::sequence::{Sequence, Symbol};
+use crate::items::median;
 
 /// Two rounds are alike if their amounts of work differ by no more than this, in percent.
 const TOLERANCE: usize = 15;
@@ -23,15 +24,10 @@ pub(super) struct Rhythm {
     pub weight: i64,
 }
 
-pub(super) fn median<T: Ord + Copy>(mut values: Vec<T>) -> Option<T> {
-    let middle = values.len() / 2;
-    (!values.is_empty()).then(|| *values.select_nth_unstable(middle).1)
-}
-
 impl Rhythm {
     /// None unless at least `fewest` rounds, and half of all, are alike and launch something.
     pub(super) fn new(sequence: &Sequence, places: Vec<u32>, fewest: usize) -> Option<Self> {
-        let length = median(places.windows(2).map(|pair| (pair[1] - pair[0]) as usize).collect())?;
+        let length = median(places.windows(2).map(|pair| (pair[1] - pair[0]) as usize))?;
         let mut rhythm = Self { places, length, settled: 0, weight: 0 };
         let settled = rhythm.usual_rounds().filter(|round| !sequence.has_novelty(round.start, round.end));
         let (mut times, mut count, stride) = (Vec::new(), 0, rhythm.count().div_ceil(TIMED_ROUNDS) | 1);

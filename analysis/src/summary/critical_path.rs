@@ -7,7 +7,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use unstall_ingest::Kind;
 
 use crate::api::Class;
-use crate::ids::{ById, CallId, CallNameId, Id, OpId, ShapeId, SiteId, split_first};
+use crate::ids::{ById, CallId, CallNameId, Id, OpId, ShapeId, SiteId};
+use crate::items::split_first;
 use crate::report::{Portion, PortionKind, Share, ShareGroup};
 use crate::timeline::{Cause, Op, Place, Timeline};
 use crate::units::shorten;

@@ -3,7 +3,8 @@
 use unstall_ingest::{Kind, Source};
 
 use crate::api::Class;
-use crate::ids::{CallId, grouped};
+use crate::ids::CallId;
+use crate::items::grouped;
 use crate::report::Lack;
 use crate::rules::is_known;
 use crate::timeline::{Framework, Timeline};

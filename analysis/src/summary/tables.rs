@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use unstall_ingest::{Kind, Trace};
 
-use crate::ids::split_first;
 use crate::intervals::Span;
+use crate::items::split_first;
 use crate::report::{TableRow, Tables};
 use crate::timeline::tell_apart;
 use crate::units::{clip, number};

@@ -6,8 +6,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use unstall_ingest::Damage;
 
 use crate::candidate::REPEATED;
-use crate::ids::{CallId, OpId, grouped, split_first};
+use crate::ids::{CallId, OpId};
 use crate::intervals::Intervals;
+use crate::items::{grouped, split_first};
 use crate::report::{Finding, Report, Role, Status, Verdict};
 use crate::scope::Scope;
 use crate::timeline::Framework;

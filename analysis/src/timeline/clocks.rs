@@ -2,7 +2,7 @@
 
 use super::Timeline;
 use crate::api::Class;
-use crate::ids::distinct;
+use crate::items::distinct;
 
 /// Rows that contradict each other in time.
 pub(crate) struct Skew {

@@ -40,8 +40,9 @@ use crate::ids::{
     BookkeepingId, ById, CallId, CallNameId, DeviceId, ExchangeId, Id, Ids, OpId, ProcessId, RangeNameId, ShapeId,
     SiteId,
 };
-use crate::ids::{StackId, StreamId, ThreadId, WaitId, distinct};
+use crate::ids::{StackId, StreamId, ThreadId, WaitId};
 use crate::intervals::{Intervals, Reach, Span};
+use crate::items::distinct;
 use crate::units::US;
 pub(crate) use collectives::Collective;
 pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};

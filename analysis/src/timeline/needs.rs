@@ -5,8 +5,9 @@ use unstall_ingest::Direction;
 use super::waits::SCALAR_BYTES;
 use super::{Framework, Timeline};
 use crate::api::Class;
-use crate::ids::{ById, CallId, ExchangeId, OpId, WaitId, distinct, grouped};
+use crate::ids::{ById, CallId, ExchangeId, OpId, WaitId};
 use crate::intervals::Span;
+use crate::items::{distinct, grouped};
 
 /// So many different grids after one readback are no coincidence.
 const VARIED_GRIDS: usize = 8;

@@ -5,7 +5,8 @@ use unstall_ingest::{Direction, StreamKind};
 
 use super::{Block, Framework, Timeline, Wait};
 use crate::api::Class;
-use crate::ids::{ById, CallId, OpId, ProcessId, SiteId, StreamId, ThreadId, WaitId, distinct};
+use crate::ids::{ById, CallId, OpId, ProcessId, SiteId, StreamId, ThreadId, WaitId};
+use crate::items::distinct;
 use crate::units::US;
 
 /// A sync this soon before or after a copy is there for the copy's sake.

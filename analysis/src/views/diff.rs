@@ -216,7 +216,7 @@ pub fn compare_with_many(baselines: &[Report], after: &Report) -> Diff {
     let key = |brief: &Brief| (brief.rule.clone(), brief.site.clone(), brief.title.clone());
     let changed = diffs.iter().flat_map(|diff| &diff.changed).map(|changed| &changed.after);
     let known: Vec<_> = diffs.iter().flat_map(|diff| &diff.unchanged).chain(changed).map(key).collect();
-    let caveats = crate::ids::distinct(diffs.iter().flat_map(|diff| diff.caveats.clone()));
+    let caveats = crate::items::distinct(diffs.iter().flat_map(|diff| diff.caveats.clone()));
     diffs.sort_by(|a, b| slowdown(a).total_cmp(&slowdown(b)));
     // Each baseline's time, as a share of the new run's.
     let times: Vec<f64> = diffs.iter().filter_map(Diff::slowdown).map(|slowdown| 1.0 / (1.0 + slowdown)).collect();

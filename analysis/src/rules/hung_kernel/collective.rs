@@ -41,7 +41,7 @@ pub(super) fn retell(timeline: &Timeline, hang: &Hang, name: &str, stuck: &[Stuc
         format!(
             "{} behind it never finished either: {}",
             counted(behind.len(), "call") + " to NCCL",
-            list(&crate::ids::distinct(behind.clone()))
+            list(&crate::items::distinct(behind.clone()))
         )
     };
     found.evidence.extend(

@@ -4,7 +4,8 @@ use unstall_ingest::{Damage, StreamKind};
 
 use super::identity::{Identity, identify};
 use crate::api::Class;
-use crate::ids::{CallId, Id, Ids, OpId, ProcessId, StreamId, distinct, grouped};
+use crate::ids::{CallId, Id, Ids, OpId, ProcessId, StreamId};
+use crate::items::{distinct, grouped};
 use crate::occupancy::Load;
 use crate::timeline::{Block, Framework, Pending, Timeline};
 use crate::units::MS;

@@ -4,7 +4,8 @@ use unstall_ingest::{Kind, Shape};
 
 use super::hang::Hang;
 use super::identity::Source;
-use crate::ids::{OpId, ShapeId, grouped};
+use crate::ids::{OpId, ShapeId};
+use crate::items::grouped;
 use crate::occupancy::resident_blocks;
 use crate::timeline::{Pending, Timeline};
 use crate::units::{counted, list, number, shorten, time};

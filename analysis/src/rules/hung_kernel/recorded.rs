@@ -6,7 +6,8 @@ use unstall_ingest::StreamKind;
 use super::hang::{Hang, MIN_SILENCE, TIMES_ANY, TIMES_OWN, free_from, obstacle};
 use super::identity::{Identity, Source};
 use crate::errors::is_sticky;
-use crate::ids::{OpId, StreamId, grouped};
+use crate::ids::{OpId, StreamId};
+use crate::items::grouped;
 use crate::timeline::{Pending, Timeline};
 
 /// So many streams of a process are tried.

@@ -3,7 +3,8 @@
 use rayon::prelude::*;
 use unstall_ingest::Kind;
 
-use crate::ids::{CallId, grouped};
+use crate::ids::CallId;
+use crate::items::grouped;
 use crate::scope::Scope;
 use crate::timeline::{Framework, Timeline};
 

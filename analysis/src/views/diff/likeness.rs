@@ -1,6 +1,6 @@
 //! What makes two runs hard to compare.
 
-use crate::ids::distinct;
+use crate::items::distinct;
 use crate::report::{Report, TraceSource};
 use crate::units::{list, share};
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{Job, Member, Shared, Straggler};
-use crate::ids::{distinct, grouped};
+use crate::items::{distinct, grouped};
 use crate::job::{self, Meetings, Party};
 use crate::report::{Lateness, Ranks, Severity, Who};
 use crate::rules::{EXPOSED_COMMUNICATION, LATE_RANK};
