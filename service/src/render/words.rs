@@ -166,7 +166,7 @@ pub const CODE: &str = "code";
 pub fn paragraphs(finding: &Finding, report: &Report) -> Vec<(&'static str, Vec<String>)> {
     let mut assumes = finding.assumes.clone();
     if finding.confidence < Confidence::High {
-        assumes.push(format!("(confidence: {})", finding.confidence.name()));
+        assumes.push(format!("confidence: {}", finding.confidence.name()));
     }
     let all = [
         ("where", vec![place(finding, report)]),
