@@ -36,6 +36,12 @@ pub struct Analysis {
 }
 
 impl Analysis {
+    /// polars clears 8 MB when it first needs zeroes, a tenth of a small trace's time. Before a trace is read, a core is
+    /// free for that.
+    pub fn warm_up() {
+        rayon::spawn(|| drop(polars_buffer::Buffer::<u8>::zeroed(1)));
+    }
+
     pub fn new(trace: Trace, options: &Options) -> Result<Self, Error> {
         let (is_chosen, may_be_team) =
             (!matches!(options.window, Selection::Steady | Selection::Work), Team::is_possible(&trace));

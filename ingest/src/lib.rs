@@ -64,8 +64,6 @@ pub use trace::{
 
 /// Reads a plain, gzip or zstd trace, whatever its name, or a report that nsys can export.
 pub fn open(path: &Path, options: &Options) -> Result<Trace, Error> {
-    // polars clears 8 MB when it first needs zeroes, a tenth of a small trace's time. Here a core is free for it.
-    rayon::spawn(|| drop(polars_buffer::Buffer::<u8>::zeroed(1)));
     input::prepare(path, options)
         .and_then(|(format, file)| (format.read)(file.path(), options))
         .map(builder::TraceBuilder::finish)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use unstall_analysis::Selection;
+use unstall_analysis::{Analysis, Selection};
 use unstall_ingest::{Converter, Loss, Part, Trace, printable};
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,7 @@ pub struct Request {
 impl Request {
     /// `options` are those of [`Self::reading`], perhaps with a way to show progress.
     pub fn open(&self, path: &Path, options: &unstall_ingest::Options) -> Result<Trace, unstall_ingest::Error> {
+        Analysis::warm_up();
         let mut trace = unstall_ingest::open(path, options)?;
         trace.capture.losses.splice(..0, self.failure.map(|status| Loss::Exited(status.into())));
         Ok(trace)

@@ -133,7 +133,7 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
     let mut options = request.reading();
     options.progress =
         Some(Box::new(|read, rows| send(&Message::Progress(read.min(rows) as f64 / rows.max(1) as f64 / 2.0))));
-    let trace = unstall_ingest::open(&task.trace, &options).map_err(|error| match error.cause {
+    let trace = request.open(&task.trace, &options).map_err(|error| match error.cause {
         Cause::NeedsExport(_) => (Failure::NotExported, needs_export(&task.name)),
         Cause::ExportFailed(_) => {
             (Failure::NotExported, format!("the server's nsys could not export it; {}", needs_export(&task.name)))
