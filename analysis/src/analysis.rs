@@ -10,7 +10,7 @@ use crate::breakdown::Breakdown;
 use crate::intervals::Span;
 use crate::job::{Books, LEDGER_VERSION, Ledgers};
 use crate::ranking::{Ranking, rank};
-use crate::replay::{Costs, Model};
+use crate::replay::Model;
 use crate::report::{Report, Tables};
 use crate::scope::Scope;
 use crate::steps::Loop;
@@ -50,9 +50,13 @@ impl Analysis {
         let totals = move || (summary::tables(&copy, Span::ALL), (is_chosen || may_be_team).then_some(copy));
         let (timeline, (tables, copy)) = rayon::join(|| Arc::new(Timeline::new(trace)), totals);
         options.stop.check();
-        let (steps, costs) = rayon::join(|| Loop::find(&timeline).map(Arc::new), || Costs::fit(&timeline));
-        let window = Window::select(&timeline, steps.as_deref(), &options.window)?;
-        let (breakdown, model) = rayon::join(|| Breakdown::new(&timeline, &window), || Model::new(&timeline, costs));
+        let survey = || -> Result<_, Error> {
+            let steps = Loop::find(&timeline).map(Arc::new);
+            let window = Window::select(&timeline, steps.as_deref(), &options.window)?;
+            Ok((Breakdown::new(&timeline, &window), steps, window))
+        };
+        let (surveyed, model) = rayon::join(survey, || Model::new(&timeline));
+        let (breakdown, steps, window) = surveyed?;
         let window_tables = copy.as_ref().filter(|_| is_chosen).map(|trace| summary::tables(trace, window.span));
         let tables = window_tables.clone().filter(|_| timeline.capture.part.is_some()).unwrap_or(tables);
         let team = copy.filter(|_| may_be_team).and_then(|trace| Team::find(trace, &timeline, &window, options));

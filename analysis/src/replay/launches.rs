@@ -62,7 +62,7 @@ mod tests {
 
     use crate::Selection;
     use crate::ids::{CallId, Id};
-    use crate::replay::{Costs, Edit, Model, Trim};
+    use crate::replay::{Edit, Model, Trim};
     use crate::testing::rounds;
     use crate::window::Window;
 
@@ -75,7 +75,7 @@ mod tests {
         });
         let timeline = Arc::new(program.timeline());
         let window = Window::select(&timeline, None, &Selection::Between { from: Some(900_000), to: None }).unwrap();
-        let [quick, mut general] = [(); 2].map(|()| Model::new(&timeline, Costs::fit(&timeline)));
+        let [quick, mut general] = [(); 2].map(|()| Model::new(&timeline));
         assert!(quick.calls.iter().filter(|does| does.is_routine).count() > 6000);
         general.calls.iter_mut().for_each(|does| does.is_routine = false);
         let some = || timeline.calls.ids().iter().filter(|call| call.index() % 700 < 500);

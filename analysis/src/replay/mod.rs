@@ -15,7 +15,7 @@ mod times;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::window::Window;
-pub(crate) use costs::{Costs, Samples};
+pub(crate) use costs::Samples;
 pub(crate) use edit::{Edit, Split, Trim};
 pub(crate) use model::Model;
 use times::Instants;
@@ -78,8 +78,7 @@ mod tests {
     /// The replayed length in tenths of a millisecond: unchanged, and with an edit of all the calls.
     fn lengths(tiny: Tiny, edit: impl Fn(Vec<CallId>) -> Edit) -> [i64; 2] {
         let timeline = Arc::new(tiny.timeline());
-        let (model, window) =
-            (Model::new(&timeline, Costs::fit(&timeline)), Window::select(&timeline, None, &Selection::Work).unwrap());
+        let (model, window) = (Model::new(&timeline), Window::select(&timeline, None, &Selection::Work).unwrap());
         [vec![], vec![edit(timeline.calls.ids().iter().collect())]]
             .map(|edits| (Replayer::new(&model, &window).length(&edits) + 50_000) / 100_000)
     }

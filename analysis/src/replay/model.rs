@@ -51,8 +51,8 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn new(shared: &Arc<Timeline>, costs: Costs) -> Self {
-        let timeline = &**shared;
+    pub(crate) fn new(shared: &Arc<Timeline>) -> Self {
+        let (timeline, costs) = (&**shared, Costs::fit(shared));
         let each = (0..timeline.calls.len()).into_par_iter().map(|call| free_running(timeline, &costs, Id::new(call)));
         let mut calls: ById<CallId, Behaviour> = each.collect::<Vec<_>>().into();
         for &(call, _) in &timeline.rare.backlogs {
