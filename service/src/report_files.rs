@@ -44,12 +44,13 @@ pub fn write(
     ledgers: Option<&Ledgers>,
 ) -> Result<()> {
     claim(folder, ledgers.is_some())?;
-    let (html, png) = rayon::join(|| render::html::report(report, &explorer()), || render::png::sheet(report));
-    let ledgers = ledgers.map(serde_json::to_vec).transpose()?.map(|content| (LEDGERS, content));
-    let contents = [(REPORT_HTML, html?.into()), (REPORT_PNG, png?), (REPORT_JSON, render::json(report)?.into())];
-    let partials =
-        ledgers.into_iter().chain(contents).map(|(name, content)| Partial::with(&folder.join(name), &content));
-    let partials = partials.collect::<Result<Vec<_>>>()?;
+    let partial = |name: &str, content: &[u8]| Partial::with(&folder.join(name), content);
+    let picture = || partial(REPORT_PNG, &render::png::sheet(report)?);
+    let page = || partial(REPORT_HTML, render::html::report(report, &explorer())?.as_bytes());
+    let json = || partial(REPORT_JSON, render::json(report)?.as_bytes());
+    let (picture, (page, json)) = rayon::join(picture, || rayon::join(page, json));
+    let ledgers = ledgers.map(|ledgers| partial(LEDGERS, &serde_json::to_vec(ledgers)?));
+    let partials = ledgers.into_iter().chain([page, picture, json]).collect::<Result<Vec<_>>>()?;
     // What a batch left here describes another report.
     if fs::remove_file(folder.join(STAMP)).is_ok() {
         _ = fs::remove_file(folder.join(LEDGERS));
