@@ -76,7 +76,7 @@ enum Text {
     Call(CallNameId),
     Site(SiteId),
     Shape(ShapeId),
-    Work(ShapeId, Option<SiteId>),
+    Work { blocks: u64, threads: u32, size: u64, site: Option<SiteId> },
     Range(RangeNameId),
 }
 
@@ -87,12 +87,10 @@ impl Text {
             Self::Site(site) => timeline.places[site].label(),
             Self::Shape(shape) => shorten(&timeline.shapes[shape].name, NAME_CHARS),
             Self::Range(name) => clip(&timeline.range_names[name].text, NAME_CHARS),
-            Self::Work(shape, site) => {
-                let shape = &timeline.shapes[shape];
-                let grid = || format!("{} of {} threads", counted(shape.blocks as usize, "block"), shape.threads);
+            Self::Work { blocks, threads, size, site } => {
                 let facts = [
-                    (shape.blocks > 0).then(grid),
-                    (shape.bytes > 0).then(|| bytes(shape.bytes)),
+                    (blocks > 0).then(|| format!("{} of {threads} threads", counted(blocks as usize, "block"))),
+                    (size > 0).then(|| bytes(size)),
                     site.map(|site| timeline.places[site].label()).filter(|label| !label.is_empty()),
                 ];
                 facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
@@ -172,8 +170,9 @@ impl<'a> Packer<'a> {
                 Track::Stream { part: Part::Whole, .. } => self.lanes.streams[op.stream],
                 split => self.lanes.named(&split.lane(timeline)),
             };
-            let site = op.call.map(|call| timeline.calls[call].site);
-            let texts = [self.text(Text::Shape(op.shape)), self.text(Text::Work(op.shape, site))];
+            let (shape, site) = (timeline.shape(id), op.call.map(|call| timeline.calls[call].site));
+            let work = Text::Work { blocks: shape.blocks, threads: shape.threads, size: shape.bytes, site };
+            let texts = [self.text(Text::Shape(op.shape)), self.text(work)];
             let at = self.stretch.add((lane, 0), Kind::of_op(timeline, id), span, texts);
             self.stretch.marked.extend(blamed.filter(|found| found.ops.binary_search(&id).is_ok()).map(|_| at));
             ops.insert(id, at);
@@ -186,5 +185,26 @@ impl<'a> Packer<'a> {
             op => Some((at, *ops.get(&op.after?)?)),
         });
         waits.chain(starts).filter(|_| times.is_none()).for_each(|(at, other)| self.stretch.bars[at][7] = other as i64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Kind;
+    use crate::testing::once;
+    use crate::{Analysis, Options};
+
+    #[test]
+    fn kernels_with_the_same_grid_share_a_note() {
+        let program = once(|t| t.launch_grid("a", 8, 100).launch_grid("b", 8, 100).launch_grid("a", 1, 100).sync());
+        let analysis = Analysis::new(program.finish(), &Options::default()).unwrap();
+        let stretch = analysis.explorer(&analysis.report().unwrap()).stretches.remove(0);
+        let kernels: Vec<_> = stretch.bars.iter().filter(|bar| bar[2] == Kind::Kernel as i64).collect();
+        let words: Vec<_> = kernels.iter().map(|bar| [5, 6].map(|at| &*stretch.texts[bar[at] as usize])).collect();
+        assert_eq!(
+            words,
+            [["a", "8 blocks of 256 threads"], ["b", "8 blocks of 256 threads"], ["a", "1 block of 256 threads"]]
+        );
+        assert_eq!(kernels[0][6], kernels[1][6]);
     }
 }
