@@ -133,9 +133,10 @@ fn describe(group: &Group) -> Candidate {
     }
     let is_host = group.class() == Class::HostFree;
     let cuda = if is_host {
-        "allocate the pinned buffers once outside the loop, and reuse them"
+        "allocate the pinned buffers once outside the loop, and reuse each once its last copy has ended"
     } else {
-        "allocate once outside the loop, or use cudaMallocAsync and cudaFreeAsync; give Thrust a caching allocator"
+        "allocate once outside the loop, or use cudaMallocAsync and cudaFreeAsync on the stream that uses the memory; \
+         give Thrust a caching allocator"
     };
     Candidate {
         title: if unmaps.is_empty() {

@@ -17,11 +17,16 @@ pub(super) const RULE: Rule = Rule {
                   all earlier work of their stream is done. PyTorch does the last of these for `.to(device)`, \
                   `.cuda()` and `torch.tensor(..., device=...)`. Whatever the host does next cannot overlap that work.",
     fix: "Use the `Async` form with pinned memory, and sync only where the host needs the data. In PyTorch, pass \
-          `non_blocking=True`, and create constant tensors once.",
+          `non_blocking=True` and wait before the host touches that memory, and create constant tensors once.",
     ignore_when: "The host needs the data at once, or reuses the source buffer at once.",
     role: Role::Slowdown,
     find: Find::Waits { query, describe },
 };
+
+pub(super) const CUPY_UPLOAD: &str = "upload from a pinned host array (cupyx.empty_pinned) with cupy.asarray, and wait \
+                                      for an event before you overwrite that array";
+pub(super) const CUPY_DOWNLOAD: &str = "copy with .get(out=pinned, blocking=False) into a pinned host array \
+                                        (cupyx.empty_pinned), and wait for an event before the host reads it";
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     // A sync that closes one stream's turn before the next is `host-serialized-streams`, whatever came last in it.
@@ -47,11 +52,12 @@ fn describe(group: &Group) -> Candidate {
         () => "use the Async form of the copy with pinned memory, and sync only where the host touches it".to_owned(),
     };
     let torch = if is_download {
-        "copy into a pinned tensor with non_blocking=True instead of calling .cpu(), and read it after a later sync; \
-         or collect the tensors on the GPU"
+        "copy into a pinned tensor with non_blocking=True instead of calling .cpu(), and wait for an event or a later \
+         sync before you read it; or collect the tensors on the GPU"
     } else {
-        "pass non_blocking=True to .to() and .cuda(), with pinned memory (DataLoader(pin_memory=True)); build \
-         torch.tensor(..., device=...) constants and index lists once, outside the loop"
+        "pass non_blocking=True to .to() and .cuda(), with pinned memory (DataLoader(pin_memory=True)) that you do not \
+         overwrite before the next sync; build torch.tensor(..., device=...) constants and index lists once, outside \
+         the loop"
     };
     let need = if is_download {
         "the host does not read the data straight after the copy"
@@ -73,7 +79,7 @@ fn describe(group: &Group) -> Candidate {
             &[
                 (PyTorch, torch),
                 (Jax, "start the transfer a step early, with jax.device_put or copy_to_host_async()"),
-                (CuPy, "copy with blocking=False and a pinned host array (cupyx.empty_pinned)"),
+                (CuPy, if is_download { CUPY_DOWNLOAD } else { CUPY_UPLOAD }),
             ],
         ),
         assumes: vec![need.to_owned()],

@@ -65,7 +65,7 @@ fn describe(group: &Group) -> Candidate {
             &[(
                 PyTorch,
                 "remove the synchronize() before the signal; if the other thread needs the result, hand it a \
-                 torch.cuda.Event for wait_event",
+                 torch.cuda.Event for wait_event, and call record_stream on the tensor",
             )],
         ),
         assumes: vec![

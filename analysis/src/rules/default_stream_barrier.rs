@@ -75,14 +75,18 @@ fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
         ],
         fix: scope.advice(
             "pass that work a stream, or create the other streams with \
-             cudaStreamCreateWithFlags(cudaStreamNonBlocking)",
+             cudaStreamCreateWithFlags(cudaStreamNonBlocking); add an event wherever one needs another's results",
             &[
                 (
                     PyTorch,
                     "an extension created blocking streams: create them non-blocking, or use torch.cuda.Stream, and \
-                     launch on the current stream",
+                     launch on the current stream; add wait_stream wherever one needs another's results",
                 ),
-                (CuPy, "create the streams with cupy.cuda.Stream(non_blocking=True)"),
+                (
+                    CuPy,
+                    "create the streams with cupy.cuda.Stream(non_blocking=True); add wait_event wherever one needs \
+                        another's results",
+                ),
             ],
         ),
         assumes: vec![

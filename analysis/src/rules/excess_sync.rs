@@ -36,7 +36,7 @@ fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
 fn describe(group: &Group) -> Candidate {
     let race =
         "if the results then change, look for a race or for a failed call (check cudaGetLastError after each launch)";
-    let openacc = "with OpenACC or OpenMP, add async or nowait clauses";
+    let openacc = "with OpenACC or OpenMP, add async or nowait clauses, and a wait before the host uses the data";
     let is_driver = !group.name().starts_with("cuda");
     Candidate {
         title: format!("{} is not needed between work on one stream", group.name()),
@@ -52,8 +52,8 @@ fn describe(group: &Group) -> Candidate {
             &[
                 (
                     PyTorch,
-                    "remove torch.cuda.synchronize() from the loop; to time steps, record torch.cuda.Event pairs and \
-                     read them afterwards",
+                    "remove torch.cuda.synchronize() from the loop; to time steps, record pairs of \
+                     torch.cuda.Event(enable_timing=True), and read them after one sync at the end",
                 ),
                 (Jax, "remove block_until_ready() from the loop"),
                 (CuPy, "remove synchronize() from the loop"),

@@ -99,15 +99,20 @@ fn find(scope: &Scope) -> Vec<Candidate> {
         format!("they move {} in all, the larger ones at typically {}/s", bytes(measured.bytes), bytes(rate as u64))
     }));
     let overlap = scope.advice(
-        "put the collectives on a stream of their own and compute something else meanwhile, or send less, as in half \
-         precision",
+        "put the collectives on a stream of their own, tied by events, and compute something else meanwhile, or send \
+         less, as in half precision",
         &[
             (
                 PyTorch,
-                "overlap them with compute (smaller DDP buckets, FSDP prefetching, async_op=True), or send less \
-                 (bf16_compress_hook, no_sync while accumulating)",
+                "overlap them with compute (smaller DDP buckets, FSDP prefetching, async_op=True with wait() before \
+                 the result is used), or send less (bf16_compress_hook, which costs precision; no_sync while \
+                 accumulating)",
             ),
-            (Jax, "let XLA overlap them (--xla_gpu_enable_latency_hiding_scheduler), or shard so that less is sent"),
+            (
+                Jax,
+                "let XLA overlap them (XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true), or shard so that \
+                   less is sent",
+            ),
         ],
     );
     let shown = trims.iter().max_by_key(|trim| trim.work).map(|trim| Example::around(scope, trim.call));

@@ -39,8 +39,8 @@ fn describe(group: &Group) -> Candidate {
              another's result",
             &[(
                 PyTorch,
-                "queue the work on all streams first and synchronize once afterwards; use wait_stream where one needs \
-                 another's result",
+                "queue the work on all streams first and synchronize once afterwards; where one needs another's \
+                 tensor, use wait_stream, and record_stream on that tensor",
             )],
         ),
         assumes: vec!["the streams' work is independent, and the host does not need its results in between".to_owned()],

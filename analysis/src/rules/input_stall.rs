@@ -62,7 +62,8 @@ fn describe(scope: &Scope, pauses: &Pauses) -> Candidate {
             "if it is the same each time, build and upload it once; else compute it on the GPU",
             &[(
                 PyTorch,
-                "if it is the same each time, build it once (register_buffer); else create it on the GPU, with device=",
+                "if it is the same each time, build it once (register_buffer, with persistent=False so that \
+                 checkpoints still load); else create it on the GPU, with device=",
             )],
         )
     } else {
@@ -72,8 +73,9 @@ fn describe(scope: &Scope, pauses: &Pauses) -> Candidate {
             &[
                 (
                     PyTorch,
-                    "prepare it ahead, in a DataLoader with more num_workers (and persistent_workers=True), or make \
-                     it on the GPU; if it is the same each time, build it once",
+                    "prepare it ahead, in a DataLoader with more num_workers (and persistent_workers=True; an \
+                     IterableDataset must split its data among them), or make it on the GPU; if it is the same each \
+                     time, build it once",
                 ),
                 (
                     Jax,

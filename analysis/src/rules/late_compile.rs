@@ -103,17 +103,17 @@ fn describe(scope: &Scope, steps: &[Pauses]) -> Candidate {
         )],
         fix: scope.advice(
             "compile every variant before the loop, and keep the compiler's cache on disk; pad inputs to a few fixed \
-             sizes",
+             sizes, and mask the padding",
             &[
                 (
                     PyTorch,
-                    "run with TORCH_LOGS=recompiles to see what changed; pad inputs to a few fixed shapes or pass \
-                     dynamic=True, and run each shape once in the warm-up",
+                    "run with TORCH_LOGS=recompiles to see what changed; pad inputs to a few fixed shapes (and mask \
+                     the padding) or pass dynamic=True, and run each shape once in the warm-up",
                 ),
                 (
                     Jax,
-                    "run with JAX_LOG_COMPILES=1 to see what changed; pad inputs to a few fixed shapes, and run each \
-                     once in the warm-up",
+                    "run with JAX_LOG_COMPILES=1 to see what changed; pad inputs to a few fixed shapes, mask the \
+                     padding, and run each shape once in the warm-up",
                 ),
             ],
         ),

@@ -67,7 +67,8 @@ fn advice(scope: &Scope, part: Part, ranges: &str) -> (&'static str, String, Sta
         ),
         (Part::Copies, PyTorch) if ranges.contains("DistributedDataParallel") || ranges.contains("ddp.reducer") => (
             "DistributedDataParallel copies buffers and gradients one by one",
-            "pass it gradient_as_bucket_view=True, and broadcast_buffers=False if each rank may keep its own buffers"
+            "pass it gradient_as_bucket_view=True, and forward_sync_buffers=False (before PyTorch 2.13, \
+             broadcast_buffers=False) if each rank may keep its own buffers"
                 .to_owned(),
             Standing::Usual,
         ),
@@ -81,7 +82,8 @@ fn advice(scope: &Scope, part: Part, ranges: &str) -> (&'static str, String, Sta
         ),
         (_, Jax) => (
             "JAX dispatches operations one by one",
-            "put the whole step under one jax.jit, the optimizer's update too; or the loop itself, with lax.scan"
+            "put the whole step under one jax.jit, the optimizer's update too; or the loop itself, with lax.scan. \
+             Python in it runs only once, so pass state and random keys as arguments"
                 .to_owned(),
             Standing::Usual,
         ),
@@ -108,10 +110,14 @@ fn advice(scope: &Scope, part: Part, ranges: &str) -> (&'static str, String, Sta
                 (
                     PyTorch,
                     "replay the step as a CUDA graph, with torch.compile(mode=\"reduce-overhead\") or \
-                     torch.cuda.graph; that needs fixed shapes, so a decode loop needs a static KV cache. Or use \
-                     larger batches",
+                     torch.cuda.graph; that needs fixed shapes, so a decode loop needs a static KV cache. Each replay \
+                     overwrites its outputs, so clone those that you keep. Or use larger batches",
                 ),
-                (CuPy, "fuse the operations with cupy.fuse, or capture them with Stream.begin_capture"),
+                (
+                    CuPy,
+                    "fuse the operations with cupy.fuse, or capture them with Stream.begin_capture and keep the \
+                        arrays that they use alive",
+                ),
             ];
             let cuda =
                 "capture the sequence in a CUDA graph (cudaStreamBeginCapture) and launch that, or fuse the kernels";

@@ -66,23 +66,26 @@ fn describe(scope: &Scope, pauses: &Pauses) -> Candidate {
             time(pauses.idle())
         )],
         fix: scope.advice(
-            "copy into pinned buffers with cudaMemcpyAsync, and let another thread wait for an event and then write \
-             or process them",
+            "copy into pinned buffers with cudaMemcpyAsync, and let another thread wait for an event and then write or \
+             process them; reuse a buffer only when that thread is done with it",
             &[
                 (
                     PyTorch,
-                    "copy into pinned tensors with non_blocking=True, and save or process them in another thread; for \
-                     checkpoints there is torch.distributed.checkpoint.async_save",
+                    "copy into pinned tensors with non_blocking=True and record a torch.cuda.Event; let another thread \
+                     call its synchronize() before it saves or processes them, and reuse a tensor only after that. For \
+                     checkpoints there is torch.distributed.checkpoint.async_save; wait for its future before the next \
+                     save and at the end",
                 ),
                 (
                     Jax,
-                    "call copy_to_host_async(), and save or process the arrays in another thread; for checkpoints \
-                     there is Orbax's AsyncCheckpointer",
+                    "call copy_to_host_async(), and save or process the arrays in another thread, without donating \
+                     them meanwhile; for checkpoints there is Orbax's AsyncCheckpointer, with wait_until_finished() at \
+                     the end",
                 ),
                 (
                     CuPy,
                     "copy with .get(out=pinned, blocking=False), and let another thread wait for an event and then \
-                     write or process it",
+                     write or process it; reuse the array only after that",
                 ),
             ],
         ),

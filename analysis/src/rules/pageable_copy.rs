@@ -1,6 +1,7 @@
 use polars::prelude::{LazyFrame, PolarsResult, col, lit};
 use unstall_ingest::Direction;
 
+use super::blocking_copy::{CUPY_DOWNLOAD, CUPY_UPLOAD};
 use super::group::Group;
 use super::rule::{Find, IMPLICIT_SYNC, Rule};
 use crate::bandwidth::pinned_rate;
@@ -19,7 +20,7 @@ pub(super) const RULE: Rule = Rule {
                   stream. The saving is that of the copies running at the speed of pinned memory, and of the async \
                   ones not waiting, unless the trace shows that the host uses their data.",
     fix: "Allocate the host buffer once with `cudaMallocHost`. In PyTorch, use `pin_memory=True` and \
-          `non_blocking=True`.",
+          `non_blocking=True`. Wait for the copy before the host reads or overwrites the buffer.",
     ignore_when: "The buffer is used only once, as pinning it takes longer than one slow copy.",
     role: Role::Slowdown,
     find: Find::Waits { query, describe },
@@ -28,6 +29,12 @@ pub(super) const RULE: Rule = Rule {
 /// From this size on, the lower bandwidth matters even where the wait is meant or needed.
 const BULK_BYTES: i64 = 256 << 10;
 
+const TORCH_UPLOAD: &str = "pin the host tensor (DataLoader(pin_memory=True), or torch.empty(..., pin_memory=True)) \
+                            and copy with non_blocking=True; wait for the copy before you overwrite that tensor";
+const TORCH_DOWNLOAD: &str = "copy into a pinned tensor (torch.empty(..., pin_memory=True)) with non_blocking=True, \
+                              and wait for it before the host reads it: record a torch.cuda.Event, and call its \
+                              synchronize()";
+
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     Ok(waits.filter(col("staged").and(col("needed").not()).or(col("pageable_bytes").gt_eq(lit(BULK_BYTES)))))
 }
@@ -35,8 +42,8 @@ fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
 fn describe(group: &Group) -> Candidate {
     let (timeline, copies) = (group.timeline, group.copies());
     let (copy, op) = group.copy();
-    let (way, use_of_buffer) =
-        if timeline.shape(op).direction == Direction::Upload { ("from", "overwrite") } else { ("into", "read") };
+    let is_upload = timeline.shape(op).direction == Direction::Upload;
+    let (way, use_of_buffer) = if is_upload { ("from", "overwrite") } else { ("into", "read") };
     let unblocked: Vec<CallId> =
         group.waits().filter(|wait| wait.signs.staged && !wait.signs.needed).map(|wait| wait.call).collect();
     let blocks = 2 * unblocked.len() >= group.waits().len();
@@ -61,16 +68,12 @@ fn describe(group: &Group) -> Candidate {
         ),
         evidence,
         fix: group.scope.advice(
-            "allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister, and sync only where \
-             the host uses it",
+            "allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister; the copy then returns \
+             before it is done, so sync before the host reads or overwrites the buffer",
             &[
-                (
-                    PyTorch,
-                    "pin the host tensor (DataLoader(pin_memory=True), or torch.empty(..., pin_memory=True)) and copy \
-                     with non_blocking=True",
-                ),
+                (PyTorch, if is_upload { TORCH_UPLOAD } else { TORCH_DOWNLOAD }),
                 (Jax, "start the transfer a step early, with jax.device_put or copy_to_host_async()"),
-                (CuPy, "use a pinned host array (cupyx.empty_pinned), with blocking=False"),
+                (CuPy, if is_upload { CUPY_UPLOAD } else { CUPY_DOWNLOAD }),
             ],
         ),
         assumes,

@@ -32,11 +32,12 @@ fn describe(group: &Group) -> Candidate {
             format!("{} in {}", counted(polls, "query"), counted(group.waits().len(), "loop")),
         ],
         fix: group.scope.advice(
-            "remove the loop: do the next step's host work first, and order other streams with cudaStreamWaitEvent",
+            "remove the loop: do the next step's host work first, and order other streams with cudaStreamWaitEvent; \
+             keep one wait where the host reads a result",
             &[(
                 PyTorch,
                 "remove the loop around query(): do the next step's host work first, and order other streams with \
-                 wait_event",
+                 wait_event; keep one wait where the host reads a result",
             )],
         ),
         assumes: vec![

@@ -21,7 +21,7 @@ pub(super) const RULE: Rule = Rule {
                   before or after them. It leaves out those after which the next launch's grid changes, since the \
                   host needs them.",
     fix: "Keep the value on the GPU and read it every so many steps, or copy it asynchronously into pinned memory and \
-          use it one step late.",
+          use it one step late, after waiting for an event behind the copy.",
     ignore_when: "The very next launch depends on the value, and the decision cannot move to the GPU.",
     role: Role::Slowdown,
     find: Find::Waits { query: |waits| Ok(waits.filter(col("scalar").and(col("needed").not()))), describe },
@@ -68,7 +68,8 @@ fn describe(group: &Group) -> Candidate {
         () if is_mask => (
             "the host waits to learn how many elements a mask selects",
             "x[mask], nonzero() and torch.where(mask) must read the count back: keep the shape fixed, with \
-             torch.where(mask, a, b) or masked_fill; or sort once and read all the counts together",
+             torch.where(mask, a, b) or masked_fill (for a mean, divide by mask.sum()); or sort once and read all the \
+             counts together",
         ),
         () if is_loop => (
             "the host reads values from the GPU one by one",
@@ -86,7 +87,8 @@ fn describe(group: &Group) -> Candidate {
         evidence: vec![group.story(), format!("it is for {} to the host, by {through}", group.copies_text())],
         fix: group.scope.advice(
             "keep the value on the device, or copy it with cudaMemcpyAsync into pinned memory and read it a step \
-             later; inside a library, use cuBLAS's device pointer mode, or CUB in place of a Thrust reduction",
+             later, after cudaEventSynchronize on an event behind the copy; inside a library, use cuBLAS's device \
+             pointer mode, or CUB in place of a Thrust reduction",
             &[
                 (PyTorch, torch),
                 (

@@ -100,7 +100,12 @@ fn describe_copies(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
         fix: scope.advice(
             "spread the chunks over three or four streams, or give uploads and downloads streams of their own, tied \
              by events",
-            &[(PyTorch, "prefetch the next batch on a second torch.cuda.Stream, and join it with wait_stream")],
+            &[(
+                PyTorch,
+                "prefetch the next batch on a second torch.cuda.Stream; before you use it, call wait_stream on \
+                         the current stream, and record_stream(current stream) on each tensor, or its memory is reused \
+                         too early",
+            )],
         ),
         assumes: vec!["the chunks are independent, and there is device memory for several at once".to_owned()],
         confidence: Confidence::Medium,
@@ -173,8 +178,13 @@ fn describe_threads(scope: &Scope, stream: StreamId, rivals: usize) -> Option<Ca
             timeline.op_names(ops.iter().copied())
         )],
         fix: scope.advice(
-            "give each thread its own stream, or compile with --default-stream per-thread",
-            &[(PyTorch, "run each thread's work under `with torch.cuda.stream(torch.cuda.Stream())`")],
+            "give each thread its own stream, or compile with --default-stream per-thread; add an event wherever one \
+             needs another's results",
+            &[(
+                PyTorch,
+                "run each thread's work under `with torch.cuda.stream(torch.cuda.Stream())`; a tensor that \
+                         passes between streams needs wait_stream before its use, and record_stream",
+            )],
         ),
         assumes: vec!["the threads' work is independent".to_owned()],
         count: ops.len(),

@@ -41,17 +41,17 @@ pub(super) const FAMILIES: [Family; 9] = [
         framework_fixes: &[(
             PyTorch,
             "capture the graph once for each shape, keep it, and call replay() after copying new data into its input \
-             tensors",
+             tensors; clone the outputs that you keep",
         )],
     },
     Family {
         prefixes: &["HostAlloc", "MallocHost", "MemAllocHost", "MemHostAlloc", "HostRegister", "MemHostRegister"],
         does: "pins host memory",
-        fix: "pin a few buffers once, before the loop, and reuse them",
+        fix: "pin a few buffers once, before the loop, and reuse each once its last copy has ended",
         framework_fixes: &[(
             PyTorch,
-            "reuse pinned buffers (torch.empty(..., pin_memory=True), then copy_), and do not hold on to pinned \
-             tensors, so that PyTorch can",
+            "reuse pinned buffers (torch.empty(..., pin_memory=True), then copy_) once their last copy has ended, and \
+             do not hold on to pinned tensors, so that PyTorch can",
         )],
     },
     Family {
