@@ -42,3 +42,11 @@ def test_the_handlers_reports_of_a_job_can_be_merged(recording, command, monkeyp
 def test_a_handler_that_fails_only_warns(tmp_path):
     with pytest.warns(UserWarning, match="this is text"):
         unstall.handler(tmp_path)(played_back(__file__))
+
+
+def test_a_profiler_that_cannot_export_does_not_end_the_training(tmp_path):
+    def export(path):
+        raise RuntimeError("the disk is full")
+
+    with pytest.warns(UserWarning, match="the disk is full"):
+        unstall.handler(tmp_path)(Bag(step_num=12, export_chrome_trace=export))

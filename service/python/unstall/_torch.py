@@ -7,7 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,17 +60,21 @@ def handler(folder: str | os.PathLike[str]) -> Callable[[Any], None]:
     It prints the verdict. A failure is only a warning, so that the training goes on.
     """
 
-    def on_trace_ready(profiler: Any) -> None:
+    def diagnose(profiler: Any) -> str:
         distributed = sys.modules.get("torch.distributed")
         place = Path(f"step{profiler.step_num}")
         if distributed and distributed.is_available() and distributed.is_initialized():
             place /= f"rank{distributed.get_rank()}"
+        report = _report_of(profiler, place.as_posix())
+        report.save(folder / place)
+        return f"{report.verdict} See {folder / place / 'report.html'}"
+
+    def on_trace_ready(profiler: Any) -> None:
         try:
-            report = _report_of(profiler, place.as_posix())
-            report.save(folder / place)
-        except (Error, OSError) as error:
-            warnings.warn(f"unstall: {error}", stacklevel=2)
-        else:
-            print(f"unstall: {report.verdict} See {folder / place / 'report.html'}", file=sys.stderr)
+            print(f"unstall: {diagnose(profiler)}", file=sys.stderr)
+        except Exception as error:  # noqa: BLE001
+            # Under `-W error` the warning itself is raised.
+            with suppress(Exception):
+                warnings.warn(f"unstall: {error}", stacklevel=2)
 
     return on_trace_ready
