@@ -14,7 +14,10 @@ use crate::store::Store;
 use crate::values;
 
 #[derive(clap::Args)]
-#[command(after_help = "With UNSTALL_TOKEN set, the API and the page require that token. It is needed off loopback.")]
+#[command(
+    after_help = "With UNSTALL_TOKEN set, the API and the page require that token. Without it, only your own user gets \
+                  in, over loopback."
+)]
 pub struct Args {
     /// Address and port
     #[arg(long, default_value = "127.0.0.1:7878", value_name = "ADDRESS", value_parser = address)]
@@ -64,6 +67,11 @@ pub fn run(args: Args) -> Result<Outcome> {
         "{} can be reached from other machines, so set {TOKEN_VARIABLE} first, for example to the output of `openssl \
          rand -hex 16`",
         args.listen
+    );
+    ensure!(
+        token.is_some() || http::peer::can_be_told(),
+        "this system does not say which user connects, so set {TOKEN_VARIABLE} first, for example to the output of \
+         `openssl rand -hex 16`"
     );
     ensure!(token.iter().all(|token| token.is_ascii()), "{TOKEN_VARIABLE} must be ASCII, as it travels in a header");
     if let Some(nsys) = &args.nsys {

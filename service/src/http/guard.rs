@@ -1,4 +1,4 @@
-//! Who may ask: the token, and the checks that keep other sites from using a visitor's browser.
+//! Who may ask: whoever has the token, or else the server's own user; and the checks that keep other sites from using a visitor's browser.
 
 use std::net::IpAddr;
 
@@ -9,6 +9,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::error::ApiError;
+use super::peer::Owner;
 use super::session::{header_text as text, is_signed_in};
 use super::{Shared, page, upload};
 
@@ -28,6 +29,12 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), ApiError> {
         return refuse("without a token this server answers only to the host names localhost and 127.0.0.1");
     }
     let path = request.uri().path();
+    if token.is_none() && request.extensions().get::<Owner>().is_none() && path != "/healthz" {
+        return refuse(&format!(
+            "without a token this server answers only to the user who started it; to share it, start it with \
+             {TOKEN_VARIABLE} set"
+        ));
+    }
     // A sandboxed report has no cookie, and counts as another site. Its key is checked where it is answered.
     if path.starts_with("/api/timelines/") {
         return Ok(());

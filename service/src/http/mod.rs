@@ -4,6 +4,7 @@ mod error;
 mod guard;
 mod jobs;
 mod page;
+pub mod peer;
 mod reports;
 mod session;
 mod traces;
@@ -21,6 +22,7 @@ use axum::routing::get;
 use axum::serve::Listener;
 use axum::{Json, Router, middleware};
 use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
@@ -108,18 +110,29 @@ pub async fn serve(address: SocketAddr, store: Store, settings: Settings) -> Res
     let settings = Arc::new(settings);
     let jobs = Jobs::resume(store, settings.clone())?;
     tell(&format!("Listening on http://{}", listener.local_addr()?));
+    let has_token = settings.token.is_some();
     let service = TowerToHyperService::new(router(Arc::new(Service { settings, jobs: jobs.clone() })));
     // `axum::serve` sets no timer, so a client that never finishes its headers would keep its connection for ever.
     let (mut http, connections) = (http1::Builder::new(), GracefulShutdown::new());
     http.timer(TokioTimer::new()).header_read_timeout(HEADERS);
     loop {
-        let (stream, _) = tokio::select! {
+        let (stream, client) = tokio::select! {
             accepted = Listener::accept(&mut listener) => accepted,
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         };
         _ = stream.set_nodelay(true);
-        tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service.clone())));
+        let (server, service, http, watcher) =
+            (stream.local_addr(), service.clone(), http.clone(), connections.watcher());
+        tokio::spawn(async move {
+            let find = move || peer::owner(client, server.ok()?);
+            let owner = if has_token { None } else { tokio::task::spawn_blocking(find).await.ok().flatten() };
+            let answer = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+                owner.map(|owner| request.extensions_mut().insert(owner));
+                service.call(request)
+            });
+            watcher.watch(http.serve_connection(TokioIo::new(stream), answer)).await
+        });
     }
     drop(listener);
     jobs.stop().await;
