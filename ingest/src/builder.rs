@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::text::make_printable;
+use crate::text::{make_printable, without_home};
 pub use crate::trace::{Call, Op, Range, Sample, Target};
 use crate::trace::{CallRows, RangeRows, SampleRows, TargetRows, WorkRows};
 use crate::{
@@ -123,6 +123,7 @@ impl TraceBuilder {
         let last = |ends: &[i64]| ends.iter().copied().fold(stated, i64::max);
         let (of_calls, of_work) = rayon::join(|| last(&self.calls.end), || last(&self.work.end));
         self.capture.end = of_calls.max(of_work);
+        self.capture.ended_at = self.capture.ended_at.filter(|&time| (0..LONGEST).contains(&time));
         for process in &mut self.processes {
             process.last_seen = process.last_seen.map(|time| time.clamp(0, self.capture.end));
             process.timed_until = process.timed_until.clamp(0, self.capture.end);
@@ -217,6 +218,14 @@ impl TraceBuilder {
             .chain(&mut self.capture.errors)
             .chain(self.lines.values_mut())
             .for_each(make_printable);
+        // A frame's file keeps its folders until it is shown, since they tell a library's from the user's.
+        (self.range_names.iter_mut().map(|name| &mut name.text))
+            .chain(self.shapes.iter_mut().flat_map(|shape| [&mut shape.name, &mut shape.full_name]))
+            .chain(self.stacks.iter_mut().flatten().map(|frame| &mut frame.function))
+            .chain(&mut self.capture.errors)
+            .chain(self.lines.values_mut())
+            .filter(|text| text.contains(['/', '\\']))
+            .for_each(|text| *text = without_home(text));
     }
 }
 

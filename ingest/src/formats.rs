@@ -1,5 +1,6 @@
 //! The one table of the formats that unstall reads.
 
+use std::io::Read;
 use std::path::Path;
 
 use crate::builder::TraceBuilder;
@@ -14,10 +15,14 @@ pub struct Format {
     pub raw_suffixes: &'static [&'static str],
     /// Whether an unpacked file that begins like this has this format.
     pub recognises: fn(&[u8]) -> bool,
-    /// Whether the first part of a file is of use without the rest.
-    pub(crate) reads_cut_off: bool,
     pub advice: Advice,
-    pub(crate) read: fn(&Path, &Options) -> Result<TraceBuilder, Cause>,
+    pub(crate) reader: Reader,
+}
+
+pub(crate) enum Reader {
+    /// It reads from start to end, so a packed file is never unpacked to disk, and its first part is of use alone.
+    Stream(fn(&mut dyn Read, &Options) -> Result<TraceBuilder, Cause>),
+    File(fn(&Path, &Options) -> Result<TraceBuilder, Cause>),
 }
 
 pub static FORMATS: [Format; 4] = [nsight::FORMAT, kineto::FORMAT, recording::FORMAT, dump::FORMAT];

@@ -1,63 +1,57 @@
-//! Turns whatever file a user gives into a plain file of a known format, by its content and not its name.
+//! Takes whatever file a user gives to the reader of its format, by its content and not its name.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read};
+use std::path::Path;
 
-use crate::formats::{Format, format_of};
+use crate::builder::TraceBuilder;
+use crate::formats::{Reader, format_of};
 use crate::litter::Litter;
 use crate::nsight::export::{self as nsys, is_nsys_report};
-use crate::{Cause, Options, kineto};
+use crate::packed::{Unpacked, declared_size};
+use crate::{Cause, Options, Source, kineto};
 
 /// A report may be compressed, and then exported; anything deeper is not a user's file.
 const MAX_LAYERS: usize = 3;
 /// How much of a file tells its format. A JSON trace can begin with much else.
 const HEAD: u64 = 256 << 10;
 
-/// A plain file, and the temporary folder that holds it if it had to be made.
-pub(crate) struct Plain {
-    path: PathBuf,
-    _folder: Option<Litter>,
-}
-
-impl Plain {
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-}
-
-pub(crate) fn prepare(given: &Path, options: &Options) -> Result<(&'static Format, Plain), Cause> {
+pub(crate) fn read(given: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
     if !given.metadata()?.is_file() {
         return Err(Cause::NotAFile);
     }
-    let mut plain = Plain { path: given.to_owned(), _folder: None };
+    let (mut path, mut _folder) = (given.to_owned(), None);
     for _ in 0..MAX_LAYERS {
-        let head = head_of(File::open(&plain.path)?)?;
-        if let Some(format) = format_of(&head) {
-            return Ok((format, plain));
+        let (head, limit) = (head_of(File::open(&path)?)?, options.max_unpacked.unwrap_or(u64::MAX));
+        match format_of(&head).map(|format| &format.reader) {
+            Some(Reader::Stream(read)) => return read(&mut File::open(&path)?, options),
+            Some(Reader::File(read)) => return read(&path, options),
+            None if declared_size(&head) > Some(limit) => return Err(Cause::UnpacksTooLarge(limit)),
+            None => {}
         }
-        let file = File::open(&plain.path)?;
+        let mut packed = Unpacked::open(&head, &path, limit)?;
+        let inner = packed.as_mut().map(head_of).transpose()?.unwrap_or_default();
+        if let Some(Reader::Stream(read)) = format_of(&inner).map(|format| &format.reader)
+            && let Some(mut content) = packed
+        {
+            let trace = read(&mut inner.as_slice().chain(&mut content), options);
+            return content.explain(trace);
+        }
         let folder = Litter::folder().map_err(Cause::NoRoom)?;
-        let path = folder.join("trace.sqlite");
-        let limit = options.max_unpacked.unwrap_or(u64::MAX);
-        match unpacker(&head, file)? {
-            _ if declared_size(&head) > Some(limit) => return Err(Cause::UnpacksTooLarge(limit)),
-            Some((packing, content)) => match unpack(packing, content, &path, limit) {
-                Err(Cause::Packed { source, .. }) if is_of_use_cut_off(&source, &path) => {}
-                done => done?,
-            },
-            _ if is_report(&head, given) => {
+        let plain = folder.join("trace.sqlite");
+        match packed {
+            Some(content) => content.save(&inner, &plain)?,
+            None if is_report(&head, given) => {
                 let nsys =
                     nsys::find(&options.converter).ok_or_else(|| Cause::NeedsExport(nsys::command_for(given)))?;
                 // nsys goes by the extension, and may write beside its input: it gets a copy.
-                let old = has_extension(given, "qdrep");
-                let report = path.with_extension(if old { "qdrep" } else { "nsys-rep" });
-                std::fs::copy(&plain.path, &report).map_err(Cause::NoRoom)?;
-                nsys::export(&nsys, &report, &path)?;
+                let report = plain.with_extension(if has_extension(given, "qdrep") { "qdrep" } else { "nsys-rep" });
+                std::fs::copy(&path, &report).map_err(Cause::NoRoom)?;
+                nsys::export(&nsys, &report, &plain)?;
             }
-            _ => return Err(describe(&head, given)),
+            None => return Err(describe(&head, given)),
         }
-        plain = Plain { path, _folder: Some(folder) };
+        (path, _folder) = (plain, Some(folder));
     }
     Err(Cause::Unknown)
 }
@@ -67,41 +61,20 @@ fn head_of(file: impl Read) -> io::Result<Vec<u8>> {
     file.take(HEAD).read_to_end(&mut head).map(|_| head)
 }
 
-/// The name of a file's compression and its content, if it is compressed.
-fn unpacker(head: &[u8], file: File) -> io::Result<Option<(&'static str, Box<dyn Read>)>> {
-    Ok(match head {
-        [0x1f, 0x8b, ..] => Some(("gzip", Box::new(flate2::read::MultiGzDecoder::new(file)))),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            let mut decoder = zstd::Decoder::new(file)?;
-            decoder.window_log_max(31)?;
-            Some(("zstd", Box::new(decoder)))
-        }
-        _ => None,
-    })
+/// How a regular file begins once it is unpacked.
+fn content_head(path: &Path) -> Option<Vec<u8>> {
+    let head = head_of(File::open(Some(path).filter(|path| path.is_file())?).ok()?).ok()?;
+    Unpacked::open(&head, path, u64::MAX).ok()?.map_or(Some(head), |content| head_of(content).ok())
 }
 
-fn is_of_use_cut_off(error: &io::Error, unpacked: &Path) -> bool {
-    let format = File::open(unpacked).and_then(head_of).ok().and_then(|head| format_of(&head));
-    error.kind() == io::ErrorKind::UnexpectedEof && format.is_some_and(|format| format.reads_cut_off)
+/// What made a trace, plain or compressed.
+pub fn source_of(path: &Path) -> Option<Source> {
+    format_of(&content_head(path)?).map(|format| format.source)
 }
 
 /// Whether a file, plain or compressed, begins like a trace or an Nsight Systems report.
 pub fn is_trace(path: &Path) -> bool {
-    let content = || {
-        let mut head = head_of(File::open(path)?)?;
-        if let Some((_, content)) = unpacker(&head, File::open(path)?)? {
-            head.clear();
-            // What a file that is cut off gives before the error is enough to tell.
-            _ = content.take(HEAD).read_to_end(&mut head);
-        }
-        io::Result::Ok(head)
-    };
-    path.is_file() && content().is_ok_and(|head| format_of(&head).is_some() || is_nsys_report(&head))
-}
-
-/// The size that a zstd file declares for its content.
-pub fn declared_size(head: &[u8]) -> Option<u64> {
-    zstd::zstd_safe::get_frame_content_size(head).ok().flatten()
+    content_head(path).is_some_and(|head| format_of(&head).is_some() || is_nsys_report(&head))
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
@@ -129,24 +102,5 @@ fn describe(head: &[u8], given: &Path) -> Cause {
         _ if has_extension(given, "qdstrm") => Cause::RawStream,
         _ if head.iter().all(is_text) => Cause::Text,
         _ => Cause::Unknown,
-    }
-}
-
-/// Copies by hand, because damaged data and a full disk need different messages.
-fn unpack(format: &'static str, mut packed: impl Read, target: &Path, limit: u64) -> Result<(), Cause> {
-    let mut file = File::create(target).map_err(Cause::NoRoom)?;
-    let (mut buffer, mut written) = (vec![0; 1 << 18], 0);
-    loop {
-        let count = match packed.read(&mut buffer) {
-            Ok(0) => return Ok(()),
-            Ok(count) => count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            Err(source) => return Err(Cause::Packed { format, source }),
-        };
-        written += count as u64;
-        if written > limit {
-            return Err(Cause::UnpacksTooLarge(limit));
-        }
-        file.write_all(&buffer[..count]).map_err(Cause::NoRoom)?;
     }
 }

@@ -18,6 +18,7 @@ pub mod litter;
 mod nccl;
 mod nsight;
 mod options;
+mod packed;
 mod recording;
 mod source;
 mod sources;
@@ -36,7 +37,7 @@ pub use error::{Cause, Error};
 #[doc(hidden)]
 pub use formats::{FORMATS, Format};
 #[doc(hidden)]
-pub use input::{declared_size, is_trace};
+pub use input::{is_trace, source_of};
 #[doc(hidden)]
 pub use nccl::{Request, Verb};
 #[doc(hidden)]
@@ -46,6 +47,7 @@ pub use nsight::export::{
     command_for as export_command, export as export_report, find as find_nsys, is_nsys_report, takes as nsys_takes,
 };
 pub use options::{Converter, Options, Part, Progress};
+pub use packed::declared_size;
 #[doc(hidden)]
 pub use recording::pack as pack_recording;
 #[doc(hidden)]
@@ -54,9 +56,9 @@ pub use source::Source;
 #[doc(hidden)]
 pub use sources::is_library_file;
 #[doc(hidden)]
-pub use stop::{Dump, Fault, Loss, OpenCall, Pending, Resident, Spot};
+pub use stop::{Dump, Ending, Fault, Loss, OpenCall, Pending, Resident, Spot};
 #[doc(hidden)]
-pub use text::printable;
+pub use text::{printable, shown_path, without_home};
 pub use trace::{
     Calls, Capture, Damage, Device, Direction, Frame, Kind, NONE, Overhead, OverheadKind, Process, RangeName, Ranges,
     Samples, Shape, Stream, StreamKind, Targets, Thread, Totals, Trace, Work,
@@ -64,8 +66,7 @@ pub use trace::{
 
 /// Reads a plain, gzip or zstd trace, whatever its name, or a report that nsys can export.
 pub fn open(path: &Path, options: &Options) -> Result<Trace, Error> {
-    input::prepare(path, options)
-        .and_then(|(format, file)| (format.read)(file.path(), options))
+    input::read(path, options)
         .map(builder::TraceBuilder::finish)
         .map_err(|cause| Error { path: path.to_owned(), cause })
 }

@@ -2,8 +2,11 @@
 
 use std::io;
 use std::ops::Deref;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tempfile::TempDir;
 
 static LISTED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
@@ -26,6 +29,11 @@ pub fn sweep() -> MutexGuard<'static, Vec<PathBuf>> {
     listed
 }
 
+/// A new folder in `TMPDIR` that no other user can enter: traces hold paths, source lines and the environment.
+pub fn private_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix("unstall").permissions(PermissionsExt::from_mode(0o700)).tempdir()
+}
+
 /// A path that is removed when this is dropped, unless it has been renamed.
 pub struct Litter(PathBuf);
 
@@ -39,7 +47,7 @@ impl Litter {
 
     /// A new folder in `TMPDIR`.
     pub fn folder() -> io::Result<Self> {
-        Self::new(|| Ok(tempfile::Builder::new().prefix("unstall").tempdir()?.keep()))
+        Self::new(|| Ok(private_folder()?.keep()))
     }
 }
 

@@ -18,13 +18,23 @@ pub struct OpenCall {
     pub stack: u32,
 }
 
+/// How the program ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// The profiler does not say.
+    #[default]
+    Unknown,
+    /// With this status.
+    Exited(u32),
+    /// Of this signal.
+    Killed(u32),
+    /// It was still running when the recording was ended: by this signal, or else by a time limit.
+    Stopped(Option<u32>),
+}
+
 /// Why a recording of `unstall run` has less than it should.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {
-    /// The program ended with this status.
-    Exited(u32),
-    /// The program died of this signal.
-    Killed(u32),
     /// Some processes could not record, for this reason.
     NoCupti(String),
     /// It reached its size limit at this time.
@@ -36,6 +46,8 @@ pub enum Loss {
     Dropped,
     /// The stacks of this Python version cannot be read.
     UnknownPython(String),
+    /// The program started this profiler, which then got no GPU events.
+    OtherProfiler(String),
 }
 
 /// The kernels that were on a process's GPUs at one moment.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Dump, Loss, OpenCall, Pending, Request, Source, table};
+use crate::{Dump, Ending, Loss, OpenCall, Pending, Request, Source, table};
 
 /// No index.
 pub const NONE: u32 = u32::MAX;
@@ -345,7 +345,9 @@ pub struct Capture {
     pub earlier_work: u64,
     /// Set if only this span, and the capture's last calls, were read.
     pub part: Option<(i64, i64)>,
-    #[doc(hidden)]
+    pub ending: Ending,
+    /// When it came, if the trace tells. A program can outlast its last recorded process.
+    pub ended_at: Option<i64>,
     pub losses: Vec<Loss>,
 }
 

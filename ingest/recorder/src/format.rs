@@ -5,9 +5,12 @@
 //! record whose writer died before it was whole. A new kind or field needs a new version.
 //!
 //! Times are nanoseconds of `CLOCK_MONOTONIC`. Texts and stacks are numbered from 1 within their log; 0 is none.
+//!
+//! In version 1, `fetched` holds only for a process that was stopped or that exited, the last log has no `alive`,
+//! [`Ending::Stopped`] has no signal, and there is no [`Record::Job`].
 
 pub const MAGIC: [u8; 8] = *b"unstall\n";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// No stream.
 pub const NO_STREAM: u32 = u32::MAX;
 /// Longer texts are cut.
@@ -19,7 +22,7 @@ pub struct Header {
     pub version: u32,
     /// 0 in the log that `unstall run` adds.
     pub pid: u32,
-    /// When the process was last seen to record.
+    /// When the process was last seen to record. In the log that `unstall run` adds, when the recording ended.
     pub alive: u64,
     /// The times of all GPU work that had ended by then were fetched.
     pub fetched: u64,
@@ -83,6 +86,10 @@ codes! {
         UnknownPython = 3,
         /// CUPTI had no room for some GPU times.
         Dropped = 4,
+        /// The tail is CUPTI's version.
+        UnknownCupti = 5,
+        /// The program started a profiler of its own, which CUPTI refuses. The tail is its name.
+        OtherProfiler = 6,
     }
 
     StreamKind {
@@ -96,7 +103,7 @@ codes! {
     Ending {
         Exit = 0,
         Signal = 1,
-        /// By `--timeout` or Ctrl-C.
+        /// It was still running. The code is the signal that ended the recording, or 0 for `--timeout`.
         Stopped = 2,
     }
 }
@@ -184,7 +191,7 @@ records! {
     9 Aim { tid: u32, correlation: u32, context: u32, stream: u32, event: u64 }
     /// The kernel that the thread's open call launches. `name` is mangled.
     10 Launch { tid: u32, name: u32, blocks: u64, threads: u32 }
-    /// It has a stack if the call turned out to wait.
+    /// It has a stack if the call turned out to wait, or was a kernel's first launch.
     11 Exit { tid: u32, time: u64, status: u32, stack: u32 }
     /// In this and the next two, the times are 0 if the work had not ended.
     12 Kernel {
@@ -204,6 +211,8 @@ records! {
     20 Line { file: u32, line: u32 }
     /// The last record of a recording.
     21 Ending { kind: u32, code: u32 }
+    /// How many ranks the process's job has, if its launcher says.
+    22 Job { ranks: u32 }
 }
 
 impl Record {

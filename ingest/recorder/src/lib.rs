@@ -8,6 +8,14 @@ pub mod format;
 #[cfg(target_os = "linux")]
 mod inject;
 
+/// The time on the recordings' clock.
+#[cfg(target_os = "linux")]
+pub use inject::now;
+#[cfg(not(target_os = "linux"))]
+pub fn now() -> u64 {
+    0
+}
+
 /// This crate as a shared library. It is empty except on Linux.
 #[cfg(not(injected))]
 pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libunstall_recorder.so"));
@@ -22,4 +30,19 @@ pub const CUPTI_VARIABLE: &str = "UNSTALL_RECORDER_CUPTI";
 pub const SEARCH_VARIABLE: &str = "UNSTALL_RECORDER_SEARCH";
 /// The processes record while the folder has a file of this name.
 pub const GO: &str = "go";
+/// A process writes the name of a profiler that the program starts into a file of this name, for the user to be told.
+pub const OTHER_PROFILER: &str = "other-profiler";
 pub const LOG_EXTENSION: &str = "log";
+
+/// A process's rank and its job's size, from the numbers in its environment. Slurm's tasks need not all use a GPU, so
+/// their count is not taken for the size.
+pub fn rank_by(number: impl Fn(&str) -> Option<u32>) -> Option<(u32, Option<u32>)> {
+    let launchers = [
+        ("RANK", Some("WORLD_SIZE")),
+        ("OMPI_COMM_WORLD_RANK", Some("OMPI_COMM_WORLD_SIZE")),
+        ("PMIX_RANK", None),
+        ("PMI_RANK", Some("PMI_SIZE")),
+        ("SLURM_PROCID", None),
+    ];
+    launchers.into_iter().find_map(|(rank, size)| Some((number(rank)?, size.and_then(&number))))
+}

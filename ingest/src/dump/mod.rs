@@ -17,7 +17,7 @@ use object::ReadCache;
 use rustc_hash::FxHashMap;
 
 use crate::builder::{TraceBuilder, append};
-use crate::formats::Format;
+use crate::formats::{Format, Reader};
 use crate::{Cause, Dump, Fault, Frame, Options, Resident, Shape, Source, Spot, recording, sources, symbols};
 use cubin::{Cubin, INSTRUCTION};
 use sections::{Place, Sections, Table};
@@ -29,9 +29,8 @@ pub(crate) const FORMAT: Format = Format {
     raw_suffixes: &[],
     // A core file for NVIDIA's architecture.
     recognises: |head| head.starts_with(b"\x7fELF") && head.get(16..20) == Some(&[4, 0, 190, 0]),
-    reads_cut_off: false,
     advice: recording::ADVICE,
-    read,
+    reader: Reader::File(read),
 };
 
 /// Whether the driver has finished writing a dump. It writes the list of sections last.

@@ -25,7 +25,8 @@ const BYTE_ORDER_MARK: &str = "\u{feff}";
 pub(super) enum Stop {
     /// The file ends too early.
     Ended,
-    Malformed,
+    /// So many bytes further on.
+    Malformed(usize),
     Refused(Cause),
 }
 
@@ -47,6 +48,8 @@ pub(super) struct Json<R> {
     passed: u64,
     /// How far [`Self::many_events`] has looked.
     tried: u64,
+    /// Where the last malformed event went wrong.
+    flaw: Option<u64>,
 }
 
 /// Parses the value that `text` begins with, and gives its length too. None if more of it may follow.
@@ -54,7 +57,10 @@ fn first<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<Option<(T, usiz
     let mut values = Deserializer::from_str(text).into_iter();
     match values.next() {
         Some(Ok(value)) => Ok((values.byte_offset() < text.len()).then(|| (value, values.byte_offset()))),
-        Some(Err(error)) if !error.is_eof() => Err(Stop::Malformed),
+        Some(Err(error)) if !error.is_eof() => {
+            let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
+            Err(Stop::Malformed(lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1)))
+        }
         _ => Ok(None),
     }
 }
@@ -81,7 +87,7 @@ fn run_of_events(text: &str, mut at: usize, end: usize) -> (Vec<Event<'_>>, usiz
 
 impl<R: BufRead> Json<R> {
     pub(super) fn new(file: R) -> Self {
-        Self { file, window: String::new(), at: 0, passed: 0, tried: 0 }
+        Self { file, window: String::new(), at: 0, passed: 0, tried: 0, flaw: None }
     }
 
     pub(super) fn offset(&self) -> u64 {
@@ -122,7 +128,7 @@ impl<R: BufRead> Json<R> {
     }
 
     pub(super) fn expect(&mut self, wanted: u8) -> Result<(), Stop> {
-        self.take(wanted)?.then_some(()).ok_or(Stop::Malformed)
+        self.take(wanted)?.then_some(()).ok_or(Stop::Malformed(0))
     }
 
     fn value<T>(&mut self, mut parse: impl FnMut(&str) -> Result<Option<(T, usize)>, Stop>) -> Result<T, Stop> {
@@ -169,7 +175,13 @@ impl<R: BufRead> Json<R> {
         Ok(())
     }
 
-    pub(super) fn skip_to_next_object(&mut self) -> Result<(), Stop> {
+    /// Leaves an event that goes wrong `after` so many bytes. A stray quotation mark can swallow sound events, so those
+    /// before the flaw are tried too, until one fails at the same place.
+    pub(super) fn skip_to_next_object(&mut self, after: usize) -> Result<(), Stop> {
+        let flaw = self.offset() + after as u64;
+        if self.flaw.replace(flaw) == Some(flaw) {
+            self.at = self.window.floor_char_boundary(self.at + after.saturating_sub(1));
+        }
         loop {
             if let Some(object) = next_object(&self.window, self.at) {
                 self.at = object;

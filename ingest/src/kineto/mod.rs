@@ -10,12 +10,10 @@ mod launches;
 mod names;
 mod scopes;
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::io::{BufRead, BufReader, Read};
 
 use crate::builder::TraceBuilder;
-use crate::formats::Format;
+use crate::formats::{Format, Reader};
 use crate::{Cause, Damage, Options, Source};
 use collect::Collector;
 use facts::Facts;
@@ -26,9 +24,8 @@ pub(crate) const FORMAT: Format = Format {
     suffixes: &[".pt.trace.json"],
     raw_suffixes: &[],
     recognises,
-    reads_cut_off: true,
     advice: advice::ADVICE,
-    read,
+    reader: Reader::Stream(read),
 };
 
 /// Other tools write Chrome traces too, so it takes a key or a category that only this profiler has.
@@ -50,16 +47,16 @@ pub(crate) fn describe_other(head: &[u8]) -> Option<&'static str> {
     })
 }
 
-fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
-    let (mut json, mut facts) = (Json::new(BufReader::new(File::open(path)?)), Facts::default());
+fn read(file: &mut dyn Read, options: &Options) -> Result<TraceBuilder, Cause> {
+    let (mut json, mut facts) = (Json::new(BufReader::new(file)), Facts::default());
     let mut collector = Collector::new(options.max_memory);
     match document(&mut json, &mut facts, &mut collector) {
         Ok(()) => {}
         Err(Stop::Refused(cause)) => return Err(cause),
         // Only labels follow the events.
-        Err(Stop::Ended | Stop::Malformed) if collector.has_all_events => {}
+        Err(Stop::Ended | Stop::Malformed(_)) if collector.has_all_events => {}
         Err(Stop::Ended) => collector.trace.count_damage(Damage::CutOff, 1),
-        Err(Stop::Malformed) => return Err(Cause::BrokenJson(json.offset())),
+        Err(Stop::Malformed(_)) => return Err(Cause::BrokenJson(json.offset())),
     }
     Ok(collector.finish(&facts))
 }
@@ -88,9 +85,9 @@ fn events(json: &mut Json<impl BufRead>, collector: &mut Collector) -> Result<()
     while !json.take(b']')? {
         match json.event(|event| collector.add(event)) {
             Ok(added) => added.map_err(Stop::Refused)?,
-            Err(Stop::Malformed) => {
+            Err(Stop::Malformed(after)) => {
                 collector.trace.count_damage(Damage::Events, 1);
-                json.skip_to_next_object()?;
+                json.skip_to_next_object(after)?;
             }
             Err(stop) => return Err(stop),
         }

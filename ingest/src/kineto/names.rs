@@ -55,20 +55,16 @@ pub(super) fn module(function: &str) -> Option<&str> {
 }
 
 /// Of `train.py(20): step`, unless it is plumbing. Also whether it is an installed library's.
-///
-/// A whole path can hold its user's name, so it loses its folders.
 pub(super) fn frame(function: &str) -> Option<(Frame, bool)> {
     let (place, name) = function.split_once("): ")?;
     let (path, line) = place.rsplit_once('(')?;
     let path = path.replace('\\', "/");
-    let installed = path.rsplit_once("-packages/").map(|(_, inner)| inner);
-    let is_whole = path.starts_with(['/', '.']) || path.contains(":/");
-    let file = installed.or_else(|| path.rsplit('/').next().filter(|_| is_whole)).unwrap_or(&path);
-    let is_pythons = installed.is_none() && path.contains("/lib/python") || path.contains("/torchinductor_");
+    let (is_installed, file) = (path.contains("-packages/"), crate::shown_path(&path));
+    let is_pythons = !is_installed && path.contains("/lib/python") || path.contains("/torchinductor_");
     // A notebook's cell is the user's.
     let is_plumbing = PLUMBING.iter().any(|prefix| file.starts_with(prefix)) && !file.starts_with("<ipython");
     let frame = Frame { function: name.to_owned(), file: file.to_owned(), line: Some(line.parse().ok()?) };
-    (!is_pythons && !is_plumbing).then_some((frame, installed.is_some()))
+    (!is_pythons && !is_plumbing).then_some((frame, is_installed))
 }
 
 #[cfg(test)]

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use super::db::{Db, Select};
 use super::ids::process_key;
-use crate::Capture;
 use crate::builder::MISSING;
+use crate::{Capture, Ending};
 
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 const SEVERITY_ERROR: u32 = 3;
 
 /// Turns the export's timestamps into times from the capture's start.
@@ -43,7 +42,9 @@ pub(super) fn read(db: &Db) -> (Capture, Clock) {
     let numbers = numeric_settings(db);
     capture.launch_blocking = numbers.get("CUDA_LAUNCH_BLOCKING") == Some(&1);
     capture.connections = numbers.get("CUDA_DEVICE_MAX_CONNECTIONS").copied().filter(|count| (1..=32).contains(count));
-    capture.rank = RANK_VARIABLES.iter().find_map(|name| numbers.get(*name).copied());
+    if let Some((rank, ranks)) = unstall_recorder::rank_by(|name| numbers.get(name).copied()) {
+        (capture.rank, capture.ranks) = (Some(rank), ranks);
+    }
     (capture, Clock { shift })
 }
 
@@ -83,13 +84,14 @@ fn number_after(text: &str, label: &str) -> u64 {
 /// What the profiler said of each process. Its errors go into `capture`.
 pub(super) fn diagnostics(db: &Db, capture: &mut Capture) -> HashMap<i64, Diagnostics> {
     let mut found: HashMap<i64, Diagnostics> = HashMap::new();
-    let (mut collected, mut produced, mut has_failed) = (0, 0, false);
+    let (mut collected, mut produced, mut has_failed, mut is_range) = (0, 0, false, false);
     db.each(Select::new("DIAGNOSTIC_EVENT", &["text", "severity", "globalPid"]), |row| {
         let text = row.text(0).unwrap_or_default();
         let process = found.entry(process_key(row.int(2).unwrap_or(0))).or_default();
         process.unfinished += number_after(&text, "incomplete CUPTI events dropped:");
         collected += number_after(&text, "Number of CUDA events collected:");
         produced += number_after(&text, "Number of CUPTI events produced:");
+        is_range |= text.starts_with("Profiling started due to");
         has_failed |= text.starts_with("Error when processing events");
         process.interrupted |= text.starts_with("Not all CUDA events might have been collected");
         if row.small(1) == SEVERITY_ERROR && (text.contains("CUDA") || text.contains("CUPTI")) {
@@ -98,6 +100,11 @@ pub(super) fn diagnostics(db: &Db, capture: &mut Capture) -> HashMap<i64, Diagno
     });
     // The two counts differ in sound captures too, so they only say how bad a failure was.
     capture.kept = has_failed.then(|| (collected as f64 / produced.max(1) as f64).min(1.0));
+    // A capture that the program starts is ended by it too, unless it lasts the whole seconds of a `--duration`.
+    let is_timed = capture.end % 1_000_000_000 < 1_000_000;
+    if found.values().any(|process| process.interrupted) && (!is_range || is_timed) {
+        capture.ending = Ending::Stopped(None);
+    }
     capture.has_diagnostics = db.has("DIAGNOSTIC_EVENT");
     capture.errors.sort();
     capture.errors.dedup();

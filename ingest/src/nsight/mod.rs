@@ -21,7 +21,7 @@ mod work;
 use std::path::Path;
 
 use crate::builder::{Bounds, TraceBuilder};
-use crate::formats::Format;
+use crate::formats::{self, Format};
 use crate::{Cause, Options, Source};
 use db::{Db, Row, Select};
 use part::Slice;
@@ -32,9 +32,8 @@ pub(crate) const FORMAT: Format = Format {
     suffixes: &[".sqlite", ".sqlite3"],
     raw_suffixes: &[".nsys-rep", ".qdrep"],
     recognises: |head| head.starts_with(b"SQLite format 3\0"),
-    reads_cut_off: false,
     advice: advice::ADVICE,
-    read,
+    reader: formats::Reader::File(read),
 };
 
 /// The tables that hold nearly all of an export's rows.

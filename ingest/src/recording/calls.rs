@@ -27,7 +27,9 @@ fn effect(name: &str) -> Effect {
     let has = |part: &str| name.contains(part);
     match () {
         () if has("GraphLaunch") => Effect::Issues(Kind::Graph),
-        () if has("HostFunc") || has("AddCallback") || has("StreamWait") => Effect::Marks,
+        () if ["HostFunc", "AddCallback", "StreamWait", "BatchMemOp", "WaitExternal"].into_iter().any(has) => {
+            Effect::Marks
+        }
         () if has("Launch") => Effect::Issues(Kind::Kernel),
         () if has("Memcpy") => Effect::Issues(Kind::Copy),
         () if has("Memset") => Effect::Issues(Kind::Memset),

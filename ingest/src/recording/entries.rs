@@ -15,12 +15,13 @@ pub(super) enum Entry<'a> {
 pub(super) struct Entries<R> {
     input: BufReader<R>,
     body: Vec<u8>,
-    pub is_cut_off: bool,
+    /// The last that was read is unused room, with which a log ends as the recorder leaves it.
+    pub is_in_padding: bool,
 }
 
 impl<R: Read> Entries<R> {
     pub(super) fn new(input: R) -> Self {
-        Self { input: BufReader::with_capacity(1 << 18, input), body: Vec::new(), is_cut_off: false }
+        Self { input: BufReader::with_capacity(1 << 18, input), body: Vec::new(), is_in_padding: false }
     }
 
     /// Adds so many bytes to the body, and says whether the file had them.
@@ -41,8 +42,8 @@ impl<R: Read> Entries<R> {
             }
             let (kind, words) = (self.body[0], u32::from_le_bytes([self.body[1], self.body[2], self.body[3], 0]));
             let is_header = self.body == MAGIC[..4];
+            self.is_in_padding = self.body == [0; 4];
             if !self.take(if is_header { Header::BYTES - 4 } else { 4 * words.saturating_sub(1) as usize })? {
-                self.is_cut_off = true;
                 return Ok(None);
             }
             return Ok(Some(match Header::parse(&self.body) {

@@ -1,7 +1,7 @@
 //! Turns one process's records into rows.
 
 use rustc_hash::FxHashMap;
-use unstall_recorder::format::{self, Ending, Header, NO_STREAM, Record, State, Trouble};
+use unstall_recorder::format::{self, Header, NO_STREAM, Record, State, Trouble};
 
 use super::calls::Calls;
 use super::entries::{frames, text};
@@ -9,7 +9,7 @@ use super::pending::Outstanding;
 use super::shared::{ShapeKey, Shared};
 use crate::builder::{Op, Range, append};
 use crate::intern::Memo;
-use crate::{Device, Loss, NONE, Process, Request, StreamKind, Verb, nccl, printable};
+use crate::{Device, Ending, Loss, NONE, Process, Request, StreamKind, Verb, nccl, printable};
 
 /// The indexes that a log's own numbers have in the trace.
 #[derive(Default)]
@@ -222,24 +222,40 @@ impl Log {
                 let file = printable(shared.text(numbers.text(file)));
                 shared.trace.lines.insert((file, line), text(tail));
             }
+            Record::Job { ranks } => shared.trace.capture.ranks = Some(ranks),
             Record::Trouble { kind } => {
-                shared.trace.capture.losses.extend(Trouble::of(kind).map(|trouble| match trouble {
+                let detail = printable(&text(tail));
+                // Version 1 subscribed again when CUDA was started twice, and was refused by itself.
+                let is_own_refusal = self.header.fetched != 0 && detail.contains("MULTIPLE_SUBSCRIBERS");
+                let loss = Trouble::of(kind).filter(|_| !is_own_refusal).map(|trouble| match trouble {
                     Trouble::NoCupti => Loss::NoCupti("no CUPTI of CUDA 11.8 or later was found".to_owned()),
-                    Trouble::CuptiRefused => Loss::NoCupti(format!("CUPTI answered {}", printable(&text(tail)))),
-                    Trouble::UnknownPython => Loss::UnknownPython(printable(&text(tail))),
+                    Trouble::CuptiRefused => Loss::NoCupti(format!("CUPTI answered {detail}")),
+                    Trouble::UnknownCupti => {
+                        Loss::NoCupti(format!("CUPTI has version {detail}, and unstall knows those of CUDA 11.8 to 13"))
+                    }
+                    Trouble::UnknownPython => Loss::UnknownPython(detail),
+                    Trouble::OtherProfiler => Loss::OtherProfiler(detail),
                     Trouble::Dropped => Loss::Dropped,
-                }))
+                });
+                shared.trace.capture.losses.extend(loss);
             }
             Record::Ending { kind, code } => {
                 shared.is_closed = true;
-                shared.trace.capture.losses.extend(match Ending::of(kind) {
-                    Some(Ending::Exit) if code != 0 => Some(Loss::Exited(code)),
-                    Some(Ending::Signal) => Some(Loss::Killed(code)),
-                    _ => None,
-                });
+                shared.trace.capture.ended_at = (self.header.alive != 0).then(|| shared.time(self.header.alive));
+                shared.trace.capture.ending = match format::Ending::of(kind) {
+                    Some(format::Ending::Exit) => Ending::Exited(code),
+                    Some(format::Ending::Signal) => Ending::Killed(code),
+                    Some(format::Ending::Stopped) => Ending::Stopped((code != 0).then_some(code)),
+                    None => Ending::Unknown,
+                };
             }
             _ => {}
         }
+    }
+
+    /// The header speaks of the log's end, which the file has lost.
+    pub(super) fn forget_end(&mut self) {
+        self.header = Header { version: self.header.version, pid: self.header.pid, ..Header::default() };
     }
 
     pub(super) fn finish(mut self, shared: &mut Shared) {
@@ -256,12 +272,9 @@ impl Log {
         let pending = self.outstanding.finish(shared, process, has_all_times);
         let about = &mut shared.trace.processes[process as usize];
         (about.last_seen, about.unfinished) = (Some(last_seen), pending.len() as u64);
-        // Only a process that was stopped or that exited wrote the times that CUPTI still held.
-        let timed_until = match state {
-            _ if has_all_times => last_seen,
-            Some(State::Stopped | State::Exited) => shared.time(self.header.fetched),
-            _ => 0,
-        };
+        let is_true = self.header.version > 1 || matches!(state, Some(State::Stopped | State::Exited));
+        let fetched = if is_true { shared.time(self.header.fetched) } else { 0 };
+        let timed_until = if has_all_times { last_seen } else { fetched };
         shared.trace.processes[process as usize].timed_until = timed_until;
         shared.trace.pending.extend(pending);
 

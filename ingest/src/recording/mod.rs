@@ -7,13 +7,12 @@ mod pack;
 mod pending;
 mod shared;
 
-use std::fs::File;
-use std::path::Path;
+use std::io::Read;
 
 use unstall_recorder::format::MAGIC;
 
 use crate::builder::TraceBuilder;
-use crate::formats::Format;
+use crate::formats::{Format, Reader};
 use crate::options::BYTES_PER_ROW;
 use crate::{Advice, Cause, Damage, Options, Source};
 use entries::{Entries, Entry};
@@ -26,9 +25,8 @@ pub(crate) const FORMAT: Format = Format {
     suffixes: &[".unstall"],
     raw_suffixes: &[],
     recognises: |head| head.starts_with(&MAGIC),
-    reads_cut_off: true,
     advice: ADVICE,
-    read,
+    reader: Reader::Stream(read),
 };
 
 const AGAIN: &str = "record again with `unstall run -- PROGRAM`";
@@ -56,8 +54,8 @@ pub(crate) const ADVICE: Advice = Advice {
     never_recorded: None,
 };
 
-fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
-    let (mut entries, mut shared) = (Entries::new(File::open(path)?), Shared::default());
+fn read(file: &mut dyn Read, options: &Options) -> Result<TraceBuilder, Cause> {
+    let (mut entries, mut shared) = (Entries::new(file), Shared::default());
     let (mut log, limit) = (None::<Log>, options.max_memory.unwrap_or(u64::MAX));
     while let Some(entry) = entries.next()? {
         match (entry, &mut log) {
@@ -72,7 +70,10 @@ fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
             return Err(Cause::TooManyEvents(limit));
         }
     }
+    if !shared.is_closed && !entries.is_in_padding {
+        log.iter_mut().for_each(Log::forget_end);
+        shared.trace.count_damage(Damage::CutOff, 1);
+    }
     log.into_iter().for_each(|log| log.finish(&mut shared));
-    shared.trace.count_damage(Damage::CutOff, entries.is_cut_off.into());
     shared.finish()
 }

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 
 use addr2line::Loader;
 use rustc_hash::FxHashMap;
-use unstall_recorder::format::{Ending, Header, Record, VERSION};
+use unstall_recorder::format::{self, Header, Record, VERSION};
 
 use super::entries::{Entries, Entry, frames, text};
 use crate::sources::{self, is_library_file};
-use crate::{Cause, Frame, symbols};
+use crate::{Cause, Ending, Frame, symbols};
 
 /// The places that a run's stacks name.
 #[derive(Default)]
@@ -64,8 +64,8 @@ fn frames_at(loader: &Loader, binary: &str, address: u64) -> Vec<Frame> {
 }
 
 /// The last log.
-fn annex(mut places: Places, ending: Ending, code: u32) -> Vec<u8> {
-    let (mut log, mut ids) = (Header { version: VERSION, ..Header::default() }.to_bytes(), FxHashMap::default());
+fn annex(mut places: Places, ending: Ending, alive: u64) -> Vec<u8> {
+    let (mut log, mut ids) = (Header { version: VERSION, alive, ..Header::default() }.to_bytes(), FxHashMap::default());
     let mut id_of = |log: &mut Vec<u8>, text: &str| {
         let id = ids.len() as u32 + 1;
         *ids.entry(text.to_owned()).or_insert_with(|| {
@@ -87,18 +87,25 @@ fn annex(mut places: Places, ending: Ending, code: u32) -> Vec<u8> {
     for ((file, line), text) in sources::read(places.lines.iter().map(|(file, line)| (file.as_str(), *line))) {
         Record::Line { file: id_of(&mut log, &file), line }.append_to(&mut log, text.as_bytes());
     }
-    Record::Ending { kind: ending as u32, code }.append_to(&mut log, b"");
+    let (kind, code) = match ending {
+        Ending::Exited(status) => (format::Ending::Exit, status),
+        Ending::Killed(signal) => (format::Ending::Signal, signal),
+        Ending::Stopped(signal) => (format::Ending::Stopped, signal.unwrap_or(0)),
+        Ending::Unknown => return log,
+    };
+    Record::Ending { kind: kind as u32, code }.append_to(&mut log, b"");
     log
 }
 
-/// Writes the recording of a run whose logs these are, in the order in which they were begun.
-pub fn pack(logs: &[PathBuf], ending: Ending, code: u32, out: &mut dyn Write) -> Result<(), Cause> {
+/// Writes the recording of a run whose logs these are, in the order in which they were begun. It ended `at`
+/// this time of their clock.
+pub fn pack(logs: &[PathBuf], ending: Ending, at: u64, out: &mut dyn Write) -> Result<(), Cause> {
     let (mut packed, mut places) = (zstd::Encoder::new(out, 3)?, Places::default());
     packed.include_checksum(true)?;
     for log in logs {
         places.collect(File::open(log)?)?;
         io::copy(&mut File::open(log)?, &mut packed)?;
     }
-    packed.write_all(&annex(places, ending, code))?;
+    packed.write_all(&annex(places, ending, at))?;
     Ok(packed.finish().map(|_| ())?)
 }

@@ -4,8 +4,9 @@ use std::ffi::{c_char, c_void};
 
 use super::cupti::{self, Cupti, Handle, RESOURCE};
 use super::recorder::{self, Local, Recorder};
-use super::signature::{self, Arguments, Signature, Waits};
-use super::streams::{self, CREATED, Defaults};
+use super::records::volume;
+use super::signature::{self, Arguments, Kept, Signature, Waits};
+use super::streams::{self, CREATED};
 use super::sys::{self, read};
 use super::{native, python};
 use crate::format::{NO_STREAM, Record, StreamKind};
@@ -35,24 +36,33 @@ struct Resource {
     stream: Handle,
 }
 
-/// A thread's calls that have not returned.
-#[derive(Default)]
-pub struct Open {
-    depth: u32,
-    /// When the outermost began, and its stack.
-    since: u64,
-    stack: u32,
-    was_query: bool,
-    /// The kind of the stream that it is creating.
-    creating: Option<StreamKind>,
-    defaults: Defaults,
+/// `cuStreamBatchMemOp_params`, and the start of each of its operations.
+#[repr(C)]
+struct Batch {
+    stream: Handle,
+    count: u32,
+    operations: *const [u32; 12],
+}
+
+/// A batch that only writes cannot hold its stream.
+///
+/// # Safety
+/// It is a call of `cuStreamBatchMemOp`.
+unsafe fn batch_waits(call: &Call) -> bool {
+    const WAITS: [u32; 2] = [1, 4];
+    // SAFETY: the caller's promise, and the program's that it passes so many operations.
+    unsafe {
+        let batch = call.arguments.cast::<Batch>().as_ref().filter(|batch| !batch.operations.is_null());
+        let operations =
+            batch.map_or(&[][..], |batch| std::slice::from_raw_parts(batch.operations, batch.count as usize));
+        operations.iter().any(|operation| WAITS.contains(&operation[0]))
+    }
 }
 
 /// # Safety
 /// Only CUPTI calls it.
 pub unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
-    // In the child of a fork, CUDA is of no use and locks may be held for good.
-    let (Some(cupti), true) = (cupti::get(), super::watch::is_watching()) else { return };
+    let (Some(cupti), Some(_)) = (cupti::get(), recorder::of_cuda()) else { return };
     recorder::with(|recorder, local| {
         if domain == RESOURCE {
             // SAFETY: this is what CUPTI passes for a stream that is created or is about to be destroyed.
@@ -68,10 +78,12 @@ pub unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *c
         } else if let Some(signature) = signature::get(domain, id) {
             // SAFETY: this is what CUPTI passes for a call.
             let call: &Call = unsafe { &*data.cast() };
-            if call.is_exit == 0 {
-                enter(recorder, cupti, local, signature, call)
-            } else {
-                exit(recorder, local, signature, call)
+            match signature.kept {
+                // SAFETY: the signature says which call it is.
+                Kept::IfItWaits if !unsafe { batch_waits(call) } => {}
+                Kept::OnlyItsStack => _ = (call.is_exit == 0).then(|| python::stack(recorder, local)),
+                _ if call.is_exit == 0 => enter(recorder, cupti, local, signature, call),
+                _ => exit(recorder, local, signature, call),
             }
         }
     });
@@ -111,21 +123,18 @@ fn aim(recorder: &Recorder, cupti: &Cupti, local: &mut Local, arguments: Argumen
         }
         let (tid, correlation, context) = (local.tid, call.correlation, call.context_id);
         let handle = arguments.stream.map(|offset| read(base, offset)).or(arguments.on_default.then_some(0));
-        let number =
-            |handle| local.calls.defaults.number((recorder, cupti), (call.context, context), handle, per_thread);
+        let defaults = &mut local.default_streams;
+        let number = |handle| streams::number((recorder, cupti), defaults, (call.context, context), handle, per_thread);
         let (stream, event) =
             (handle.map_or(NO_STREAM, number), arguments.event.map_or(0, |offset| read(base, offset)));
         recorder.log.write(Record::Aim { tid, correlation, context, stream, event }, &[]);
         if let Some(offset) = arguments.shape {
             let [blocks, threads] = read::<[[u32; 3]; 2]>(base, offset).map(volume);
-            let name = local.text(recorder, sys::bytes(call.kernel));
+            let (known, name) = (local.texts(), local.text(recorder, sys::bytes(call.kernel)));
+            local.calls.is_first_launch = local.texts() != known;
             recorder.log.write(Record::Launch { tid, name, blocks, threads: threads as u32 }, &[]);
         }
     }
-}
-
-pub fn volume(sides: [u32; 3]) -> u64 {
-    sides.into_iter().fold(1, |product, side| product.saturating_mul(side.into()))
 }
 
 fn exit(recorder: &Recorder, local: &mut Local, signature: &Signature, call: &Call) {
@@ -135,7 +144,9 @@ fn exit(recorder: &Recorder, local: &mut Local, signature: &Signature, call: &Ca
     local.calls.depth = depth;
     if depth == 0 {
         let has_waited = signature.waits == Waits::IfSlow && sys::now() - local.calls.since > SLOW_COPY_NS;
-        let stack = if has_waited && local.calls.stack == 0 { native::stack(recorder, local) } else { 0 };
+        // A stack for every launch would cost too much, but one for each kernel gives its line after a crash.
+        let wants_stack = std::mem::take(&mut local.calls.is_first_launch) || has_waited;
+        let stack = if wants_stack && local.calls.stack == 0 { native::stack(recorder, local) } else { 0 };
         // SAFETY: every recorded call returns a 32-bit code.
         let status = unsafe { call.status.as_ref() }.copied().unwrap_or(0);
         recorder.log.write(Record::Exit { tid: local.tid, time: sys::now(), status, stack }, &[]);

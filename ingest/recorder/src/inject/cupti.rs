@@ -1,18 +1,25 @@
-//! Finds CUPTI, and declares the part of it that the recorder uses. That part is the same from CUDA 11.8 to 13.
+//! Loads CUPTI, and declares the part of it that the recorder uses. That part is the same from CUDA 11.8 to 13.
 
-use std::env::{split_paths, var_os};
 use std::ffi::{c_char, c_void};
-use std::path::{Path, PathBuf};
+use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
+use super::search;
 use super::sys::{self, Library};
-use crate::{CUPTI_VARIABLE, SEARCH_VARIABLE};
+use crate::format::Trouble;
 
 pub const DRIVER: u32 = 1;
 pub const RUNTIME: u32 = 2;
 pub const RESOURCE: u32 = 3;
 
-const NAMES: [&str; 4] = ["libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8", "libcupti.so"];
+/// What `cuptiGetVersion` gives from CUDA 11.8 to 12.9, and for CUDA 13. Within a major version records only grow.
+const KNOWN_VERSIONS: [RangeInclusive<u32>; 2] = [18..=99, 130_000..=139_999];
+
+/// `CUpti_Activity`, with which every record begins.
+#[repr(C)]
+pub struct Activity {
+    pub kind: u32,
+}
 
 /// A context, a stream or an event.
 pub type Handle = usize;
@@ -49,7 +56,7 @@ functions! {
     register_buffers c"cuptiActivityRegisterCallbacks": extern "C" fn(Request, Complete) -> u32,
     enable_activity c"cuptiActivityEnable": extern "C" fn(u32) -> u32,
     flush c"cuptiActivityFlushAll": extern "C" fn(u32) -> u32,
-    next_record c"cuptiActivityGetNextRecord": unsafe extern "C" fn(*mut u8, usize, &mut *const u8) -> u32,
+    next_record c"cuptiActivityGetNextRecord": unsafe extern "C" fn(*mut u8, usize, &mut *const Activity) -> u32,
     dropped c"cuptiActivityGetNumDroppedRecords": unsafe extern "C" fn(Handle, u32, &mut usize) -> u32,
 }
 
@@ -68,32 +75,31 @@ impl Cupti {
     }
 }
 
-/// A process can hold only one CUPTI, so one that the program has loaded is the only choice.
-fn candidates() -> Vec<PathBuf> {
-    let loaded: Vec<PathBuf> = sys::binaries().into_iter().map(|binary| binary.path).collect();
-    let is_named = |path: &Path, prefix: &str| {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
-    };
-    let own = loaded.iter().find(|path| is_named(path, "libcupti.so")).cloned();
-    if let Some(only) = own.or_else(|| Some(var_os(CUPTI_VARIABLE)?.into())) {
-        return vec![only];
+/// What to write into the log if no CUPTI serves.
+type Refusal = (Trouble, Vec<u8>);
+
+fn subscribe(library: Library, callback: Callback) -> Option<Result<Cupti, Refusal>> {
+    let mut version = 0;
+    // SAFETY: it is the type in CUPTI's header.
+    (unsafe { library.symbol::<extern "C" fn(&mut u32) -> u32>(c"cuptiGetVersion")? })(&mut version);
+    if !KNOWN_VERSIONS.iter().any(|known| known.contains(&version)) {
+        return Some(Err((Trouble::UnknownCupti, version.to_string().into_bytes())));
     }
-    // Python's wheels put it beside the runtime, or in a package of its own.
-    let runtimes = loaded.iter().filter(|path| is_named(path, "libcudart")).filter_map(|path| path.parent());
-    let near = runtimes.flat_map(|folder| [folder.to_owned(), folder.join("../../cuda_cupti/lib")]);
-    let search = var_os(SEARCH_VARIABLE).unwrap_or_default();
-    let folders = near.chain([PathBuf::new()]).chain(split_paths(&search));
-    folders.flat_map(|folder| NAMES.map(|name| folder.join(name))).collect()
+    let mut cupti = Cupti::load(library)?;
+    Some(match (cupti.subscribe)(&mut cupti.subscriber, callback, 0) {
+        0 => Ok(cupti),
+        error => Err((Trouble::CuptiRefused, cupti.explain(error))),
+    })
 }
 
-/// Subscribes with the first CUPTI that the driver accepts. The error has the message of the first that it refused.
-pub fn start(callback: Callback) -> Result<&'static Cupti, Option<Vec<u8>>> {
+/// Subscribes with the first CUPTI that serves. The error is that of the first that does not.
+pub fn start(callback: Callback) -> Result<&'static Cupti, Refusal> {
     let mut refusal = None;
-    for mut cupti in candidates().iter().filter_map(|path| Cupti::load(Library::open(path)?)) {
-        match (cupti.subscribe)(&mut cupti.subscriber, callback, 0) {
-            0 => return Ok(CUPTI.get_or_init(|| cupti)),
-            error => _ = refusal.get_or_insert_with(|| cupti.explain(error)),
+    for answer in search::candidates().iter().filter_map(|path| subscribe(Library::open(path)?, callback)) {
+        match answer {
+            Ok(cupti) => return Ok(CUPTI.get_or_init(|| cupti)),
+            Err(why) => _ = refusal.get_or_insert(why),
         }
     }
-    Err(refusal)
+    Err(refusal.unwrap_or((Trouble::NoCupti, Vec::new())))
 }

@@ -1,5 +1,5 @@
 //! What runs inside the program. The driver calls `InitializeInjection` as CUDA starts, and NVTX calls
-//! `InitializeInjectionNvtx2` before its first range.
+//! the other two entry points before its first range.
 
 #![cfg_attr(not(injected), allow(dead_code, reason = "only the shared library exports the entry points"))]
 
@@ -10,8 +10,12 @@ mod devices;
 mod log;
 mod native;
 mod nvtx;
+mod payloads;
+mod profilers;
 mod python;
 mod recorder;
+mod records;
+mod search;
 mod signature;
 mod streams;
 mod sys;
@@ -19,23 +23,30 @@ mod watch;
 
 use std::ffi::c_int;
 
-use crate::format::Trouble;
+pub use sys::now;
 
+/// It can be called again in one process, as when MPI opens the driver by itself.
 #[cfg_attr(injected, unsafe(export_name = "InitializeInjection"))]
 extern "C" fn start_cuda() -> c_int {
-    recorder::with(|recorder, _| match cupti::start(calls::callback) {
-        Ok(cupti) => {
-            activity::enable(recorder, cupti);
-            signature::enable(cupti);
-            watch::start(recorder, cupti);
-        }
-        Err(None) => recorder.complain(Trouble::NoCupti, b""),
-        Err(Some(message)) => recorder.complain(Trouble::CuptiRefused, &message),
-    });
+    if cupti::get().is_none() {
+        recorder::with(|recorder, _| match cupti::start(calls::callback) {
+            Ok(cupti) => {
+                activity::enable(recorder, cupti);
+                signature::enable(cupti);
+                watch::start(recorder, cupti);
+            }
+            Err((trouble, detail)) => recorder.complain(trouble, &detail),
+        });
+    }
     1
 }
 
 #[cfg_attr(injected, unsafe(export_name = "InitializeInjectionNvtx2"))]
 extern "C" fn start_nvtx(tables: nvtx::GetExportTable) -> c_int {
     nvtx::attach(tables).is_some().into()
+}
+
+#[cfg_attr(injected, unsafe(export_name = "InitializeInjectionNvtxExtension"))]
+extern "C" fn start_nvtx_extension(module: Option<&payloads::Module>) -> c_int {
+    module.and_then(payloads::attach).is_some().into()
 }

@@ -26,25 +26,17 @@ extern "C" fn visit(frame: *mut c_void, found: &mut Vec<usize>) -> c_int {
     if found.len() < MOST_FRAMES { 0 } else { END }
 }
 
-#[derive(Default)]
-pub struct Binaries(Vec<Binary>);
-
-impl Binaries {
-    /// The path of the binary that holds an address, and the address within it.
-    fn locate(&mut self, address: usize) -> Option<(Vec<u8>, u32)> {
-        let holds = |binary: &Binary| binary.code.contains(&address);
-        if !self.0.iter().any(holds) {
-            self.0 = sys::binaries();
-        }
-        let binary = self.0.iter().find(|binary| holds(binary))?;
-        // The loader has no name for the program itself.
-        let path = if binary.path.as_os_str().is_empty() {
-            std::env::current_exe()
-        } else {
-            std::path::absolute(&binary.path)
-        };
-        Some((path.ok()?.into_os_string().into_encoded_bytes(), (address - binary.base) as u32))
+/// The path of the binary that holds an address, and the address within it.
+fn locate(known: &mut Vec<Binary>, address: usize) -> Option<(Vec<u8>, u32)> {
+    let holds = |binary: &Binary| binary.code.contains(&address);
+    if !known.iter().any(holds) {
+        *known = sys::binaries();
     }
+    let binary = known.iter().find(|binary| holds(binary))?;
+    // The loader has no name for the program itself.
+    let path =
+        if binary.path.as_os_str().is_empty() { std::env::current_exe() } else { std::path::absolute(&binary.path) };
+    Some((path.ok()?.into_os_string().into_encoded_bytes(), (address - binary.base) as u32))
 }
 
 pub fn stack(recorder: &Recorder, local: &mut Local) -> u32 {
@@ -53,7 +45,7 @@ pub fn stack(recorder: &Recorder, local: &mut Local) -> u32 {
     addresses.iter().for_each(|&address| hash.write_u64(address as u64));
     let describe = |local: &mut Local| {
         let frame = |&address: &usize| {
-            let (path, address) = local.binaries.locate(address)?;
+            let (path, address) = locate(&mut local.binaries, address)?;
             Some([local.text(recorder, &path), address])
         };
         addresses.iter().filter_map(frame).flatten().collect()

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use std::sync::Mutex;
 
 use super::recorder;
-use super::sys::{self, read};
+use super::sys;
 use crate::format::Record;
 
 pub type GetExportTable = extern "C" fn(u32) -> Option<&'static Callbacks>;
@@ -25,17 +25,38 @@ struct Attributes {
     colour: [u32; 2],
     payload_type: u32,
     payloads: u32,
-    payload: *const u8,
+    payload: *const Payload,
     message_type: u32,
     message: *const u8,
 }
 
+/// `nvtxPayloadData_t`.
+#[repr(C)]
+pub struct Payload {
+    pub schema: u64,
+    size: usize,
+    bytes: *const u8,
+}
+
+impl Payload {
+    /// At most so many of its first bytes.
+    ///
+    /// # Safety
+    /// A caller of NVTX has just passed it.
+    pub unsafe fn head(&self, most: usize) -> &[u8] {
+        // A size of -1 stands for a string that ends with 0.
+        let is_sized = !self.bytes.is_null() && self.size != usize::MAX;
+        // SAFETY: the caller's promise.
+        if is_sized { unsafe { std::slice::from_raw_parts(self.bytes, self.size.min(most)) } } else { &[] }
+    }
+}
+
 /// What NVTX calls a handle: of a domain, or of a registered string. The null domain is the default one.
-type Name = Option<&'static &'static [u8]>;
+pub type Name = Option<&'static &'static [u8]>;
 
 /// A payload that a schema describes, as NCCL's are.
 const EXTENDED: u32 = 0xdfbd_0009;
-const PAYLOAD_BYTES: usize = 32;
+pub const PAYLOAD_BYTES: usize = 32;
 
 fn register(text: &[u8]) -> Name {
     static NAMES: Mutex<BTreeMap<&'static [u8], &'static &'static [u8]>> = Mutex::new(BTreeMap::new());
@@ -57,7 +78,7 @@ unsafe fn wide(text: *const u32) -> Vec<u8> {
 }
 
 /// Returns the range's id, or for one that is pushed its depth.
-fn open(domain: Name, text: &[u8], payload: &[u8], is_pushed: bool) -> i32 {
+pub fn open(domain: Name, text: &[u8], payload: &[u8], is_pushed: bool) -> i32 {
     let write = recorder::with(|recorder, local| {
         let (domain, name) = (local.text(recorder, domain.map_or(b"", |name| name)), local.text(recorder, text));
         let id = if is_pushed { 0 } else { recorder.new_id() };
@@ -69,7 +90,7 @@ fn open(domain: Name, text: &[u8], payload: &[u8], is_pushed: bool) -> i32 {
     write.unwrap_or(0)
 }
 
-fn close(domain: Name, id: u32) -> c_int {
+pub fn close(domain: Name, id: u32) -> c_int {
     let write = recorder::with(|recorder, local| {
         let domain = local.text(recorder, domain.map_or(b"", |name| name));
         recorder.log.write(Record::Close { tid: local.tid, time: sys::now(), domain, id }, &[]);
@@ -85,13 +106,13 @@ fn open_described(domain: Name, attributes: Option<&Attributes>, is_pushed: bool
     let Some(range) = attributes.filter(|range| usize::from(range.size) >= size_of::<Attributes>()) else {
         return open(domain, b"", b"", is_pushed);
     };
-    // SAFETY: the types in the attributes say what the pointers are. A payload's entry is its schema, size and address.
+    // SAFETY: the types in the attributes say what the pointers are.
     unsafe {
         let has_payload = domain.is_some_and(|name| *name == b"NCCL") && range.payload_type == EXTENDED;
-        let entry = Some(range.payload).filter(|entry| has_payload && !entry.is_null());
-        let parts = entry.map(|entry| (read::<*const u8>(entry, 16), read::<usize>(entry, 8)));
-        let parts = parts.filter(|(bytes, _)| !bytes.is_null());
-        let payload = parts.map_or(&[][..], |(bytes, size)| std::slice::from_raw_parts(bytes, size.min(PAYLOAD_BYTES)));
+        let payload = has_payload
+            .then_some(range.payload)
+            .and_then(|payload| payload.as_ref())
+            .map_or(&[][..], |payload| payload.head(PAYLOAD_BYTES));
         match range.message_type {
             1 => open(domain, sys::bytes(range.message.cast()), payload, is_pushed),
             2 => open(domain, &wide(range.message.cast()), payload, is_pushed),
@@ -114,6 +135,8 @@ macro_rules! module {
         }),+]
     };
 }
+
+pub(super) use module;
 
 pub fn attach(tables: GetExportTable) -> Option<()> {
     const CALLBACKS: u32 = 1;

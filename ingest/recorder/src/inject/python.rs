@@ -7,6 +7,7 @@ use std::ffi::{c_char, c_int};
 use std::hash::Hasher;
 use std::sync::OnceLock;
 
+use super::profilers;
 use super::recorder::{Local, Quick, Recorder};
 use super::sys::{self, Library, read};
 use crate::format::{Record, Trouble};
@@ -184,8 +185,9 @@ pub fn stack(recorder: &Recorder, local: &mut Local) -> Option<u32> {
     let describe = |local: &mut Local| {
         // SAFETY: it is a live code object, whose names and line table never change.
         let frame = |(code, offset): (Pointer, c_int)| unsafe {
-            let [function, file] =
-                [function, file].map(|at| local.text(recorder, python.text(read(code, at)).as_bytes()));
+            let names = [function, file].map(|at| python.text(read(code, at)));
+            profilers::notice(recorder, &names[0], &names[1]);
+            let [function, file] = names.map(|name| local.text(recorder, name.as_bytes()));
             [function, file, (python.line_at)(code, offset).max(0) as u32]
         };
         python.frames().flat_map(frame).collect()

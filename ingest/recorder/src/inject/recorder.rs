@@ -11,13 +11,12 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::time::SystemTime;
 
 use super::log::Log;
-use super::{calls, native, sys};
-use crate::format::{Record, Trouble};
-use crate::{FOLDER_VARIABLE, GO, LIMIT_VARIABLE};
+use super::sys;
+use crate::format::{Record, StreamKind, Trouble};
+use crate::{FOLDER_VARIABLE, GO, LIMIT_VARIABLE, rank_by};
 
 /// A thread forgets the texts or stacks that it has written once it knows this many, so its memory is bounded.
 const MOST_KNOWN: usize = 1 << 16;
-const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"];
 
 /// A kernel's name is looked up on every launch, which the standard hash is too slow for.
 #[derive(Default)]
@@ -44,7 +43,23 @@ pub type Map<K, V> = HashMap<K, V, BuildHasherDefault<Quick>>;
 
 pub struct Recorder {
     pub log: Log,
+    /// It records CUDA. In the child of a fork it does not: CUDA is of no use there, and locks may be held for good.
+    pub has_cuda: AtomicBool,
     last_id: AtomicU32,
+}
+
+/// A thread's calls that have not returned.
+#[derive(Default)]
+pub struct Open {
+    pub depth: u32,
+    /// When the outermost began, and its stack.
+    pub since: u64,
+    pub stack: u32,
+    pub was_query: bool,
+    /// It launches a kernel for the first time.
+    pub is_first_launch: bool,
+    /// The kind of the stream that it is creating.
+    pub creating: Option<StreamKind>,
 }
 
 /// Each thread numbers its own texts and stacks, so threads never wait for each other.
@@ -56,8 +71,10 @@ pub struct Local {
     texts: Map<Box<[u8]>, u32>,
     /// By a hash of their frames.
     stacks: Map<u64, u32>,
-    pub calls: calls::Open,
-    pub binaries: native::Binaries,
+    pub calls: Open,
+    /// The numbers of its default streams, by their context's number and their handle.
+    pub default_streams: Map<(u32, usize), u32>,
+    pub binaries: Vec<sys::Binary>,
     /// How many NVTX ranges are pushed in each domain.
     pub depths: Map<u32, i32>,
 }
@@ -75,16 +92,18 @@ impl Recorder {
         let log = Log::create(folder.as_ref(), var(LIMIT_VARIABLE).ok()?.parse().ok()?)?;
         let number = |name: &str| var(name).ok()?.trim().parse::<u32>().ok();
         let plus_one = |number: Option<u32>| number.map_or(0, |number| number.wrapping_add(1));
+        let (rank, ranks) = rank_by(number).unzip();
         let process = Record::Process {
             time: sys::now(),
             utc: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64),
-            rank: plus_one(RANK_VARIABLES.into_iter().find_map(number)),
+            rank: plus_one(rank),
             launch_blocking: (number("CUDA_LAUNCH_BLOCKING") == Some(1)).into(),
             connections: plus_one(number("CUDA_DEVICE_MAX_CONNECTIONS")),
         };
         let program = std::env::current_exe().unwrap_or_default();
         log.write(process, program.file_name().unwrap_or_default().as_encoded_bytes());
-        Some(Self { log, last_id: 0.into() })
+        ranks.flatten().into_iter().for_each(|ranks| log.write(Record::Job { ranks }, &[]));
+        Some(Self { log, has_cuda: false.into(), last_id: 0.into() })
     }
 
     pub fn new_id(&self) -> u32 {
@@ -97,6 +116,11 @@ impl Recorder {
 }
 
 impl Local {
+    /// It grows with each text that is new to this thread.
+    pub fn texts(&self) -> usize {
+        self.texts.len()
+    }
+
     pub fn text(&mut self, recorder: &Recorder, text: &[u8]) -> u32 {
         if text.is_empty() {
             return 0;
@@ -138,9 +162,15 @@ extern "C" fn forget_in_child() {
 }
 
 /// The recorder, if this process has started one.
-pub fn current() -> Option<&'static Recorder> {
+fn current() -> Option<&'static Recorder> {
     // SAFETY: it is null, or a recorder that was leaked.
     unsafe { RECORDER.load(Acquire).as_ref() }
+}
+
+/// The recorder, if it records this process's CUDA.
+#[inline]
+pub fn of_cuda() -> Option<&'static Recorder> {
+    current().filter(|recorder| recorder.has_cuda.load(Acquire))
 }
 
 #[cold]

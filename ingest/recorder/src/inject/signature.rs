@@ -36,7 +36,7 @@ const WAITS: [&str; 22] = [
     "GetDeviceProperties",
     "MemGetInfo",
 ];
-const OTHERS: [&str; 36] = [
+const OTHERS: [&str; 41] = [
     "Launch",
     "Memcpy",
     "Memset",
@@ -45,6 +45,11 @@ const OTHERS: [&str; 36] = [
     "EventRecord",
     "StreamWait",
     "StreamWriteValue",
+    "StreamBatchMemOp",
+    "WaitExternalSemaphores",
+    "SignalExternalSemaphores",
+    "CtxWaitEvent",
+    "GreenCtxWaitEvent",
     "StreamAddCallback",
     "StreamCreate",
     "StreamDestroy",
@@ -100,10 +105,20 @@ pub enum Waits {
     IfSlow,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kept {
+    Always,
+    /// A batch of memory operations.
+    IfItWaits,
+    /// Profilers ask such questions as they start, and the Python stack then gives them away.
+    OnlyItsStack,
+}
+
 #[derive(Debug)]
 pub struct Signature {
     /// Without its version.
     pub name: String,
+    pub kept: Kept,
     pub waits: Waits,
     /// The null stream means the thread's own.
     pub per_thread: bool,
@@ -123,6 +138,8 @@ fn arguments(bare: &str) -> Option<Arguments> {
         "MemcpyPeerAsync" | "MemsetD2D8Async" | "MemsetD2D16Async" | "MemsetD2D32Async" => stream(40),
         "StreamSynchronize" | "StreamQuery" | "LaunchHostFunc" | "StreamAddCallback" => stream(0),
         "StreamWaitValue32" | "StreamWaitValue64" | "StreamBeginCapture" | "StreamEndCapture" => stream(0),
+        "StreamBatchMemOp" => stream(0),
+        "WaitExternalSemaphoresAsync" => stream(24),
         "StreamWaitEvent" => Arguments { event: Some(8), ..stream(0) },
         "EventRecord" | "EventRecordWithFlags" => Arguments { event: Some(0), ..stream(8) },
         "EventSynchronize" | "EventQuery" => Arguments { event: Some(0), ..none },
@@ -141,15 +158,20 @@ impl Signature {
         let parts: Vec<&str> = full.split('_').filter(|part| !part.is_empty() && !is_version(part)).collect();
         let bare = parts.first()?.strip_prefix(if domain == RUNTIME { "cuda" } else { "cu" })?;
         let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| bare.starts_with(prefix));
+        let kept = match bare {
+            "StreamBatchMemOp" => Kept::IfItWaits,
+            "RuntimeGetVersion" | "DeviceGetCount" => Kept::OnlyItsStack,
+            _ => Kept::Always,
+        };
         let waits = match bare {
             "StreamQuery" | "EventQuery" => Waits::InALoop,
             _ if bare.contains("Async") && begins(&["Memcpy"]) => Waits::IfSlow,
             _ if begins(&WAITS) || begins(&["Memcpy"]) => Waits::Often,
-            _ if begins(&OTHERS) => Waits::Never,
+            _ if begins(&OTHERS) || kept == Kept::OnlyItsStack => Waits::Never,
             _ => return None,
         };
         let arguments = arguments(bare).filter(|_| domain == DRIVER);
-        Some(Self { name: parts.join("_"), waits, per_thread: parts.len() > 1, arguments })
+        Some(Self { name: parts.join("_"), kept, waits, per_thread: parts.len() > 1, arguments })
     }
 }
 

@@ -53,34 +53,30 @@ pub fn remove(stream: Handle) {
     NUMBERS.write().iter_mut().for_each(|numbers| _ = numbers.remove(&stream));
 }
 
-/// One thread's default streams, by their context's number and their handle.
-#[derive(Default)]
-pub struct Defaults(Map<(u32, Handle), u32>);
-
-impl Defaults {
-    /// # Safety
-    /// `context` is the one that CUPTI gave to the running callback, with its number.
-    pub unsafe fn number(
-        &mut self,
-        (recorder, cupti): (&Recorder, &Cupti),
-        (context, context_id): (Handle, u32),
-        stream: Handle,
-        per_thread: bool,
-    ) -> u32 {
-        let (stream, kind) = match stream {
-            _ if context == 0 => return NO_STREAM,
-            0 if per_thread => (PER_THREAD, StreamKind::Blocking),
-            0 | LEGACY => (LEGACY, StreamKind::Default),
-            PER_THREAD => (PER_THREAD, StreamKind::Blocking),
-            _ => return NUMBERS.read().ok().and_then(|numbers| numbers.get(&stream).copied()).unwrap_or(NO_STREAM),
-        };
-        if let Some(&id) = self.0.get(&(context_id, stream)) {
-            return id;
-        }
-        // SAFETY: the caller's promise.
-        let id = unsafe { declare(recorder, cupti, context, stream, kind) };
-        // A thread's own stream does not exist before its first use.
-        self.0.extend((id != NO_STREAM).then_some(((context_id, stream), id)));
-        id
+/// `defaults` are the calling thread's.
+///
+/// # Safety
+/// `context` is the one that CUPTI gave to the running callback, with its number.
+pub unsafe fn number(
+    (recorder, cupti): (&Recorder, &Cupti),
+    defaults: &mut Map<(u32, Handle), u32>,
+    (context, context_id): (Handle, u32),
+    stream: Handle,
+    per_thread: bool,
+) -> u32 {
+    let (stream, kind) = match stream {
+        _ if context == 0 => return NO_STREAM,
+        0 if per_thread => (PER_THREAD, StreamKind::Blocking),
+        0 | LEGACY => (LEGACY, StreamKind::Default),
+        PER_THREAD => (PER_THREAD, StreamKind::Blocking),
+        _ => return NUMBERS.read().ok().and_then(|numbers| numbers.get(&stream).copied()).unwrap_or(NO_STREAM),
+    };
+    if let Some(&id) = defaults.get(&(context_id, stream)) {
+        return id;
     }
+    // SAFETY: the caller's promise.
+    let id = unsafe { declare(recorder, cupti, context, stream, kind) };
+    // A thread's own stream does not exist before its first use.
+    defaults.extend((id != NO_STREAM).then_some(((context_id, stream), id)));
+    id
 }

@@ -38,6 +38,7 @@ unsafe extern "C" {
     safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
     safe fn getrlimit(resource: c_int, limits: &mut [u64; 2]) -> c_int;
     safe fn pthread_sigmask(how: c_int, new: &[u64; 16], old: &mut [u64; 16]) -> c_int;
+    safe fn getauxval(kind: usize) -> *const c_char;
     fn syscall(number: c_long, ...) -> c_long;
     fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
@@ -57,6 +58,13 @@ pub fn thread_id() -> u32 {
     const GETTID: c_long = if cfg!(target_arch = "x86_64") { 186 } else { 178 };
     // SAFETY: this system call takes no arguments. C libraries before 2019 have no wrapper for it.
     unsafe { syscall(GETTID) as u32 }
+}
+
+/// The path that the program was started by, with its links unresolved.
+pub fn started_as() -> PathBuf {
+    const EXECUTED_FILE: usize = 31;
+    // SAFETY: the kernel leaves that string on the first stack.
+    OsStr::from_bytes(unsafe { bytes(getauxval(EXECUTED_FILE)) }).into()
 }
 
 /// A process that makes a larger file than this is killed.

@@ -1,8 +1,8 @@
 //! The recorder's two threads. One fetches the GPU's times. CUPTI blocks it while any thread waits in a plain copy,
 //! so another shows that the process is alive, and ends the recording when it is asked to.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -20,18 +20,11 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// It also returns unfinished work, whose times are then lost for good. So only the last fetch is forced.
 const FORCED: u32 = 1;
 
-/// The address of the recorder that the threads serve. The child of a fork has another, and no threads.
-static WATCHED: AtomicUsize = AtomicUsize::new(0);
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 static HAS_ALL_TIMES: AtomicBool = AtomicBool::new(false);
 
-#[inline]
-pub fn is_watching() -> bool {
-    recorder::current().is_some_and(|recorder| std::ptr::from_ref(recorder) as usize == WATCHED.load(Acquire))
-}
-
 pub fn start(recorder: &'static Recorder, cupti: &'static Cupti) {
-    WATCHED.store(std::ptr::from_ref(recorder) as usize, Release);
+    recorder.has_cuda.store(true, Release);
     sys::spawn(move || fetch(recorder, cupti));
     sys::spawn(move || {
         let go = recorder.log.folder().join(GO);
@@ -51,18 +44,19 @@ pub fn start(recorder: &'static Recorder, cupti: &'static Cupti) {
 fn fetch(recorder: &Recorder, cupti: &Cupti) {
     let (mut knows_devices, mut length) = (false, 0);
     loop {
-        for _ in 0..PERIODS_WHILE_BUSY {
+        let is_quiet = (0..PERIODS_WHILE_BUSY).any(|_| {
             sleep(PERIOD);
-            if std::mem::replace(&mut length, recorder.log.length()) == length || IS_ENDING.load(Acquire) {
-                break;
-            }
-        }
+            std::mem::replace(&mut length, recorder.log.length()) == length || IS_ENDING.load(Acquire)
+        });
         let (is_last, began) = (IS_ENDING.load(Acquire), sys::now());
         // A stream shows that the driver has started.
         let has_started = streams::exist();
         knows_devices = knows_devices || has_started && devices::describe(recorder).is_some();
         if !has_started || (cupti.flush)(if is_last { FORCED } else { 0 }) == 0 {
-            recorder.log.mark_fetched(if is_last { Header::ALL_FETCHED } else { began });
+            // While the program makes calls, CUPTI may be writing into the buffers that it keeps.
+            if is_last || is_quiet && activity::peek(cupti) {
+                recorder.log.mark_fetched(if is_last { Header::ALL_FETCHED } else { began });
+            }
         }
         if is_last {
             return HAS_ALL_TIMES.store(true, Release);
@@ -72,7 +66,7 @@ fn fetch(recorder: &Recorder, cupti: &Cupti) {
 
 /// Fetches the last times, and closes the log.
 fn end(state: State) {
-    let (Some(recorder), Some(cupti), true) = (recorder::current(), cupti::get(), is_watching()) else { return };
+    let (Some(recorder), Some(cupti)) = (recorder::of_cuda(), cupti::get()) else { return };
     let (is_first, began) = (!IS_ENDING.swap(true, AcqRel), Instant::now());
     while !HAS_ALL_TIMES.load(Acquire) && began.elapsed() < PATIENCE {
         sleep(PERIOD / 10);
