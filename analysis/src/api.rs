@@ -31,7 +31,7 @@ classes! {
     Record "event record",
     WaitEvent "stream wait",
     HostFunction "host function",
-    /// It makes a stream wait until a word of memory has some value.
+    /// It makes a stream wait until a word of memory has some value, or another API signals a semaphore.
     WaitValue "value wait",
     Alloc "allocation",
     HostAlloc "host allocation",
@@ -62,7 +62,7 @@ impl Class {
             "EventSynchronize" => Self::EventSync,
             "StreamQuery" | "EventQuery" => Self::Query,
             "EventRecord" | "EventRecordWithFlags" => Self::Record,
-            "StreamWaitEvent" => Self::WaitEvent,
+            "StreamWaitEvent" | "CtxWaitEvent" | "GreenCtxWaitEvent" => Self::WaitEvent,
             "GraphLaunch" => Self::GraphLaunch,
             "StreamEndCapture" => Self::EndCapture,
             "LibraryGetKernel" => Self::FindKernel,
@@ -72,7 +72,8 @@ impl Class {
             | "MemHostRegister" => Self::HostAlloc,
             "ArrayCreate" | "Array3DCreate" | "MemCreate" => Self::Alloc,
             "MemUnmap" => Self::Unmap,
-            _ if name.starts_with("StreamWaitValue") => Self::WaitValue,
+            "StreamBatchMemOp" => Self::WaitValue,
+            _ if name.starts_with("StreamWaitValue") || name.starts_with("WaitExternalSemaphores") => Self::WaitValue,
             "ModuleUnload" | "LibraryUnload" | "DeviceReset" => Self::Module,
             _ if name.starts_with("LaunchHostFunc") || name == "StreamAddCallback" => Self::HostFunction,
             _ if name.starts_with("Launch") || name.starts_with("ModuleLaunch") => Self::Launch,

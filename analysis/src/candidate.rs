@@ -70,6 +70,8 @@ pub(crate) enum Worth {
     },
     /// From when it stood still until it was last seen. A core dump cannot tell.
     Hung(Option<Span>),
+    /// What was recorded is sound, but the program may have hung afterwards.
+    Unseen,
     Fixed(Severity),
 }
 

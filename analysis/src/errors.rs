@@ -112,7 +112,7 @@ const ERRORS: &[(u32, &str, &str, &str)] = &[
         "cooperative launch too large",
         "size the grid with cudaOccupancyMaxActiveBlocksPerMultiprocessor",
     ),
-    (800, "NotPermitted", "not permitted", "a host function must make no CUDA call"),
+    (800, "NotPermitted", "not permitted", "the process lacks a permission, or a host function made a CUDA call"),
     (
         801,
         "NotSupported",
@@ -165,8 +165,11 @@ pub(crate) fn comes_at_exit(status: u32) -> bool {
     matches!(status, 4 | 709)
 }
 
-/// Libraries ask whether a pointer, a symbol, a context or a feature exists, and take an error for "no".
+/// Libraries ask whether a pointer, a symbol, a context or a feature exists, and take an error for "no". For a kind of
+/// memory there is no question to ask, so they try to get some.
 pub(crate) fn is_probe(name: &str, status: u32) -> bool {
-    let asks = ["Get", "Query", "Can", "Occupancy", "Attribute", "ExecUpdate"].iter().any(|word| name.contains(word));
-    asks && matches!(status, 1 | 98 | 201 | 209 | 500 | 801 | 910)
+    let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    let asks = has(&["Get", "Query", "Can", "Occupancy", "Attribute", "ExecUpdate"]);
+    let tries = has(&["MemCreate", "ShareableHandle", "Multicast", "MemPool", "MemAdvise", "EnablePeerAccess"]);
+    asks && matches!(status, 1 | 98 | 201 | 209 | 500 | 801 | 910) || tries && matches!(status, 217 | 800 | 801)
 }

@@ -159,8 +159,10 @@ impl Window {
         timeline.ops_in(self.span).any(|op| timeline.ops[op].call.is_some())
     }
 
-    pub(crate) fn facts(&self) -> WindowFacts {
+    pub(crate) fn facts(&self, timeline: &Timeline) -> WindowFacts {
+        let is_whole = timeline.capture.part.is_none_or(|(_, to)| to >= timeline.capture.end);
+        let reaches_end = is_whole && all_work(timeline).is_some_and(|work| work.end <= self.span.end);
         let (label, range) = (self.label.clone(), self.range.clone());
-        WindowFacts { from_ns: self.span.start, to_ns: self.span.end, label, kind: self.kind, range }
+        WindowFacts { from_ns: self.span.start, to_ns: self.span.end, label, kind: self.kind, range, reaches_end }
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Team {
     trace: Trace,
     processes: Vec<ProcessId>,
     options: Options,
+    /// It holds for the job's findings. Those of its ranks are all needed for the verdict.
+    ignore: Vec<String>,
     /// Where ranks take turns on a GPU: the most that can be saved before their kernels fill it.
     room: Option<i64>,
     parts: OnceLock<Vec<(Report, Vec<Ledger>)>>,
@@ -58,11 +60,11 @@ impl Team {
 
     pub(super) fn find(trace: Trace, timeline: &Timeline, window: &Window, options: &Options) -> Option<Self> {
         let processes = job::ranks_in(timeline, window).filter(|processes| processes.len() <= MOST_RANKS)?;
-        let mut options = options.clone();
+        let (ignore, mut options) = (options.ignore.clone(), Options { ignore: Vec::new(), ..options.clone() });
         if !matches!(options.window, Selection::Steady) {
             options.window = Selection::Between { from: Some(window.span.start), to: Some(window.span.end) };
         }
-        Some(Self { trace, processes, options, room: room(timeline, window), parts: OnceLock::new() })
+        Some(Self { trace, processes, options, ignore, room: room(timeline, window), parts: OnceLock::new() })
     }
 
     /// One at a time, so that the memory is that of one rank.
@@ -202,19 +204,22 @@ impl Team {
         };
         let job = merge_on_clock(parts.iter().enumerate().map(member).collect(), true);
         let ranks = job.ranks.clone().unwrap_or_default();
-        let wanted = job.findings.iter().filter(|shared| !self.options.ignore.contains(&shared.rule));
-        report.findings = wanted.take(24).map(|shared| self.finding(scope, &job, &ranks, shared, parts)).collect();
+        report.findings =
+            job.findings.iter().take(24).map(|shared| self.finding(scope, &job, &ranks, shared, parts)).collect();
         let notes = parts
             .iter()
             .flat_map(|(part, _)| &part.findings)
             .filter(|found| found.role == Role::Capture && found.severity == Severity::Note);
         report.findings.extend(notes.take(1).cloned());
         report.findings.sort_by_key(|found| std::cmp::Reverse(found.severity));
+        let mut ignored: Vec<Finding> =
+            report.findings.extract_if(.., |found| self.ignore.contains(&found.rule)).collect();
+        ignored.retain(|found| found.severity != Severity::Note);
         let savings = distinct(report.alarms().filter_map(|found| found.saving_ns));
         let together = self.scaled(scope, job.combined_saving_ns.unwrap_or(0), ranks.window_ns);
         report.combined_saving_ns = together.min(savings.iter().sum()).max(savings.last().copied().unwrap_or(0));
         report.ranks = job.ranks;
-        report.verdict = summary::verdict::judge(scope, &report);
+        report.verdict = summary::verdict::judge(scope, &report, &ignored);
         if ranks.hang.is_some() || !ranks.late.is_empty() {
             report.verdict.text = format!("{} {}", report.verdict.text, ranks.headline);
         }

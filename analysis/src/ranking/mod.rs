@@ -21,6 +21,8 @@ pub(crate) use ranked::Ranked;
 
 pub(crate) struct Ranking {
     pub findings: Vec<Ranked>,
+    /// The errors and warnings that the user has asked to leave out. They still count for the verdict.
+    pub ignored: Vec<Ranked>,
     pub replay: Option<Replay>,
     /// What all warnings' fixes save, and the replay with them.
     pub combined: Option<(i64, Times)>,
@@ -30,7 +32,12 @@ impl Ranking {
     /// Only the unchanged replay.
     pub(crate) fn without_findings(scope: &Scope) -> Self {
         let replay = || Replay { recorded_ns: scope.window.length(), replayed_ns: Pricer::new(scope).baseline() };
-        Self { findings: Vec::new(), replay: scope.window.has_work(&scope.timeline).then(replay), combined: None }
+        Self {
+            findings: Vec::new(),
+            ignored: Vec::new(),
+            replay: scope.window.has_work(&scope.timeline).then(replay),
+            combined: None,
+        }
     }
 }
 
@@ -49,16 +56,16 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
         || findings
             .iter()
             .any(|found| is_wanted(found) && matches!(found.candidate.worth, Worth::Fixed(Severity::Warning)));
-    findings.retain(is_wanted);
     if has_work {
         let mut priced = causes::keep_one_each(pricer, sites::price(pricer, priced));
-        priced.retain(is_wanted);
         causes::settle_pauses_and_waits(pricer, &mut priced);
         findings.iter().for_each(|idle| causes::settle_rare_pauses(pricer, idle, &mut priced));
         masks::find(pricer, &mut priced);
         findings.extend(priced.into_iter().filter(|found| found.saving.is_some()));
     }
     findings.iter_mut().for_each(|found| found.severity = severity(pricer, found, is_moot));
+    let mut ignored: Vec<Ranked> = findings.extract_if(.., |found| !is_wanted(found)).collect();
+    ignored.retain(|found| found.severity != Severity::Note);
     let combined = price_together(pricer, &mut findings);
 
     // Idle time is worth a note only so far as the fixes leave it.
@@ -67,14 +74,17 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
         Worth::Leftover { idle, .. } => has_work && !is_moot && idle - saved >= 2 * pricer.threshold,
         _ => true,
     });
-    findings.sort_by_key(|found| Reverse((found.severity, found.weight())));
+    [&mut findings, &mut ignored]
+        .into_iter()
+        .for_each(|all| all.sort_by_key(|found| Reverse((found.severity, found.weight()))));
     let replay = has_work.then(|| Replay { recorded_ns: scope.window.length(), replayed_ns: pricer.baseline() });
-    Ok(Ranking { findings, replay, combined })
+    Ok(Ranking { findings, ignored, replay, combined })
 }
 
 fn severity(pricer: &Pricer, found: &Ranked, is_moot: bool) -> Severity {
     match found.candidate.worth {
         Worth::Hung(_) => Severity::Error,
+        Worth::Unseen => Severity::Warning,
         Worth::Fixed(severity) => severity,
         Worth::Priced { .. } if is_moot => Severity::Note,
         _ if pricer.pays(found) => Severity::Warning,

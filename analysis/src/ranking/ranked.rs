@@ -71,7 +71,7 @@ impl Ranked {
             Worth::Held(time) => time,
             // A hang comes before a failed call, and a capture that cannot be trusted before all that it shows.
             Worth::Hung(stood) => i64::MAX - stood.map_or(0, |stood| stood.start).max(0),
-            Worth::Fixed(Severity::Warning) => i64::MAX,
+            Worth::Unseen | Worth::Fixed(Severity::Warning) => i64::MAX,
             Worth::Fixed(_) | Worth::Leftover { .. } => -1,
         }
     }

@@ -83,6 +83,9 @@ data! {
         /// The model of each GPU that ran work.
         pub gpus: Vec<String>,
         pub duration_ns: i64,
+        /// The program was still running when the capture ended, so its length says nothing of its speed.
+        #[serde(default)]
+        pub was_stopped: bool,
         /// Nanoseconds since 1970.
         pub utc_start_ns: Option<i64>,
         /// The version of Nsight Systems that exported it.
@@ -117,15 +120,16 @@ data! {
     }
 
     /// From the worst.
-    #[derive(Copy, Eq)]
+    #[derive(Copy, Eq, PartialOrd, Ord)]
     #[serde(rename_all = "kebab-case")]
     pub enum Status {
         Hung,
         /// A call returned an error.
         Failed,
-        /// The capture is too broken to judge, or the window holds no GPU work.
+        /// What is missing could change the answer: the capture is damaged, the window holds no GPU work, or the
+        /// program was ended in a silence or unseen.
         CannotTell,
-        /// There is a warning.
+        /// There is a warning, or would be one if it were not accepted or ignored.
         Slow,
         /// Nothing to fix in its use of CUDA, but the GPU mostly waits for the host's own code.
         HostBound,
@@ -142,6 +146,9 @@ data! {
         /// The NVTX range's name, for a window of that kind.
         #[serde(default)]
         pub range: Option<String>,
+        /// For a window of times: no GPU work comes after it.
+        #[serde(default)]
+        pub reaches_end: bool,
     }
 
     /// How the window was chosen.
@@ -307,7 +314,7 @@ data! {
         /// Which of them that is.
         #[serde(default)]
         pub kind: SiteKind,
-        /// `file:line`.
+        /// `file:line`. A whole path has lost its folders, but for those within an installed package.
         pub source: Option<String>,
         /// The text of that line, if it was at hand.
         pub text: Option<String>,
@@ -411,6 +418,18 @@ impl Replay {
     /// Whether it is close enough for its predictions to be believed.
     pub fn is_faithful(self) -> bool {
         self.error() <= 0.03
+    }
+}
+
+impl Role {
+    /// The verdict that an error or a warning of this role leads to.
+    pub(crate) fn status(self) -> Status {
+        match self {
+            Self::Hang => Status::Hung,
+            Self::Failure => Status::Failed,
+            Self::Capture => Status::CannotTell,
+            Self::Slowdown | Self::HostTime => Status::Slow,
+        }
     }
 }
 

@@ -1,4 +1,5 @@
 mod crash;
+mod suspects;
 
 use polars::prelude::{PolarsResult, SortMultipleOptions, col, lit, when};
 
@@ -11,20 +12,21 @@ use crate::ids::CallId;
 use crate::intervals::Span;
 use crate::report::{Role, Severity};
 use crate::scope::Scope;
+use crate::timeline::Timeline;
 use crate::timeline::frames::Frames;
-use crate::timeline::{Pending, Timeline};
-use crate::units::{counted, shorten, time};
+use crate::units::{counted, time};
 
 pub(super) const RULE: Rule = Rule {
     id: "failed-call",
     family: TRUST,
     summary: "A call returned a real error, so its work never ran.",
     explanation: "A launch with `<<<...>>>` returns nothing, so a launch that fails goes unnoticed unless the program \
-                  asks. The results are then wrong and the timing too good. unstall reports every call that returns \
-                  an error, anywhere in the capture, and all calls that fail after a kernel has crashed as one. It \
-                  passes over \"not ready\" from a query, and errors while the program exits. An allocation that \
-                  succeeds on a retry is a note, and so is a question that a library asks to see whether something \
-                  exists. In the core dump of a crash it reports the exception and its line.",
+                  asks. The results are then wrong and the timing too good. unstall reports every call that returns an \
+                  error, anywhere in the capture, and all calls that fail after a kernel has crashed as one, with the \
+                  launches since the last sync that succeeded. It passes over \"not ready\" from a query, and errors \
+                  while the program exits. An allocation that succeeds on a retry is a note, and so is a question that \
+                  a library asks to see whether something exists. In the core dump of a crash it reports the exception \
+                  and its line.",
     fix: "Check `cudaGetLastError()` after each launch, and every call's return value.",
     ignore_when: "The program expects the error and handles it.",
     role: Role::Failure,
@@ -59,7 +61,8 @@ fn describe(timeline: &Timeline, calls: Vec<CallId>) -> Candidate {
     let is_probe = errors::is_probe(timeline.call_name(call), status);
     let succeeds =
         |later: CallId| timeline.calls[later].name == timeline.calls[call].name && timeline.calls[later].status == 0;
-    let is_retried = status == OUT_OF_MEMORY
+    let is_retried = (status == OUT_OF_MEMORY
+        || matches!(class, Class::Alloc | Class::HostAlloc) && matches!(status, 1 | 800 | 801))
         && calls.iter().take(100).all(|&call| timeline.calls_after(call).take(1000).any(succeeds));
     let effect = match class {
         _ if is_probe => "libraries ask such questions and take an error for \"no\", so it is most likely expected",
@@ -77,20 +80,7 @@ fn describe(timeline: &Timeline, calls: Vec<CallId>) -> Candidate {
         nearby(&mut timeline.calls_before(call)).map_or(start, |span| span.start),
         nearby(&mut timeline.calls_after(call)).map_or(end, |span| span.start),
     );
-    // A recording of `unstall run` lists the work that has no end.
-    let is_suspect = |work: &&Pending| {
-        work.call < call
-            && timeline.process(work.call) == timeline.process(call)
-            && timeline.calls[work.call].class.launches()
-    };
-    let suspect = timeline.rare.pending.iter().find(is_suspect).filter(|_| errors::is_sticky(status)).map(|work| {
-        format!(
-            "the first kernel that did not finish is {}, launched at {}; `unstall run --dump` shows the line of a \
-             crash",
-            shorten(&timeline.shapes[work.shape].name, 60),
-            time(timeline.calls[work.call].span.start)
-        )
-    });
+    let suspects = if errors::is_sticky(status) { suspects::describe(timeline, call) } else { Vec::new() };
     Candidate {
         title: format!("{} failed with error {status} ({error})", timeline.call_name(call)),
         evidence: [format!(
@@ -100,7 +90,7 @@ fn describe(timeline: &Timeline, calls: Vec<CallId>) -> Candidate {
             time(start)
         )]
         .into_iter()
-        .chain(suspect)
+        .chain(suspects)
         .collect(),
         fix: format!(
             "{advice}; and check {}",
@@ -147,6 +137,14 @@ mod tests {
         check!(rounds(3, |t, _| t.call("cuPointerGetAttribute", 1).returning(1).launch("step", 1000)), @"
         healthy, 3.0 ms
         note[failed-call] ×3
+        ");
+    }
+
+    #[test]
+    fn a_kind_of_memory_that_a_library_tries_for_is_a_note() {
+        check!(rounds(3, |t, n| t.when(n == 0, |t| t.call("cuMemCreate", 1).returning(800)).launch("step", 1000)), @"
+        healthy, 3.0 ms
+        note[failed-call] ×1
         ");
     }
 

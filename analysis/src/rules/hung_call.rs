@@ -1,4 +1,4 @@
-use unstall_ingest::Process;
+use unstall_ingest::{Damage, Process};
 
 use super::rule::{Find, Rule, SPIN_AND_HANG};
 use super::stuck::{self, OWN_STREAMS, SYMPTOMS, Stuck};
@@ -33,6 +33,10 @@ const MIN_SET_UP: i64 = 20_000 * MS;
 
 fn find(scope: &Scope) -> Vec<Candidate> {
     let timeline = &*scope.timeline;
+    // Whatever was under way at the cut has no end.
+    if timeline.damage.contains_key(&Damage::CutOff) {
+        return Vec::new();
+    }
     // Where unfinished launches were recorded, they tell more, and `hung-kernel` judges.
     let has_launches = |process: ProcessId| {
         let is_launch = |call: CallId| timeline.process(call) == process && timeline.calls[call].class.launches();

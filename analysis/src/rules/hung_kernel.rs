@@ -6,7 +6,7 @@ mod identity;
 mod obstacle;
 mod recorded;
 
-use unstall_ingest::Source;
+use unstall_ingest::{Damage, Source};
 
 use super::rule::{Find, Rule, SPIN_AND_HANG};
 use super::stuck::{self, OWN_STREAMS, SYMPTOMS, Stuck, TAKE_A_DUMP};
@@ -41,6 +41,10 @@ pub(super) const RULE: Rule = Rule {
 
 fn find(scope: &Scope) -> Vec<Candidate> {
     let timeline = &*scope.timeline;
+    // Whatever was under way at the cut has no end.
+    if timeline.damage.contains_key(&Damage::CutOff) {
+        return Vec::new();
+    }
     let hangs = match timeline.source {
         Source::CoreDump => return dumped::describe(timeline),
         Source::Recorder => recorded::all(timeline),

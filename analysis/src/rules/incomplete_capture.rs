@@ -1,9 +1,10 @@
-use unstall_ingest::{Advice, Damage, Loss, StreamKind};
+use unstall_ingest::{Damage, Ending, Loss, Source, StreamKind};
 
 use super::rule::{Find, Rule, TRUST};
 use crate::api::Class;
 use crate::candidate::{Candidate, Worth};
-use crate::ids::CallId;
+use crate::ids::{CallId, OpId};
+use crate::intervals::Span;
 use crate::items::distinct;
 use crate::report::{Role, Severity};
 use crate::scope::Scope;
@@ -15,9 +16,11 @@ pub(super) const RULE: Rule = Rule {
     summary: "Records are missing or damaged.",
     explanation: "A program that dies of a signal loses all its CUDA records. A driver newer than nsys, or WSL, can \
                   lose the GPU rows. An export can be a slice, or have damaged rows. This is a warning if there is no \
-                  GPU work, if the host's and the GPU's clocks disagree, or if a fifth of the calls or of the work is affected, since the other findings then \
-                  cannot be trusted. Otherwise it is a note that counts the loss. A program that fails under `unstall \
-                  run` is a warning too.",
+                  GPU work, if the host's and the GPU's clocks disagree, or if a fifth of the calls or of the work is \
+                  affected, since the other findings then cannot be trusted. Otherwise it is a note that counts the \
+                  loss. A program that fails under `unstall run` is a warning too. So is one whose end was not \
+                  recorded, or that was ended after it had left the GPU alone for half a second, and for half as long \
+                  again as in any of its steps: it may have hung.",
     fix: "Record again with `unstall run` or `unstall record`. For a program that hangs or runs forever, add \
           `--timeout`, which stops the capture before it stops the program.",
     ignore_when: "It is a note, and the rows that it counts lie outside what you care about.",
@@ -30,12 +33,20 @@ struct Gap {
     text: String,
     rows: usize,
     is_grave: bool,
+    /// What was recorded is sound, but the program may have hung afterwards.
+    hides_end: bool,
     fix: &'static str,
 }
 
 fn missing_records(scope: &Scope) -> Vec<Gap> {
     let (timeline, advice) = (&*scope.timeline, scope.timeline.advice());
-    let gap = |text: String, rows: usize, is_grave: bool, fix: &'static str| Gap { text, rows, is_grave, fix };
+    let gap = |text: String, rows: usize, is_grave: bool, fix: &'static str| Gap {
+        text,
+        rows,
+        is_grave,
+        hides_end: false,
+        fix,
+    };
     let rowless: Vec<CallId> =
         timeline.rare.unfinished.iter().copied().filter(|&call| timeline.calls[call].class.launches()).collect();
     // Work that the capture's end cut off is no loss: `hung-kernel` judges that.
@@ -119,38 +130,83 @@ fn missing_records(scope: &Scope) -> Vec<Gap> {
     gaps
 }
 
-fn of_loss(loss: &Loss, advice: &Advice) -> Gap {
-    const FAILED: &str = "see the program's own output for the cause, and record again";
-    let (text, is_grave, fix) = match loss {
-        Loss::Exited(status) => (format!("the program failed, with exit status {status}"), true, FAILED),
-        Loss::Killed(signal) => (format!("the program was killed by signal {signal}"), true, FAILED),
-        Loss::NoCupti(why) => (format!("some processes were not recorded, since {why}"), true, advice.newer_profiler),
+fn of_loss(loss: &Loss, scope: &Scope) -> Gap {
+    let (capture, advice) = (&scope.timeline.capture, scope.timeline.advice());
+    let unseen = |at: i64| {
+        let length = capture.ended_at.map_or(String::new(), |end| format!(" for {}", time((end - at).max(0))));
+        let end = if capture.ending == Ending::Exited(0) { "ended well" } else { "may have hung" };
+        format!("the program ran on without it{length}, and {end}")
+    };
+    let (text, fix) = match loss {
+        Loss::NoCupti(why) => (format!("some processes were not recorded, since {why}"), advice.newer_profiler),
         Loss::OverLimit(at) => (
-            format!("the recording reached its size limit at {}, and the program ran on without it", time(*at)),
-            false,
-            "raise --max-size if the later part matters",
+            format!("the recording reached its size limit at {}; {}", time(*at), unseen(*at)),
+            "raise --max-size, or end the run sooner with --timeout",
         ),
         Loss::DiskFull(at) => (
-            format!(
-                "the recording could not grow after {}, as on a full disk, and the program ran on without it",
-                time(*at)
-            ),
-            false,
+            format!("the recording could not grow after {}, as on a full disk; {}", time(*at), unseen(*at)),
             "set TMPDIR to a folder with room",
         ),
         Loss::Unclosed => (
             "the recording was never closed, so it lacks symbols and how the program ended".to_owned(),
-            false,
             advice.record_again,
         ),
-        Loss::Dropped => ("CUPTI dropped some GPU times".to_owned(), false, advice.newer_profiler),
+        Loss::Dropped => ("CUPTI dropped some GPU times".to_owned(), advice.newer_profiler),
         Loss::UnknownPython(version) => (
             format!("the stacks of Python {} cannot be read, so findings have no Python lines", clip(version, 40)),
-            false,
             "for lines, use a standard build of Python 3.8 to 3.14",
         ),
+        Loss::OtherProfiler(name) => (
+            format!("the program started {}, which got no GPU events, and slows the host down", clip(name, 40)),
+            "turn it off, or run without unstall and give its trace to `unstall analyze`",
+        ),
     };
-    Gap { text, rows: 1, is_grave, fix }
+    let hides_end = matches!(loss, Loss::OverLimit(_) | Loss::DiskFull(_) | Loss::Unclosed);
+    Gap { text, rows: 1, is_grave: matches!(loss, Loss::NoCupti(_)), hides_end, fix }
+}
+
+fn failure(ending: Ending) -> Option<Gap> {
+    let text = match ending {
+        Ending::Exited(status @ 1..) => format!("the program failed, with exit status {status}"),
+        Ending::Killed(signal) => format!("the program was killed by signal {signal}"),
+        _ => return None,
+    };
+    let fix = "see the program's own output for the cause, and record again";
+    Some(Gap { text, rows: 1, is_grave: true, hides_end: false, fix })
+}
+
+/// A program that was ended long after it last used the GPU.
+fn silence(scope: &Scope) -> Option<Gap> {
+    const SHORTEST: i64 = 500 * MS;
+    let timeline = &*scope.timeline;
+    let is_running = timeline.rare.pending.iter().any(|work| timeline.calls[work.call].class.launches())
+        || timeline.source != Source::Recorder && timeline.processes.iter().any(|process| process.unfinished > 0);
+    let is_whole = timeline.capture.losses.iter().all(|loss| !matches!(loss, Loss::OverLimit(_) | Loss::DiskFull(_)));
+    (timeline.was_stopped() && !is_running && is_whole).then_some(())?;
+    let last = timeline.calls.ids().iter().rfind(|&call| timeline.calls[call].class.issues_work())?;
+    let since = timeline.op_reach.last_end()?.max(timeline.calls[last].span.end);
+    let length = timeline.capture.ended_at.unwrap_or(timeline.capture.end) - since;
+    let steady = scope.steps.as_ref().map_or(Span::default(), |found| found.span_of(found.steady()));
+    let pause = |reached: &mut i64, op: OpId| {
+        let before = std::mem::replace(reached, timeline.end_of(op).max(*reached));
+        Some(timeline.ops[op].span.start - before)
+    };
+    let longest = timeline.ops_in(steady).scan(steady.start, pause).max().unwrap_or(0);
+    (length >= SHORTEST.max(longest * 3 / 2)).then(|| Gap {
+        text: format!(
+            "nothing had happened on the GPU for {} when the program was ended; its last work was issued at {}{}",
+            time(length),
+            time(timeline.calls[last].span.start),
+            Some(timeline.places[timeline.calls[last].site].label())
+                .filter(|site| !site.is_empty())
+                .map_or(String::new(), |site| format!(", in {site}"))
+        ),
+        rows: 1,
+        is_grave: false,
+        hides_end: true,
+        fix: "if it should have been working, it hangs on the host: see where its threads stand, with `py-spy dump` \
+              or gdb. If it was waiting for requests or busy with something else, end it while it uses the GPU",
+    })
 }
 
 fn idle_dump() -> Candidate {
@@ -174,7 +230,10 @@ fn find(scope: &Scope) -> Vec<Candidate> {
     if let Some(dump) = &timeline.dump {
         return (dump.kernels.is_empty() && dump.exception.is_none()).then(idle_dump).into_iter().collect();
     }
-    let mut gaps: Vec<Gap> = timeline.capture.losses.iter().map(|loss| of_loss(loss, advice)).collect();
+    let (failed, silent) = (failure(timeline.capture.ending), silence(scope));
+    let (has_failed, is_silent) = (failed.is_some(), silent.is_some());
+    let mut gaps: Vec<Gap> = failed.into_iter().chain(silent).collect();
+    gaps.extend(timeline.capture.losses.iter().map(|loss| of_loss(loss, scope)));
     gaps.extend(missing_records(scope));
     gaps.extend(timeline.skew(MS.max(scope.window.length() / 100)).map(|skew| {
         let what = match skew.is_early {
@@ -182,7 +241,7 @@ fn find(scope: &Scope) -> Vec<Candidate> {
             false => format!("{} returned before the work ahead ended", counted(skew.count, "device sync")),
         };
         let text = format!("the host's and the GPU's clocks disagree by about {}: {what}", time(skew.by));
-        Gap { text, rows: skew.count, is_grave: true, fix: advice.newer_profiler }
+        Gap { text, rows: skew.count, is_grave: true, hides_end: false, fix: advice.newer_profiler }
     }));
     for (&kind, &rows) in &timeline.damage {
         let rows = rows as usize;
@@ -206,12 +265,13 @@ fn find(scope: &Scope) -> Vec<Candidate> {
             Damage::PythonFrames => "export the report again with `nsys export --type sqlite --include-json=true`",
             _ => advice.export_again,
         };
-        gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, fix });
+        gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, hides_end: false, fix });
     }
     gaps.extend(timeline.capture.kept.map(|kept| Gap {
         text: format!("the profiler failed while it processed its records, and kept {} of them", percent(kept)),
         rows: 1,
         is_grave: kept < 0.8,
+        hides_end: false,
         fix: advice.newer_profiler,
     }));
     let errors = timeline.capture.errors.iter().take(3);
@@ -219,14 +279,21 @@ fn find(scope: &Scope) -> Vec<Candidate> {
         text: format!("the profiler reported: {}", clip(error, 300)),
         rows: 1,
         is_grave: false,
+        hides_end: false,
         fix: advice.newer_profiler,
     }));
-    gaps.sort_by_key(|gap| !gap.is_grave);
+    let is_grave = gaps.iter().any(|gap| gap.is_grave);
+    // A recording that stopped early is the cause of whatever else it lacks.
+    gaps[usize::from(has_failed)..].sort_by_key(|gap| (!gap.hides_end, !gap.is_grave));
     let candidate = gaps.first().map(|worst| Candidate {
-        title: if matches!(timeline.capture.losses.first(), Some(Loss::Exited(_) | Loss::Killed(_))) {
+        title: if has_failed {
             "the program did not run to its end"
-        } else if worst.is_grave {
+        } else if is_grave {
             "too much of the capture is missing to judge it"
+        } else if is_silent {
+            "the program had stopped using the GPU when it was ended"
+        } else if worst.hides_end {
+            "the end of the run was not recorded"
         } else {
             "some records are missing or damaged"
         }
@@ -234,7 +301,11 @@ fn find(scope: &Scope) -> Vec<Candidate> {
         evidence: gaps.iter().map(|gap| gap.text.clone()).collect(),
         fix: worst.fix.to_owned(),
         count: gaps.iter().map(|gap| gap.rows).sum(),
-        worth: Worth::Fixed(if worst.is_grave { Severity::Warning } else { Severity::Note }),
+        worth: match (is_grave, worst.hides_end) {
+            (true, _) => Worth::Fixed(Severity::Warning),
+            (_, true) => Worth::Unseen,
+            _ => Worth::Fixed(Severity::Note),
+        },
         ..Candidate::default()
     });
     candidate.into_iter().collect()

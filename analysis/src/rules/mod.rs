@@ -46,6 +46,11 @@ pub(crate) use slow_call::is_known;
 pub(crate) const EXPOSED_COMMUNICATION: &str = exposed_communication::RULE.id;
 pub(crate) const LATE_RANK: &str = late_rank::RULE.id;
 
+/// Whether one change removes a rule's finding at all its sites, so that they are not separate faults.
+pub(crate) fn has_one_fix(rule: &str) -> bool {
+    [launch_bound::RULE.id, launch_blocking::RULE.id, late_compile::RULE.id, gpu_idle::RULE.id].contains(&rule)
+}
+
 /// Every rule. Where two claim the same calls or kernels, the earlier is preferred.
 pub fn rules() -> &'static [Rule] {
     const RULES: &[Rule] = &[

@@ -1,6 +1,6 @@
 //! A ranked candidate as the report shows it.
 
-use unstall_ingest::Source;
+use unstall_ingest::{Source, shown_path};
 
 use super::excerpt;
 use super::lacks::stack_flags;
@@ -12,6 +12,9 @@ use crate::report::{Confidence, Finding, Mask, Replay, Site, SiteKind};
 use crate::scope::Scope;
 use crate::timeline::{Place, Timeline, is_plumbing};
 use crate::units::{clip, percent, shorten};
+
+/// A finding names so many further places.
+const MOST_OTHERS: usize = 50;
 
 pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, with_excerpt: bool) -> Finding {
     let (timeline, candidate) = (&*scope.timeline, &ranked.candidate);
@@ -84,7 +87,7 @@ fn exact_site(timeline: &Timeline, place: &Place) -> Option<Site> {
     match place {
         Place::Line { file, line, function, path } => Some(Site {
             kind: SiteKind::Line,
-            source: Some(format!("{}:{line}", clip(file, 300))),
+            source: Some(format!("{}:{line}", clip(shown_path(file), 300))),
             text: timeline.line_text(file, *line).map(|text| clip(text, 200)),
             function: Some(shorten(function, 80)),
             operation: Some(path.clone()).filter(|path| !path.is_empty()),
@@ -120,7 +123,7 @@ fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
     let others = grouped(others.filter(|label| !label.is_empty() && *label != place.label()), String::clone);
     Site {
         nvtx: ranges_around(timeline, call),
-        others: others.into_iter().take(10).filter_map(|mut same| same.pop()).collect(),
+        others: others.into_iter().take(MOST_OTHERS).filter_map(|mut same| same.pop()).collect(),
         ..exact_site(timeline, place).or_else(given).unwrap_or_else(|| vague_site(timeline, place, call))
     }
 }

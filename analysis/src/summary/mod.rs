@@ -34,7 +34,7 @@ pub(crate) fn describe(scope: &Scope, name: &str) -> Report {
         schema_version: SCHEMA_VERSION,
         unstall_version: env!("CARGO_PKG_VERSION").to_owned(),
         trace: facts(scope, name),
-        window: window.facts(),
+        window: window.facts(timeline),
         steps: steps::describe(scope),
         parts: parts::describe(scope),
         communication: crate::rules::measure_communication(scope),
@@ -61,7 +61,9 @@ pub(crate) fn judge(scope: &Scope, ranking: &Ranking, mut report: Report, lanes:
     }
     report.replay = ranking.replay;
     report.combined_saving_ns = ranking.combined.as_ref().map_or(0, |(saving, _)| *saving);
-    report.verdict = verdict::judge(scope, &report);
+    let ignored: Vec<Finding> =
+        ranking.ignored.iter().map(|found| finding::describe(scope, found, None, false)).collect();
+    report.verdict = verdict::judge(scope, &report, &ignored);
     report
 }
 
@@ -115,6 +117,7 @@ fn facts(scope: &Scope, name: &str) -> TraceFacts {
             )
             .collect(),
         duration_ns: timeline.capture.end,
+        was_stopped: timeline.was_stopped(),
         utc_start_ns: timeline.capture.utc_start_ns,
         exporter: timeline.capture.exporter.as_deref().map(|version| clip(version, 40)),
         unchecked: timeline.advice().never_recorded.map(|(what, _)| what.to_owned()),

@@ -18,9 +18,10 @@ use crate::units::{MS, counted, list, percent, share, shorten, time};
 const BUSY: f64 = 0.85;
 const MOSTLY_BUSY: f64 = 0.67;
 
-pub(crate) fn judge(scope: &Scope, report: &Report) -> Verdict {
+/// `ignored` are the errors and warnings that the report does not list.
+pub(crate) fn judge(scope: &Scope, report: &Report, ignored: &[Finding]) -> Verdict {
     let window = report.window_ns();
-    let (status, text) = match report.alarms().next() {
+    let (status, text) = match report.alarms().chain(ignored).min_by_key(|alarm| alarm.role.status()) {
         Some(first @ Finding { since_ns: Some(since), .. }) => {
             (Status::Hung, format!("The program hung at {}: {}.", time(*since), first.title))
         }
@@ -31,6 +32,9 @@ pub(crate) fn judge(scope: &Scope, report: &Report) -> Verdict {
         Some(first) if first.role == Role::Failure => (Status::Failed, format!("A CUDA call failed: {}.", first.title)),
         Some(first) if first.role == Role::Capture => {
             (Status::CannotTell, format!("This trace cannot tell: {}.", first.evidence[0]))
+        }
+        Some(first) if report.alarms().next().is_none() => {
+            (Status::Slow, format!("The main cause is one that --ignore leaves out: {}.", first.title))
         }
         Some(first) => {
             let fixes = counted(report.alarms().filter(|finding| finding.saving_ns.is_some()).count(), "fix");

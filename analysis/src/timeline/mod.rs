@@ -33,7 +33,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unstall_ingest::{
     Advice, Capture, Damage, Device, Direction, Dump, Frame, Kind, Overhead, Process, RangeName, Ranges, Shape,
 };
-use unstall_ingest::{Request, Source, Totals, Trace};
+use unstall_ingest::{Ending, Request, Source, Totals, Trace};
 
 use crate::api::Class;
 use crate::ids::{
@@ -178,6 +178,11 @@ impl Timeline {
     /// How to record what this trace lacks.
     pub(crate) fn advice(&self) -> &'static Advice {
         self.source.advice()
+    }
+
+    /// Whether the program was still running when the capture ended.
+    pub(crate) fn was_stopped(&self) -> bool {
+        matches!(self.capture.ending, Ending::Stopped(_))
     }
 
     /// Until when a process was recorded.

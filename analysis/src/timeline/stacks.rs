@@ -129,21 +129,30 @@ pub(crate) fn user_frame(frame: &Frame) -> bool {
 
 /// The innermost frame of the user's own code.
 pub(crate) fn place_of(stack: &[Frame], is_launch: bool, shapes: &[Shape]) -> Option<Place> {
-    let is_users = |frame: &&Frame| !is_library_file(&frame.file);
-    if let Some(frame) = stack
-        .iter()
-        .filter(|frame| frame.line.is_some())
-        .find(is_users)
-        .or(stack.first().filter(|frame| frame.line.is_some()))
-    {
-        return Some(Place::of_frame(frame));
-    }
+    // The interpreter's own C says nothing of the Python that it runs. Only what that has called can be the user's.
+    let is_interpreter =
+        |frame: &Frame| ["_Py", "PyEval_", "PyObject_"].iter().any(|name| frame.function.starts_with(name));
+    let is_python = |frame: &Frame| frame.file.ends_with(".py");
+    let stack = match stack.iter().position(is_interpreter).filter(|_| !stack.iter().any(is_python)) {
+        Some(first) => {
+            let tree = stack[first].file.rsplitn(3, '/').nth(2).unwrap_or_default();
+            let is_own = |frame: &&Frame| !frame.file.ends_with(".c") || !frame.file.starts_with(tree);
+            &stack[..stack[..first].iter().take_while(is_own).count()]
+        }
+        None => stack,
+    };
     // A launch goes through a host stub that is named like its kernel.
     let bare = |name: &str| {
         qualified(name).split(['(', '<']).next().unwrap_or_default().rsplit("::").next().map(str::to_owned)
     };
     let is_stub = |frame: &Frame| {
-        is_launch && bare(&frame.function).is_some_and(|name| shapes.iter().any(|shape| shape.name == name))
+        let is_kernel =
+            |name: String| name.starts_with("__device_stub") || shapes.iter().any(|shape| shape.name == name);
+        is_launch && !is_python(frame) && bare(&frame.function).is_some_and(is_kernel)
     };
-    stack.iter().find(|frame| user_frame(frame) && !is_stub(frame)).map(Place::of_frame)
+    let mut frames = stack.iter().filter(|frame| !is_stub(frame));
+    let line = frames.clone().find(|frame| frame.line.is_some() && !is_library_file(&frame.file));
+    line.or(stack.first().filter(|frame| frame.line.is_some()))
+        .or_else(|| frames.find(|frame| user_frame(frame)))
+        .map(Place::of_frame)
 }

@@ -1,9 +1,11 @@
-//! Findings that a team has decided to live with.
+//! Findings that a team has decided to live with. They leave the lists and the gates, and the verdict's status stays.
 
 use serde::Deserialize;
+use unstall_ingest::{printable, shown_path};
 
-use crate::report::{Finding, Report, Role, Severity, Status, Verdict};
-use crate::units::counted;
+use crate::report::{Finding, Report, Role, Severity, Status};
+use crate::rules::has_one_fix;
+use crate::units::{counted, list};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,23 +17,45 @@ pub struct Acceptance {
 }
 
 impl Acceptance {
-    /// A capture that cannot be judged stays that.
+    fn names(&self, place: &str) -> bool {
+        let wanted = self.site.trim();
+        [Some(wanted), wanted.strip_prefix("in "), Some(shown_path(wanted))].contains(&Some(place))
+    }
+
+    fn names_main_site(&self, finding: &Finding) -> bool {
+        let site = &finding.site;
+        [Some(&site.label), site.source.as_ref(), site.function.as_ref()]
+            .into_iter()
+            .flatten()
+            .any(|name| self.names(name))
+    }
+
+    /// Whether it is about any of a finding's sites. A capture that cannot be judged stays that.
     pub fn matches(&self, finding: &Finding) -> bool {
-        let (site, wanted) = (&finding.site, self.site.trim());
-        let names = [Some(&site.label), site.source.as_ref(), site.function.as_ref()];
-        let is_named = |name: &String| name == wanted || wanted.strip_prefix("in ") == Some(name);
-        finding.rule == self.rule && finding.role != Role::Capture && names.into_iter().flatten().any(is_named)
+        finding.rule == self.rule
+            && finding.role != Role::Capture
+            && (self.names_main_site(finding) || finding.site.others.iter().any(|other| self.names(other)))
+    }
+}
+
+/// A finding that joins several sites is accepted only if each of them is.
+fn accept(finding: &mut Finding, entries: &[Acceptance]) {
+    let entries: Vec<&Acceptance> = entries.iter().filter(|entry| entry.matches(finding)).collect();
+    let Some(first) = entries.first() else { return };
+    let main = Some(&finding.site.label).filter(|_| !entries.iter().any(|entry| entry.names_main_site(finding)));
+    let others = finding.site.others.iter().filter(|other| !entries.iter().any(|entry| entry.names(other)));
+    let left: Vec<String> = main.into_iter().chain(others).cloned().collect();
+    if left.is_empty() || has_one_fix(&finding.rule) {
+        (finding.severity, finding.accepted) = (Severity::Note, Some(printable(&first.reason)));
+    } else if finding.severity != Severity::Note {
+        finding.evidence.push(format!("{} is accepted, but not {}", printable(first.site.trim()), list(&left)));
     }
 }
 
 /// Makes the accepted findings notes. The saving of the rest together is then at most the sum of theirs.
 pub fn apply(report: &mut Report, accepted: &[Acceptance]) {
     let alarms = report.alarms().count();
-    for finding in &mut report.findings {
-        if let Some(entry) = accepted.iter().find(|entry| entry.matches(finding)) {
-            (finding.severity, finding.accepted) = (Severity::Note, Some(unstall_ingest::printable(&entry.reason)));
-        }
-    }
+    report.findings.iter_mut().for_each(|finding| accept(finding, accepted));
     let fewer = alarms - report.alarms().count();
     if fewer == 0 {
         return;
@@ -40,23 +64,11 @@ pub fn apply(report: &mut Report, accepted: &[Acceptance]) {
     report.combined_saving_ns =
         report.combined_saving_ns.min(report.alarms().filter_map(|finding| finding.saving_ns).sum());
     report.overview.predicted.clear();
-    let accepted = counted(fewer, "accepted finding");
-    let first = report.alarms().next().map(|first| (first.role, first.title.clone()));
-    report.verdict = match first {
-        None if report.replay.is_none_or(|replay| replay.is_off()) => {
-            let text =
-                format!("This trace cannot tell: apart from {accepted}, it has no replay that explains its time.");
-            Verdict { status: Status::CannotTell, text }
-        }
-        None => Verdict { status: Status::Healthy, text: format!("Nothing worth fixing, apart from {accepted}.") },
-        Some((role, title)) => {
-            let status = match role {
-                Role::Hang => Status::Hung,
-                Role::Failure => Status::Failed,
-                Role::Capture => Status::CannotTell,
-                Role::Slowdown | Role::HostTime => Status::Slow,
-            };
-            Verdict { status, text: format!("The main cause, apart from {accepted}: {title}.") }
-        }
-    };
+    if report.verdict.status == Status::Slow {
+        let (accepted, first) = (counted(fewer, "accepted finding"), report.alarms().next());
+        report.verdict.text = match first {
+            Some(first) => format!("The main cause, apart from {accepted}: {}.", first.title),
+            None => format!("It is slower than it need be, but only for {accepted}."),
+        };
+    }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::report::{Finding, Mask, Report, SCHEMA_VERSION, Severity, Status, TableRow};
+use crate::report::{Finding, Mask, Report, SCHEMA_VERSION, Severity, Status, TableRow, WindowKind};
 use crate::units::{percent, share};
 pub use noise::Spread;
 pub use parts::Part;
@@ -94,6 +94,13 @@ pub struct KernelChange {
     pub after_ns: i64,
 }
 
+impl Brief {
+    /// What its fix saves, once another that hides it is made.
+    pub fn worth_ns(&self) -> i64 {
+        self.masked_by.as_ref().map_or(self.saving_ns.unwrap_or(0), |mask| mask.adds_ns)
+    }
+}
+
 fn brief(finding: &Finding) -> Brief {
     let Finding { rule, severity, title, site, count, saving_ns, .. } = finding;
     Brief {
@@ -128,16 +135,44 @@ fn kernel_changes(before: &Report, after: &Report) -> Vec<KernelChange> {
     changes
 }
 
-/// Whether a step is the same thing in both runs. A fix can join many steps into one, as a CUDA graph does.
+/// Whether a step is the same thing in both runs. A fix can join many steps into one, as a CUDA graph does, and then
+/// both the time in a step's kernels and their number change.
 fn have_like_steps(before: &Report, after: &Report) -> bool {
+    let is_within = |a: f64, b: f64, times: f64| a.max(b) <= times * a.min(b);
     before.window_steps().zip(after.window_steps()).is_some_and(|(a, b)| {
-        a.total.abs_diff(b.total) <= 1 || a.kernel_ns.max(b.kernel_ns) / 3 <= a.kernel_ns.min(b.kernel_ns)
+        let [old, new] = [(before, a), (after, b)].map(|(run, steps)| run.totals.kernels as f64 / steps.total as f64);
+        a.total.abs_diff(b.total) <= 1
+            || is_within(a.kernel_ns as f64, b.kernel_ns as f64, 3.0)
+            || old > 0.0 && is_within(old, new, 1.5)
     })
 }
 
 /// Whether two reports judge the same part of their runs.
 pub fn have_like_windows(before: &Report, after: &Report) -> bool {
-    have_like_steps(before, after) || before.window_steps().is_none() && after.window_steps().is_none()
+    let (old, new) = (&before.window, &after.window);
+    have_like_steps(before, after) || old.kind != WindowKind::Steps && (old.kind, &old.range) == (new.kind, &new.range)
+}
+
+/// Why the windows' lengths say nothing of the runs' speeds, if so.
+fn why_unlike(before: &Report, after: &Report) -> Option<String> {
+    let (old, new) = (&before.window, &after.window);
+    let why = match old.kind {
+        _ if have_like_steps(before, after) => return None,
+        _ if !have_like_windows(before, after) => {
+            format!("The runs are not timed, as their windows differ: {} before, and {} after.", old.label, new.label)
+        }
+        WindowKind::Times if old.from_ns != new.from_ns || !old.reaches_end || !new.reaches_end => {
+            "The runs are not timed, as the length of a window that was chosen by times says nothing of their speed."
+                .to_owned()
+        }
+        WindowKind::Range => return None,
+        _ if before.trace.was_stopped || after.trace.was_stopped => {
+            "The runs are not timed: they have no steps in common, and were not both left to do all their work."
+                .to_owned()
+        }
+        _ => return None,
+    };
+    Some(format!("{why} Compare their steps, or one range."))
 }
 
 /// Where steps are compared, the gains are those over the first run's steps.
@@ -155,18 +190,20 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
         spread: report.window_steps().filter(|_| by_steps).map(Spread::of),
     };
     let is_timed = |report: &Report| !matches!(report.verdict.status, Status::Hung | Status::CannotTell);
+    let are_timed = is_timed(before) && is_timed(after);
+    let unlike = why_unlike(before, after).filter(|_| are_timed);
     let mut diff = Diff {
         schema_version: SCHEMA_VERSION,
         before: side(before),
         after: side(after),
-        measured_gain_ns: (is_timed(before) && is_timed(after)).then(|| before.window_ns() - scaled(after.window_ns())),
+        measured_gain_ns: (are_timed && unlike.is_none()).then(|| before.window_ns() - scaled(after.window_ns())),
         predicted_gain_ns: None,
         gone: Vec::new(),
         new: Vec::new(),
         changed: Vec::new(),
         unchanged: Vec::new(),
         kernels: kernel_changes(before, after),
-        caveats: likeness::caveats(before, after),
+        caveats: unlike.into_iter().chain(likeness::caveats(before, after)).collect(),
         parts: Vec::new(),
         noise_ns: 0,
         is_noise: false,
@@ -199,6 +236,7 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
             }
         }
     }
+    diff.changed.sort_by_key(|pair| -(scaled(pair.after.worth_ns()) - pair.before.worth_ns()).abs());
     // A report prices each fix alone and all together. For some of several, their sum is the best that it offers.
     let savings: Vec<i64> = diff.gone.iter().filter_map(|gone| gone.saving_ns).collect();
     let are_all = savings.len() == before.alarms().filter(|finding| finding.saving_ns.is_some()).count();
@@ -212,20 +250,26 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
 pub fn compare_with_many(baselines: &[Report], after: &Report) -> Diff {
     let slowdown = |diff: &Diff| diff.slowdown().unwrap_or(f64::INFINITY);
     let mut diffs: Vec<Diff> = baselines.iter().map(|before| compare(before, after)).collect();
-    // A finding that any baseline has is not new.
-    let key = |brief: &Brief| (brief.rule.clone(), brief.site.clone(), brief.title.clone());
-    let changed = diffs.iter().flat_map(|diff| &diff.changed).map(|changed| &changed.after);
-    let known: Vec<_> = diffs.iter().flat_map(|diff| &diff.unchanged).chain(changed).map(key).collect();
-    let caveats = crate::items::distinct(diffs.iter().flat_map(|diff| diff.caveats.clone()));
+    let mut caveats = crate::items::distinct(diffs.iter().flat_map(|diff| diff.caveats.clone()));
     diffs.sort_by(|a, b| slowdown(a).total_cmp(&slowdown(b)));
-    // Each baseline's time, as a share of the new run's.
+    // Each baseline's time, as a share of the new run's, from the slowest.
     let times: Vec<f64> = diffs.iter().filter_map(Diff::slowdown).map(|slowdown| 1.0 / (1.0 + slowdown)).collect();
-    let middle = times.len().saturating_sub(1) / 2;
+    let (middle, usual) = (times.len() / 2, noise::usual_runs(&times));
+    let odd = (0..diffs.len()).filter(|at| !usual.contains(at) && !times.is_empty());
+    caveats
+        .extend(odd.map(|at| format!("The baseline {} is unlike the others, and is left out.", diffs[at].before.name)));
+    // A warning comes and goes round its threshold, so it is known if any usual baseline has it. An error needs most.
+    let key = |brief: &Brief| (brief.rule.clone(), brief.site.clone(), brief.title.clone());
+    let has = |diff: &Diff, new: &Brief| diff.new.iter().all(|other| key(other) != key(new));
+    let is_known = |new: &Brief| match new.severity {
+        Severity::Error => 2 * diffs.iter().filter(|diff| has(diff, new)).count() > diffs.len(),
+        _ => diffs[usual.clone()].iter().any(|diff| has(diff, new)),
+    };
+    let known: Vec<_> = diffs[middle].new.iter().filter(|new| is_known(new)).map(key).collect();
     let mut diff = diffs.swap_remove(middle);
-    if let Some(((slowest, fastest), gain)) =
-        times.first().zip(times.last()).zip(diff.measured_gain_ns).filter(|_| times.len() > 1)
-    {
-        let between = ((slowest - fastest) / times[middle] * diff.before.window_ns as f64) as i64;
+    if let Some(gain) = diff.measured_gain_ns.filter(|_| usual.len() > 1) {
+        let between =
+            ((times[usual.start] - times[usual.end - 1]) / times[middle] * diff.before.window_ns as f64) as i64;
         (diff.noise_ns, diff.is_noise) = (diff.noise_ns.max(between), diff.is_noise || gain.abs() <= between);
     }
     diff.unchanged.extend(diff.new.extract_if(.., |new| known.contains(&key(new))));
@@ -237,7 +281,7 @@ pub fn compare_with_many(baselines: &[Report], after: &Report) -> Diff {
 }
 
 impl Diff {
-    /// A new hang or failed call fails either gate.
+    /// A new hang or failed call fails either gate. It leaves no gate where one would pass what was not judged.
     pub fn judge(&mut self, fail_over: Option<f64>, fail_on_new_warning: bool) {
         let fails = |new: &&Brief| new.severity == Severity::Error || fail_on_new_warning;
         let tell = |new: &Brief| format!("new {} {}: {}", new.severity.name(), new.rule, new.title);
@@ -246,7 +290,10 @@ impl Diff {
         reasons.extend(
             over.map(|(slowdown, limit)| format!("{} slower, more than {}", percent(slowdown), percent(limit))),
         );
-        self.gate = Some(Gate { passed: reasons.is_empty(), fail_over, fail_on_new_warning, reasons });
+        let is_judged = [self.before.status, self.after.status].iter().all(|&status| status != Status::CannotTell)
+            && (fail_over.is_none() || self.measured_gain_ns.is_some());
+        let gate = Gate { passed: reasons.is_empty(), fail_over, fail_on_new_warning, reasons };
+        self.gate = Some(gate).filter(|gate| is_judged || !gate.passed);
     }
 
     /// By what share the window grew, if both were timed.

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use crate::items::grouped;
 use crate::job::Ledger;
 use crate::report::{Ranks, Report, SCHEMA_VERSION, Severity, SiteKind, Status};
-use crate::units::{MS, share};
+use crate::units::{MS, list, share};
 
 #[derive(Debug, Serialize)]
 pub struct Job {
@@ -64,6 +65,10 @@ pub struct Member {
     alarms: Vec<Shared>,
     #[serde(skip)]
     utc_start_ns: Option<i64>,
+    #[serde(skip)]
+    duration_ns: i64,
+    #[serde(skip)]
+    ignored: Vec<String>,
     /// One for each of its processes.
     #[serde(skip)]
     pub ledgers: Vec<Ledger>,
@@ -139,6 +144,8 @@ impl Member {
             hung_in_collective: report.alarms().next().is_some_and(|first| first.in_collective),
             alarms: report.alarms().map(shared).collect(),
             utc_start_ns: report.trace.utc_start_ns,
+            duration_ns: report.trace.duration_ns,
+            ignored: report.ignored.clone(),
             ledgers: Vec::new(),
         }
     }
@@ -198,7 +205,53 @@ fn drop_unlikely_ranks(members: &mut [Member]) {
     }
 }
 
+/// The workers that one task of a launcher starts all inherit its rank. Different processes that claim one rank at
+/// the same time are such workers, and then only the files' names can tell their ranks.
+fn drop_inherited_ranks(members: &mut [Member]) {
+    let at_once = |a: &Member, b: &Member| {
+        let (first, second) = (a.utc_start_ns.unwrap_or(0), b.utc_start_ns.unwrap_or(0));
+        second < first.saturating_add(a.duration_ns) && first < second.saturating_add(b.duration_ns)
+    };
+    let claims = members.iter().flat_map(|member| member.ledgers.iter().map(move |ledger| (member, ledger)));
+    let claimed =
+        |(member, ledger): &(&Member, &Ledger)| ledger.rank.or(member.rank.filter(|_| !member.rank_is_guessed));
+    let is_shared = |same: &Vec<(&Member, &Ledger)>| {
+        let is_other = |(a, b): (&(&Member, &Ledger), &(&Member, &Ledger))| {
+            a.1.pid != b.1.pid || a.0.utc_start_ns != b.0.utc_start_ns
+        };
+        claimed(&same[0]).is_some()
+            && same.iter().zip(&same[1..]).any(|pair| at_once(pair.0.0, pair.1.0) && is_other(pair))
+    };
+    if grouped(claims, claimed).iter().any(is_shared) {
+        for member in members {
+            (member.rank, member.rank_is_guessed) = (rank_in(&member.name), true);
+            member.ledgers.iter_mut().for_each(|ledger| (ledger.rank, ledger.ranks) = (None, None));
+        }
+    }
+}
+
+/// Collectives can be matched only among all ranks that have them. Returns why they are not, if so.
+fn drop_partial_ledgers(members: &mut [Member]) -> Option<String> {
+    let lacking = members.iter().filter(|member| member.ledgers.is_empty() && member.collectives > 0);
+    let names: Vec<String> = lacking.map(|member| member.name.clone()).collect();
+    (!names.is_empty() && members.iter().any(|member| !member.ledgers.is_empty())).then(|| {
+        members.iter_mut().for_each(|member| member.ledgers.clear());
+        format!(
+            "There is no collectives.json for {}, so the ranks are compared by their totals only; analyse the traces \
+             together again.",
+            list(&names)
+        )
+    })
+}
+
 impl Job {
+    /// What the fixes of its warnings save together.
+    pub fn saving_ns(&self) -> i64 {
+        let warnings = self.findings.iter().filter(|shared| shared.severity == Severity::Warning);
+        let savings = || warnings.clone().filter_map(|shared| shared.job_saving_ns);
+        self.combined_saving_ns.unwrap_or(0).min(savings().sum()).max(savings().max().unwrap_or(0))
+    }
+
     /// The members' places: hangs first, then by status and by the share that their fixes save.
     pub fn worst_first(&self) -> Vec<usize> {
         let late = self.ranks.iter().flat_map(|ranks| ranks.late.first()).map(|late| late.who.member).next();
@@ -219,38 +272,38 @@ pub fn merge(members: Vec<Member>) -> Job {
 }
 
 pub(crate) fn merge_on_clock(mut members: Vec<Member>, has_one_clock: bool) -> Job {
+    drop_inherited_ranks(&mut members);
     drop_unlikely_ranks(&mut members);
+    let partial = drop_partial_ledgers(&mut members);
     let ranks: BTreeSet<u32> = members.iter().filter_map(|member| member.rank).collect();
     let is_ranked = ranks.len() == members.len() && ranks.len() > 1;
     if is_ranked {
         members.sort_by_key(|member| member.rank);
     }
-    let size = members
-        .iter()
-        .flat_map(|member| &member.ledgers)
-        .filter_map(|ledger| ledger.ranks)
-        .chain(ranks.last().copied())
-        .max();
+    let ledgers = || members.iter().flat_map(|member| &member.ledgers);
+    let (stated, named) =
+        (ledgers().filter_map(|ledger| ledger.ranks).max(), ledgers().filter_map(|ledger| ledger.rank));
+    let present: BTreeSet<u32> = ranks.iter().copied().chain(named).collect();
+    let is_one_job = is_ranked || present.len() == ledgers().count();
+    let size = stated.filter(|_| is_one_job).max(ranks.last().copied().filter(|_| is_ranked));
     let mut job = Job {
         schema_version: SCHEMA_VERSION,
         is_ranked,
         findings: shared_findings(&members),
         straggler: straggler(&members).filter(|_| is_ranked),
         hung_first: hung_first(&members).filter(|_| is_ranked),
-        missing_ranks: (0..size.filter(|_| is_ranked).unwrap_or(0))
-            .filter(|rank| !ranks.contains(rank))
-            .take(10_000)
-            .collect(),
+        missing_ranks: (0..size.unwrap_or(0)).filter(|rank| !present.contains(rank)).take(10_000).collect(),
         absent_ranks: Vec::new(),
         late_ns: 0,
         combined_saving_ns: None,
         ranks: None,
-        caveats: Vec::new(),
+        caveats: Vec::from_iter(partial),
         members: Vec::new(),
     };
     job.findings
         .sort_by_key(|shared| std::cmp::Reverse((shared.severity, shared.members.len(), shared.largest_saving_ns)));
     together::add(&members, has_one_clock, &mut job);
+    job.findings.retain(|shared| !members.iter().all(|member| member.ignored.contains(&shared.rule)));
     job.late_ns = job
         .ranks
         .as_ref()

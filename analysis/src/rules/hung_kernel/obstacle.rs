@@ -17,7 +17,13 @@ pub(super) fn blame(
     mut found: Candidate,
 ) -> Candidate {
     let (call, name) = (&timeline.calls[obstacle], timeline.call_name(obstacle));
-    let (what, fix) = if call.class == Class::WaitValue {
+    let (what, fix) = if name.contains("Semaphore") {
+        (
+            "a wait for a semaphore",
+            "find what should signal that semaphore, in Vulkan, Direct3D or another process, and why it does not: it \
+             may wait for this stream, or signal another value",
+        )
+    } else if call.class == Class::WaitValue {
         (
             "a wait for a value",
             "find what should write that value, and why it does not: the writer may be queued behind this wait, or \

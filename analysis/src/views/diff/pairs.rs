@@ -16,8 +16,21 @@ fn share_a_site(a: &Finding, b: &Finding) -> bool {
     sites(a).contains(&b.site.label) || sites(b).contains(&a.site.label) && a.severity == b.severity
 }
 
-/// Pairs in which one is a warning or an error. Lines move when a file is edited, so after the site, a finding is
-/// matched by its line's text or its function, and last by being its rule's only one where a site is not known.
+fn file(finding: &Finding) -> Option<&str> {
+    Some(finding.site.source.as_ref()?.rsplit_once(':')?.0)
+}
+
+/// `scan is stuck at spins.cu`, whichever line that is.
+fn without_lines(title: &str) -> Vec<&str> {
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    title
+        .split(' ')
+        .map(|word| word.rsplit_once(':').filter(|(_, line)| is_number(line)).map_or(word, |(file, _)| file))
+        .collect()
+}
+
+/// Pairs in which one is a warning or an error. Lines move when a file is edited, so a finding is matched first by
+/// its line's text, then by its site or its function, and last by being its rule's only one where a site is not known.
 pub(super) fn pair_up<'a>(before: &'a Report, after: &'a Report) -> Vec<Pair<'a>> {
     let mut pairs: Vec<Pair> = before.findings.iter().map(|finding| (Some(finding), None)).collect();
     let mut left: Vec<&Finding> = after.findings.iter().collect();
@@ -25,10 +38,19 @@ pub(super) fn pair_up<'a>(before: &'a Report, after: &'a Report) -> Vec<Pair<'a>
         |report: &Report, rule: &str| report.findings.iter().filter(|finding| finding.rule == rule).count() == 1;
     let is_same = |a: &Option<String>, b: &Option<String>| a.is_some() && a == b;
     type Test<'t> = &'t dyn Fn(&Finding, &Finding) -> bool;
-    let tests: [Test; 5] = [
+    let is_same_text = |a: &Finding, b: &Finding| is_same(&a.site.text, &b.site.text);
+    let tests: [Test; 8] = [
+        &|a, b| a.site.label == b.site.label && a.title == b.title && a.site.text == b.site.text,
+        &|a, b| is_same_text(a, b) && a.site.function == b.site.function,
+        &is_same_text,
         &|a, b| a.site.label == b.site.label && a.title == b.title,
         &|a, b| a.site.label == b.site.label || a.site.kind == SiteKind::Thread && b.site.kind == SiteKind::Thread,
-        &|a, b| is_same(&a.site.function, &b.site.function) && (a.site.text == b.site.text),
+        // Of a finding that joins several lines, another one can come first.
+        &|a, b| {
+            let are_joined = !a.site.others.is_empty() && a.site.others.len() == b.site.others.len();
+            is_same(&a.site.function, &b.site.function) && (a.site.text.is_none() || b.site.text.is_none())
+                || are_joined && file(a) == file(b)
+        },
         &share_a_site,
         &|a, b| {
             a.role != Role::Hang
@@ -41,7 +63,8 @@ pub(super) fn pair_up<'a>(before: &'a Report, after: &'a Report) -> Vec<Pair<'a>
     let has_one_cause = |a: &Finding, b: &Finding| {
         a.rule == b.rule
             && (a.severity.max(b.severity) != Severity::Error
-                || a.title == b.title && (a.severity == b.severity || a.accepted.is_some() || b.accepted.is_some()))
+                || without_lines(&a.title) == without_lines(&b.title)
+                    && (a.severity == b.severity || a.accepted.is_some() || b.accepted.is_some()))
     };
     for test in tests {
         for (old, new) in pairs.iter_mut().filter(|(_, new)| new.is_none()) {
