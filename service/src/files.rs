@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use unstall_ingest::litter::{self, Litter};
+use unstall_ingest::{Source, source_of};
 
 /// What the name of a file begins with while it is being written.
 pub const PARTIAL: &str = ".unstall-partial-";
@@ -34,6 +35,12 @@ pub fn not_ours(path: &Path) -> String {
 
 pub fn claim(path: &Path, mark: Mark) -> Result<()> {
     ensure!(is_free(path, mark), not_ours(path));
+    Ok(())
+}
+
+/// A trace replaces only an earlier one of its own kind.
+pub fn claim_for_trace(path: &Path, source: Source) -> Result<()> {
+    ensure!(path.metadata().map_or(true, |file| file.len() == 0) || source_of(path) == Some(source), not_ours(path));
     Ok(())
 }
 

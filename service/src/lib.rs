@@ -8,6 +8,7 @@ mod batch;
 pub mod cli;
 mod files;
 mod http;
+mod launcher;
 #[doc(hidden)]
 pub mod load;
 mod memory;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use unstall_analysis::{Analysis, Selection};
-use unstall_ingest::{Converter, Loss, Part, Trace, printable};
+use unstall_ingest::{Converter, Ending, Part, Trace, printable};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -14,8 +14,8 @@ pub struct Request {
     pub max_unpacked: Option<u64>,
     /// Only for a user's own files on their own machine.
     pub read_sources: bool,
-    /// The exit status of the recorded program, if it failed and the trace cannot know.
-    pub failure: Option<u8>,
+    /// How the recorded program ended, where the trace cannot know.
+    pub ending: Option<Ending>,
 }
 
 impl Request {
@@ -23,7 +23,7 @@ impl Request {
     pub fn open(&self, path: &Path, options: &unstall_ingest::Options) -> Result<Trace, unstall_ingest::Error> {
         Analysis::warm_up();
         let mut trace = unstall_ingest::open(path, options)?;
-        trace.capture.losses.splice(..0, self.failure.map(|status| Loss::Exited(status.into())));
+        trace.capture.ending = self.ending.unwrap_or(trace.capture.ending);
         Ok(trace)
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use unstall_analysis::Report;
 use unstall_analysis::job::Ledgers;
 use unstall_analysis::views::explorer::Explorer;
@@ -33,6 +33,17 @@ pub fn claim(folder: &Path, with_ledgers: bool) -> Result<()> {
     files::create_folder(folder)?;
     let mut marks = MARKS.iter().take(3 + usize::from(with_ledgers)).filter(|_| !folder.join(STAMP).exists());
     marks.try_for_each(|(name, mark)| files::claim(&folder.join(name), mark))
+}
+
+/// Claims the folder and empties it of an earlier report, which could be taken for that of a run that fails.
+pub fn clear(folder: &Path) -> Result<()> {
+    claim(folder, false)?;
+    let earlier = MARKS.iter().map(|(name, mark)| (folder.join(name), mark));
+    // The JSON goes first, since it vouches for the others.
+    for (path, _) in earlier.filter(|(path, mark)| path.is_file() && files::is_free(path, mark)) {
+        fs::remove_file(&path).with_context(|| format!("could not replace {}", path.display()))?;
+    }
+    Ok(())
 }
 
 /// All are written before any replaces an earlier run's. The JSON comes last, so where it exists the others do too.

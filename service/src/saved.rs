@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use unstall_analysis::job::{LEDGER_VERSION, Ledger, Ledgers};
-use unstall_analysis::report::SCHEMA_VERSION;
+use unstall_analysis::report::{SCHEMA_VERSION, Steps};
 use unstall_analysis::views::job::Member;
 use unstall_analysis::{Report, rules};
 use unstall_ingest::printable;
@@ -42,6 +42,16 @@ fn add_typed_fields(report: &mut Value) {
     }
 }
 
+fn has_possible_times(report: &Report) -> bool {
+    const LONGEST: i64 = 1 << 52;
+    let (from, to) = (report.window.from_ns, report.window.to_ns);
+    let is_sound = |steps: &Steps| {
+        let mut times = [steps.mean_ns, steps.median_ns].into_iter().chain(steps.times_ns.iter().copied());
+        (1..=steps.total).contains(&steps.count) && times.all(|time| (0..=to - from).contains(&time))
+    };
+    -LONGEST < from && from <= to && to < LONGEST && report.steps.iter().all(is_sound)
+}
+
 /// A saved report may come from anyone, so its texts are made as safe as a trace's names are.
 pub fn read_report(path: &Path) -> Result<Report> {
     fn clean(value: &mut Value) {
@@ -63,7 +73,13 @@ pub fn read_report(path: &Path) -> Result<Report> {
     );
     clean(&mut value);
     add_typed_fields(&mut value);
-    serde_json::from_value(value).with_context(not_a_report)
+    let report: Report = serde_json::from_value(value).with_context(not_a_report)?;
+    ensure!(
+        has_possible_times(&report),
+        "{}: this report's times are impossible; analyse its trace again",
+        path.display()
+    );
+    Ok(report)
 }
 
 /// A saved report as a member of a job. An earlier release saved no ledgers beside it.

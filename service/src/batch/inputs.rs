@@ -138,7 +138,7 @@ pub fn list(given: &[PathBuf]) -> Listing {
         folder => {
             let hash = blake3::hash(absolute.as_os_str().as_encoded_bytes()).to_hex();
             Entry {
-                name: printable(&path.to_string_lossy()),
+                name: printable(&unstall_ingest::without_home(&path.to_string_lossy())),
                 folder: format!("{folder}-{}", &hash[..8]),
                 stamp: None,
                 path,

@@ -30,10 +30,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    match args.traces.as_slice() {
+    let judged = match args.traces.as_slice() {
         [trace] if !trace.is_dir() && args.shard.is_none() => {
             args.output.diagnose(&args.input, file_name(trace), trace)
         }
         _ => Batch { input: &args.input, output: &args.output, jobs: args.jobs, shard: args.shard }.run(&args.traces),
-    }
+    };
+    Ok(judged?.outcome)
 }

@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use unstall_analysis::Analysis;
+use unstall_analysis::report::Status;
 use unstall_analysis::units::{counted, list};
 use unstall_analysis::views::job::Member;
 
 use super::index;
 use super::input::Input;
 use super::output::{Examined, Output};
-use super::print::Outcome;
+use super::print::{Judged, Outcome};
 use super::progress;
 use crate::batch::{self, Entry, Listing, Manifest, Shard, layout};
 use crate::files;
@@ -117,10 +118,10 @@ impl Batch<'_> {
         Ok(manifest)
     }
 
-    pub fn run(&self, traces: &[PathBuf]) -> Result<Outcome> {
+    pub fn run(&self, traces: &[PathBuf]) -> Result<Judged> {
         let (Manifest { inputs, problems: unlisted, .. }, out) = (self.plan(traces)?, self.output.out.as_deref());
         if inputs.is_empty() {
-            return Ok(Outcome::CouldNot);
+            return Ok(Judged { outcome: Outcome::CouldNot, status: Status::CannotTell });
         }
         let shard = self.shard.unwrap_or(Shard { index: 0, count: 1 });
         let own: Vec<&Entry> = inputs.iter().skip(shard.index).step_by(shard.count).collect();
@@ -159,7 +160,6 @@ impl Batch<'_> {
                 Err(error) => problems.push((own[place].name.clone(), describe(&error))),
             }
         }
-        let gates = members.iter().map(|member| self.output.gates.check(member)).max().unwrap_or(Outcome::Done);
         let skipped = skipped.into_inner();
         tell(&format!(
             "{} analysed, {skipped} up to date, {} failed",
@@ -170,9 +170,13 @@ impl Batch<'_> {
         if let Some(accepted) = self.output.accept.as_ref().filter(|_| self.shard.is_none() && skipped == 0) {
             accepted.point_out(&matches.into_inner().expect("no worker panics while it holds the lock"));
         }
-        if self.shard.is_none() {
-            index::deliver(members, &problems, out, self.output.format)?;
-        }
-        Ok(if problems.is_empty() { gates } else { Outcome::CouldNot })
+        let judged = if self.shard.is_none() {
+            self.output.gates.check_job(&index::deliver(members, &problems, out, self.output.format)?)
+        } else {
+            let each = members.iter().map(|member| self.output.gates.check(member));
+            let nothing = Judged { outcome: Outcome::Done, status: Status::Healthy };
+            each.max_by_key(|judged| judged.outcome).unwrap_or(nothing)
+        };
+        Ok(Judged { outcome: if problems.is_empty() { judged.outcome } else { Outcome::CouldNot }, ..judged })
     }
 }

@@ -26,5 +26,5 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let sample = samples().iter().find(|sample| sample.name == args.sample).context("there is no such sample")?;
     let folder = Litter::folder().context("set TMPDIR to a folder with room")?;
     std::fs::write(folder.join(sample.name), sample.export).context("set TMPDIR to a folder with room")?;
-    args.output.diagnose(&Input::default(), sample.name.to_owned(), &folder.join(sample.name))
+    Ok(args.output.diagnose(&Input::default(), sample.name.to_owned(), &folder.join(sample.name))?.outcome)
 }

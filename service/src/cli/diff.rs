@@ -122,7 +122,8 @@ fn load(args: &Args, paths: &[&PathBuf]) -> Result<Vec<Report>> {
     // A run that hung may never have reached its loop, and is not timed anyway.
     let is_timed = |report: &&Report| report.verdict.status != Status::Hung;
     let timed: Vec<&Report> = reports.iter().filter(is_timed).collect();
-    if timed.windows(2).all(|pair| have_like_windows(pair[0], pair[1])) {
+    let are_alike = |pair: &[&Report]| have_like_windows(pair[0], pair[1]);
+    if timed.windows(2).all(are_alike) {
         return Ok(reports);
     }
     all(&input.or_whole()).context("the runs do not have the same steps, so they can only be compared whole")
@@ -144,10 +145,8 @@ pub(super) fn compare(args: &Args) -> Result<Diff> {
     let (after, baselines) = reports.split_last().expect("there are two runs at least");
     let mut diff = compare_with_many(baselines, after);
     diff.caveats.extend(unused.into_iter().flatten());
-    let is_judged = reports.iter().all(|report| report.verdict.status != Status::CannotTell);
     if args.wants_gate() {
         diff.judge(args.fail_over, args.fail_on.is_some());
-        diff.gate.take_if(|gate| gate.passed && !is_judged);
     }
     Ok(diff)
 }
@@ -159,7 +158,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         Format::Json => render::json(&diff)?,
         Format::Markdown => render::markdown::diff(&diff),
     })?;
-    ensure!(!args.wants_gate() || diff.gate.is_some(), "a gate cannot judge a capture that is too incomplete to time");
+    ensure!(!args.wants_gate() || diff.gate.is_some(), "a gate cannot pass runs that could not be judged and timed");
     let reasons = diff.gate.map(|gate| gate.reasons).unwrap_or_default();
     reasons.iter().for_each(|reason| tell(&format!("gate failed: {reason}")));
     Ok(if reasons.is_empty() { Outcome::Done } else { Outcome::GateFailed })

@@ -111,6 +111,6 @@ pub fn compare(flags: Vec<OsString>, stop: Stop) -> Result<(Forms, String)> {
 /// Runs a command line, which begins with the program's name, and returns the exit status. `launcher` is the command
 /// that starts unstall anew.
 pub fn main(launcher: Vec<OsString>, words: Vec<OsString>) -> u8 {
-    _ = crate::http::worker::LAUNCHER.set(launcher);
+    _ = crate::launcher::INTERPRETER.set(launcher);
     super::status(words)
 }

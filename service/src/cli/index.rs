@@ -6,6 +6,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
 use unstall_analysis::views::job::{self, Job, Member};
+use unstall_ingest::without_home;
 
 use super::print::{Format, print};
 use super::progress;
@@ -39,8 +40,10 @@ fn link_back(job: &Job, place: usize, out: &Path) -> Result<()> {
 }
 
 /// Prints the members' job, and writes its index. `problems` are the inputs without a report, each with the cause.
-pub fn deliver(members: Vec<Member>, problems: &[(String, String)], out: Option<&Path>, format: Format) -> Result<()> {
-    let job = &progress::during("matching collectives", |_| job::merge(members));
+pub fn deliver(members: Vec<Member>, problems: &[(String, String)], out: Option<&Path>, format: Format) -> Result<Job> {
+    let merged = progress::during("matching collectives", |_| job::merge(members));
+    let problems: Vec<_> = problems.iter().map(|(name, cause)| (without_home(name), without_home(cause))).collect();
+    let (job, problems) = (&merged, &problems);
     let json = render::json(&JobFile {
         job,
         without_report: problems.iter().map(|(name, cause)| Problem { name, cause }).collect(),
@@ -62,5 +65,5 @@ pub fn deliver(members: Vec<Member>, problems: &[(String, String)], out: Option<
     if let Some(out) = out {
         tell(&format!("Index: {}", out.join(layout::INDEX).display()));
     }
-    Ok(())
+    Ok(merged)
 }

@@ -5,7 +5,7 @@ use std::sync::Once;
 
 use anyhow::{Context, Result};
 use unstall_analysis::{Analysis, Error, Report, Selection, Stop};
-use unstall_ingest::Converter;
+use unstall_ingest::{Converter, Ending};
 
 use super::progress;
 use crate::load::{Request, file_name};
@@ -39,9 +39,9 @@ pub struct Input {
     /// Use no more memory than this, such as 8GB [default: what the machine, the container or the job has]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub max_memory: Option<u64>,
-    /// The exit status of a recorded program that failed, which its export does not hold.
+    /// How a recorded program ended, which its export does not hold.
     #[arg(skip)]
-    pub failure: Option<u8>,
+    pub ending: Option<Ending>,
     /// Set inside another program, which is stopped this way, and never ended for its memory.
     #[arg(skip)]
     pub guest: Option<Stop>,
@@ -94,7 +94,7 @@ impl Input {
             converter: self.converter(),
             max_memory: self.max_memory,
             read_sources: true,
-            failure: self.failure,
+            ending: self.ending,
             ..Request::default()
         };
         request.analysis.name = name;

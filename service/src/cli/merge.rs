@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use unstall_analysis::views::job::Member;
 use unstall_ingest::printable;
 
-use super::output::Gates;
+use super::gates::Gates;
 use super::print::{Format, Outcome};
 use super::{index, progress};
 use crate::batch::{Entry, Manifest, layout};
@@ -89,7 +89,6 @@ pub fn run(args: &Args) -> Result<Outcome> {
     problems.extend(failures);
     problems.iter_mut().for_each(|(name, cause)| (*name, *cause) = (printable(name), printable(cause)));
     problems.iter().for_each(|(name, cause)| tell(&format!("error: {name}: {cause}")));
-    let gates = members.iter().map(|member| args.gates.check(member)).max().unwrap_or(Outcome::Done);
-    index::deliver(members, &problems, Some(&args.folder), args.format)?;
-    Ok(if problems.is_empty() { gates } else { Outcome::CouldNot })
+    let judged = args.gates.check_job(&index::deliver(members, &problems, Some(&args.folder), args.format)?);
+    Ok(if problems.is_empty() { judged.outcome } else { Outcome::CouldNot })
 }

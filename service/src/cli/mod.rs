@@ -8,6 +8,7 @@ mod demo;
 mod diff;
 mod explain;
 mod export;
+mod gates;
 mod generate;
 pub mod guest;
 mod index;
@@ -29,6 +30,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::messages::complain;
+use crate::recorder::inject::Logs;
 use print::{Outcome, print, print_with};
 
 /// Says why a CUDA program is slow or hangs, and what each fix is worth.
@@ -72,6 +74,9 @@ enum Command {
     /// One analysis on behalf of the server
     #[command(hide = true)]
     Worker,
+    /// Pack the logs of a run whose unstall was killed
+    #[command(hide = true, name = crate::recorder::keeper::COMMAND)]
+    Rescue { logs: std::path::PathBuf, target: std::path::PathBuf },
     /// Only read an export's rows, as the benchmark's floor
     #[command(hide = true)]
     BareRead { trace: std::path::PathBuf },
@@ -104,6 +109,7 @@ impl Cli {
             Command::Generate(args) => generate::run(&args),
             Command::Calibrate(args) => calibrate::run(&args),
             Command::Worker => crate::http::worker::work().map(|()| Outcome::Done),
+            Command::Rescue { logs, target } => Logs::rescue(logs, target).map(|()| Outcome::Done),
             Command::BareRead { trace } => print(&format!("{} rows\n", unstall_ingest::bare_read(&trace)?)),
             Command::Schema => print(&crate::render::json(&schemars::schema_for!(unstall_analysis::Report))?),
             Command::Completions { shell } => {

@@ -4,6 +4,8 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use unstall_analysis::report::Status;
+use unstall_ingest::Ending;
 
 /// The exit status.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,16 +13,45 @@ pub enum Outcome {
     Done,
     GateFailed,
     CouldNot,
-    /// The status of a recorded program that failed.
+    /// A recorded program did not come to a good end.
     Program(u8),
 }
 
+/// What the gates made of a run, and its verdict; of several, the worst.
+#[derive(Clone, Copy)]
+pub struct Judged {
+    pub outcome: Outcome,
+    pub status: Status,
+}
+
+/// For `--help`.
+pub const RUN_STATUSES: &str = "Exit status: the program's own if it failed; 128 plus the signal if the run was \
+                                cancelled; 1 if a gate failed, or a CUDA error lost work; 124 if --timeout ended a \
+                                program that hung or cannot be judged; 2 if nothing could be analysed; otherwise 0.";
+
 impl Outcome {
-    /// The status of a recorded program that failed comes before any other.
-    pub fn of_run(failure: Option<u8>, diagnosis: Result<Self>) -> Result<Self> {
-        let Some(status) = failure else { return diagnosis };
-        _ = diagnosis.inspect_err(crate::messages::complain);
-        Ok(Self::Program(status))
+    /// It is 0 only if the program came to a good end, or was running well when its time was up.
+    pub fn of_run(ending: Ending, diagnosis: Result<Judged>) -> Result<Self> {
+        // As timeout(1) has it.
+        const TIMED_OUT: u8 = 124;
+        let own = match ending {
+            Ending::Exited(status @ 1..) => Some(status),
+            Ending::Killed(signal) | Ending::Stopped(Some(signal)) => Some(128 + signal),
+            _ => None,
+        };
+        if let Some(status) = own {
+            _ = diagnosis.inspect_err(crate::messages::complain);
+            return Ok(Self::Program(status as u8));
+        }
+        Ok(match diagnosis? {
+            Judged { outcome: Self::Done, status: Status::Hung | Status::CannotTell }
+                if ending == Ending::Stopped(None) =>
+            {
+                Self::Program(TIMED_OUT)
+            }
+            Judged { outcome: Self::Done, status: Status::Hung | Status::Failed } => Self::Program(1),
+            Judged { outcome, .. } => outcome,
+        })
     }
 
     pub fn status(self) -> u8 {

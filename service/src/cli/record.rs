@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use unstall_ingest::{export_report, is_trace};
+use unstall_ingest::{Source, export_report};
 
 use super::batch::Batch;
 use super::input::Input;
 use super::output::Output;
-use super::print::{Format, Outcome};
+use super::print::{Format, Outcome, RUN_STATUSES};
 use crate::files::{self, Partial};
 use crate::load::file_name;
 use crate::messages::tell;
@@ -18,7 +18,7 @@ use crate::recorder::nsys::{Recording, is_report};
 use crate::values;
 
 #[derive(clap::Args)]
-#[command(after_help = "If the program fails, its exit status is that of unstall.")]
+#[command(after_help = RUN_STATUSES)]
 pub struct Args {
     /// For a hang: stop the capture after this long, such as 30s, and only then end the program
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         !args.trace.iter().any(|trace| is_report(trace)),
         "--trace names the export, such as run.sqlite; the report is kept beside it"
     );
-    let trace = args.output.trace_path(args.trace.as_deref(), ".sqlite")?;
+    let trace = args.output.prepare_recording(args.trace.as_deref(), ".sqlite", Source::Nsight)?;
     let recording = Recording {
         nsys: &nsys,
         command: &args.command,
@@ -59,14 +59,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
         flags: &args.nsys_flag,
         keeps_stdout_clean: !matches!(args.output.format, Format::Text),
     };
-    let (ended, reports) = recording.run(&trace)?;
-    let input = Input { failure: ended.failure(), ..args.input.clone() };
+    let (ending, reports) = recording.run(&trace)?;
+    let input = Input { ending: Some(ending), ..args.input.clone() };
     let diagnose = |reports: Vec<PathBuf>| {
         let beside =
             |report: &PathBuf| if reports.len() == 1 { trace.clone() } else { report.with_extension("sqlite") };
         let exports: Vec<PathBuf> = reports.iter().map(beside).collect();
         for (report, export) in reports.iter().zip(&exports) {
-            ensure!(reports.len() == 1 || !export.exists() || is_trace(export), files::not_ours(export));
+            files::claim_for_trace(export, Source::Nsight)?;
             let partial = Partial::new(export)?;
             super::progress::during("exporting", |_| export_report(&nsys, report, partial.path()))
                 .with_context(|| report.display().to_string())?;
@@ -81,5 +81,5 @@ pub fn run(args: &Args) -> Result<Outcome> {
             _ => Batch { input: &input, output: &args.output, jobs: None, shard: None }.run(&exports),
         }
     };
-    Outcome::of_run(ended.failure(), reports.and_then(diagnose))
+    Outcome::of_run(ending, reports.and_then(diagnose))
 }

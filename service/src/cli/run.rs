@@ -1,27 +1,28 @@
 //! `unstall run`.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use unstall_analysis::report::Status;
+use unstall_ingest::{Ending, Source};
 
 use super::batch::Batch;
 use super::input::Input;
 use super::output::Output;
-use super::print::{Format, Outcome};
+use super::print::{Format, Judged, Outcome, RUN_STATUSES};
 use crate::files;
 use crate::messages::tell;
 use crate::recorder::dump::Dumps;
 use crate::recorder::inject::{INJECTION_VARIABLE, Logs};
-use crate::recorder::program::{Ended, Program, missing_driver};
-use crate::signals::Interrupts;
+use crate::recorder::program::{Program, missing_driver};
 use crate::values;
 
 #[derive(clap::Args)]
-#[command(after_help = "If the program fails, its exit status is that of unstall.")]
+#[command(after_help = RUN_STATUSES)]
 pub struct Args {
-    /// End the recording after this long, such as 30s, and then the program. Ctrl-C does the same
+    /// End the recording after this long, such as 30s, and then the program
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     timeout: Option<i64>,
     /// Record nothing, but take a GPU core dump at the timeout, on Ctrl-C or on a crash: it gives the line in the kernel
@@ -58,34 +59,47 @@ pub fn run(args: &Args) -> Result<Outcome> {
         timeout: args.timeout.map(|ns| Duration::from_nanos(ns as u64)),
         keeps_stdout_clean: !matches!(args.output.format, Format::Text),
     };
-    let (ended, diagnosis) = if args.dump { args.dump(&program)? } else { args.record(&program)? };
-    Outcome::of_run(ended.failure(), diagnosis)
+    let (ending, diagnosis) = if args.dump { args.dump(&program)? } else { args.record(&program)? };
+    Outcome::of_run(ending, diagnosis)
 }
 
 impl Args {
-    fn diagnose(&self, program: &Program, trace: &Path) -> Result<Outcome> {
-        self.output.diagnose(&self.input, program.name(), trace)
-    }
-
-    fn record(&self, program: &Program) -> Result<(Ended, Result<Outcome>)> {
+    fn record(&self, program: &Program) -> Result<(Ending, Result<Judged>)> {
         ensure!(self.max_size >= 1 << 16, "--max-size must be at least 64KiB");
         if let Some(cupti) = self.cupti.as_ref().filter(|cupti| !cupti.is_file()) {
             bail!("--cupti must name a libcupti.so, and {} is no file", cupti.display());
         }
         // Under a launcher, each rank may have an unstall of its own.
-        let trace = self.output.trace_path(self.trace.as_deref(), &format!("-{}.unstall", std::process::id()))?;
-        let logs = Logs::new()?;
-        // No interrupt may come between the program's end and the saving of its recording.
-        let interrupts = Interrupts::catch();
-        let ended = logs.record(program, self.max_size.min(1 << 40), self.cupti.as_deref())?;
-        let diagnose = || {
+        let suffix = format!("-{}.unstall", std::process::id());
+        let trace = self.output.prepare_recording(self.trace.as_deref(), &suffix, Source::Recorder)?;
+        let logs = Logs::new(&trace)?;
+        let (mut running, ending, at) = logs.record(program, self.max_size.min(1 << 40), self.cupti.as_deref())?;
+        if ending == Ending::Stopped(None) {
+            tell("The time is up: the recording has ended, and the program is asked to.");
+            running.end();
+        }
+        // A program that was asked to end may take long over its saving, or be killed in it with unstall.
+        let report = running.during(|| {
             ensure!(!logs.is_empty(), "nothing was recorded: {}", missing_driver().unwrap_or(NEVER_STARTED));
-            super::progress::during("saving the recording", |_| logs.pack(ended, &trace))?;
-            drop(interrupts);
+            super::progress::during("saving the recording", |_| logs.pack(ending, at))?;
             tell(&format!("Recorded {}. It holds the program's paths and some of its source lines.", trace.display()));
-            self.diagnose(program, &trace)
+            self.output.save(&self.input, program.name(), &trace)
+        });
+        let Ending::Stopped(Some(_)) = ending else {
+            return Ok((ending, report.and_then(|report| self.output.show(&report))));
         };
-        Ok((ended, diagnose()))
+        let status = report.as_ref().map(|report| report.verdict.status).ok();
+        if !matches!(status, Some(Status::Hung | Status::CannotTell)) {
+            running.wait();
+        }
+        let judged = report.and_then(|report| self.output.show(&report));
+        if status == Some(Status::Hung) && running.is_alive() {
+            tell("The program is still running, and may never get to its handler. Another Ctrl-C kills it.");
+            running.kill_when_asked();
+        } else {
+            running.wait();
+        }
+        Ok((running.ending().filter(|own| matches!(own, Ending::Exited(1..))).unwrap_or(ending), judged))
     }
 
     /// Several processes' dumps get their process ids before the name.
@@ -99,28 +113,28 @@ impl Args {
         Ok(())
     }
 
-    fn dump(&self, program: &Program) -> Result<(Ended, Result<Outcome>)> {
-        self.trace.as_deref().map(|trace| self.output.trace_path(Some(trace), "")).transpose()?;
+    fn dump(&self, program: &Program) -> Result<(Ending, Result<Judged>)> {
+        self.output.prepare_recording(self.trace.as_deref(), "", Source::CoreDump)?;
         let dumps = Dumps::new()?;
-        let ended = dumps.arm(program)?;
-        let taken = dumps.taken();
+        let ending = dumps.arm(program)?;
+        let (taken, was_stopped) = (dumps.taken(), matches!(ending, Ending::Stopped(_)));
         let diagnosis = match &taken[..] {
-            [] if !dumps.was_armed() && (ended.0.is_none() || missing_driver().is_some()) => {
-                Err(anyhow::anyhow!("no dump was taken: {}", missing_driver().unwrap_or(NEVER_STARTED)))
+            [] if !dumps.was_armed() && (was_stopped || missing_driver().is_some()) => {
+                Err(anyhow!("no dump was taken: {}", missing_driver().unwrap_or(NEVER_STARTED)))
             }
-            [] if ended.0.is_none() => {
-                Err(anyhow::anyhow!("the driver wrote no dump; any message of its own is above. Try without --dump"))
+            [] if was_stopped => {
+                Err(anyhow!("the driver wrote no dump; any message of its own is above. Try without --dump"))
             }
             [] if self.output.gates.are_set() => {
-                Err(anyhow::anyhow!("the program ended by itself and left no dump, so a gate has nothing to judge"))
+                Err(anyhow!("the program ended by itself and left no dump, so a gate has nothing to judge"))
             }
             [] => {
                 tell("The program ended by itself, and the driver wrote no dump.");
-                Ok(Outcome::Done)
+                Ok(Judged { outcome: Outcome::Done, status: Status::CannotTell })
             }
-            [dump] => self.diagnose(program, dump),
+            [dump] => self.output.diagnose(&self.input, program.name(), dump),
             _ => Batch { input: &self.input, output: &self.output, jobs: None, shard: None }.run(&taken),
         };
-        Ok((ended, self.keep(&taken).and(diagnosis)))
+        Ok((ending, self.keep(&taken).and(diagnosis)))
     }
 }

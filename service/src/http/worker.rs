@@ -3,11 +3,9 @@
 //! The server writes a [`Task`] to the child's standard input and keeps that open; if the server dies, the child
 //! sees it close, and ends. The child answers with one JSON [`Message`] a line.
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_group};
@@ -19,13 +17,11 @@ use unstall_ingest::{Cause, Converter, export_command};
 
 use super::TOKEN_VARIABLE;
 use super::error::is_out_of_space;
+use crate::launcher::INTERPRETER;
 use crate::load::Request;
 use crate::render::words;
 use crate::store::{Failure, Window, tiles};
 use crate::{memory, report_files};
-
-/// The command that starts unstall, where this process is an interpreter.
-pub static LAUNCHER: OnceLock<Vec<OsString>> = OnceLock::new();
 
 const SHORTER: &str = "choose a short window, by a range or by times, or record a shorter run";
 
@@ -72,8 +68,8 @@ impl Drop for Group {
 pub async fn supervise(task: &Task, progress: impl Fn(f64)) -> io::Result<Outcome> {
     // On Linux this names the running binary even after an upgrade has replaced its file.
     let binary = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-    let mut command = tokio::process::Command::new(LAUNCHER.get().map_or(binary, |words| words[0].clone().into()));
-    match LAUNCHER.get() {
+    let mut command = tokio::process::Command::new(INTERPRETER.get().map_or(binary, |words| words[0].clone().into()));
+    match INTERPRETER.get() {
         Some(words) => command.args(&words[1..]),
         None => command.arg0("unstall"),
     };

@@ -1,17 +1,19 @@
 //! Runs a program that is armed for GPU core dumps, and triggers them.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;
 use tempfile::TempDir;
+use unstall_ingest::{Ending, litter};
 
-use super::program::{Ended, Program, wait_until};
+use super::program::Program;
+use super::wait_until;
 use crate::messages::tell;
 
 /// A dump has no use for memory here, which would be gigabytes. Without `skip_abort` the program would leave a CPU
@@ -28,8 +30,7 @@ pub struct Dumps(TempDir);
 
 impl Dumps {
     pub fn new() -> Result<Self> {
-        let folder =
-            tempfile::Builder::new().prefix("unstall").tempdir().context("set TMPDIR to a folder with room")?;
+        let folder = litter::private_folder().context("set TMPDIR to a folder with room")?;
         ensure!(
             !folder.path().to_string_lossy().contains('%'),
             "the driver expands % in a path; set TMPDIR to a folder without one"
@@ -54,7 +55,7 @@ impl Dumps {
         !self.files(PIPE).is_empty()
     }
 
-    fn trigger(&self, is_interrupted: &dyn Fn() -> bool) {
+    fn trigger(&self, mut is_interrupted: impl FnMut() -> bool) {
         // The pipe of a process that has ended has no reader, and must not block.
         let open = |pipe: &PathBuf| File::options().write(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(pipe);
         let mut asked = self.files(PIPE);
@@ -71,15 +72,20 @@ impl Dumps {
         });
     }
 
-    pub fn arm(&self, program: &Program) -> Result<Ended> {
-        let path = |extension: &str| OsString::from(self.0.path().join("%p").with_extension(extension));
-        let variables = [
-            ("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1".into()),
-            ("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1".into()),
-            ("CUDA_COREDUMP_PIPE", path(PIPE)),
-            ("CUDA_COREDUMP_FILE", path(DUMP)),
-            ("CUDA_COREDUMP_GENERATION_FLAGS", FLAGS.into()),
-        ];
-        program.run(&variables, |is_interrupted| self.trigger(is_interrupted))
+    pub fn arm(&self, program: &Program) -> Result<Ending> {
+        which::which(&program.command[0]).with_context(|| format!("cannot run {}", program.command[0].display()))?;
+        let path = |extension: &str| self.0.path().join("%p").with_extension(extension);
+        // Ctrl-C asks for the dump, so the program must outlive it.
+        let mut command = Command::new("sh");
+        command.args(["-c", "trap '' INT; exec \"$@\"", "sh"]).args(program.command);
+        command.envs([("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1"), ("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")]);
+        command.envs([("CUDA_COREDUMP_PIPE", path(PIPE)), ("CUDA_COREDUMP_FILE", path(DUMP))]);
+        let mut running = program.start(command.env("CUDA_COREDUMP_GENERATION_FLAGS", FLAGS), None)?;
+        let ending = running.await_ending(|| {});
+        if matches!(ending, Ending::Stopped(_)) {
+            self.trigger(|| running.is_interrupted());
+            running.end();
+        }
+        Ok(ending)
     }
 }

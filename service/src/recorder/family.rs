@@ -3,15 +3,36 @@
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::process::{WaitOptions, wait};
-use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind};
+use rustix::process::{Pid as RawPid, Signal, WaitOptions, kill_process, wait};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+use super::wait_until;
+use crate::messages::tell;
+
+/// How long a program may take to end once it is asked to. It gets that again while it writes this much, as a
+/// checkpoint does, up to a limit.
+const GRACE: Duration = Duration::from_secs(10);
+const SAVING_BYTES: u64 = 1 << 20;
+const LONGEST_SAVE: Duration = Duration::from_secs(600);
 
 pub struct Family {
     system: System,
     /// Where the profiler's own programs are.
     nsys_folder: Option<PathBuf>,
+    /// Our own helpers, and the profiler.
+    pub spared: Vec<u32>,
+}
+
+pub fn send(pid: u32, signal: i32) {
+    _ = RawPid::from_raw(pid as i32).zip(Signal::from_named_raw(signal)).map(|(pid, signal)| kill_process(pid, signal));
+}
+
+/// Every child that has ended, the orphans too.
+pub fn reap() -> impl Iterator<Item = (u32, ExitStatus)> {
+    let ended = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
+    ended.map(|(pid, status)| (pid.as_raw_nonzero().get() as u32, ExitStatus::from_raw(status.as_raw())))
 }
 
 impl Family {
@@ -22,31 +43,26 @@ impl Family {
         Self {
             system: System::new(),
             nsys_folder: nsys.and_then(|nsys| Some(nsys.canonicalize().ok()?.parent()?.to_owned())),
+            spared: Vec::new(),
         }
     }
 
+    /// With those that are on their way out, and have not been waited for.
     fn members(&mut self) -> Vec<&Process> {
-        self.system.refresh_processes_specifics(
-            ProcessesToUpdate::All,
-            true,
-            ProcessRefreshKind::nothing().without_tasks().with_cpu().with_exe(UpdateKind::Always),
-        );
+        let kind = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_disk_usage();
+        self.system.refresh_processes_specifics(ProcessesToUpdate::All, true, kind.with_exe(UpdateKind::Always));
         let (system, own) = (&self.system, Pid::from_u32(std::process::id()));
         let is_ours = |process: &Process| {
-            std::iter::successors(process.parent(), |&pid| system.process(pid)?.parent())
-                .take(1000)
-                .any(|pid| pid == own)
+            let mut ancestors =
+                std::iter::successors(process.parent(), |&pid| system.process(pid)?.parent()).take(1000);
+            ancestors.any(|pid| pid == own)
         };
-        system
-            .processes()
-            .values()
-            .filter(|process| process.status() != ProcessStatus::Zombie && is_ours(process))
-            .collect()
+        system.processes().values().filter(|process| is_ours(process)).collect()
     }
 
-    /// All but the profiler: the processes in `spared`, and the helpers that they started.
-    fn program(&mut self, spared: &[u32]) -> Vec<&Process> {
-        let folder = self.nsys_folder.clone();
+    /// All but the spared, and the helpers that the profiler started.
+    fn program(&mut self) -> Vec<&Process> {
+        let (folder, spared) = (self.nsys_folder.clone(), self.spared.clone());
         let is_helper = |exe: &Path| {
             let name = exe.file_name().unwrap_or_default().to_string_lossy();
             name.starts_with("nsys")
@@ -55,37 +71,58 @@ impl Family {
         };
         let mut members = self.members();
         members.retain(|process| {
-            !spared.contains(&process.pid().as_u32()) && (folder.is_none() || !process.exe().is_some_and(is_helper))
+            process.status() != ProcessStatus::Zombie
+                && !spared.contains(&process.pid().as_u32())
+                && (folder.is_none() || !process.exe().is_some_and(is_helper))
         });
         members
     }
 
-    pub fn has_program(&mut self, spared: &[u32]) -> bool {
-        !self.program(spared).is_empty()
+    pub fn has_program(&mut self) -> bool {
+        !self.program().is_empty()
     }
 
-    pub fn signal_program(&mut self, spared: &[u32], signal: Signal) {
-        self.program(spared).iter().for_each(|process| _ = process.kill_with(signal));
+    pub fn signal_program(&mut self, signal: i32) {
+        self.program().iter().for_each(|process| send(process.pid().as_u32(), signal));
     }
 
     pub fn processor_time(&mut self) -> Duration {
         Duration::from_millis(self.members().iter().map(|process| process.accumulated_cpu_time()).sum())
     }
 
-    /// Gives the orphans a moment to end, and returns the status of the first that failed.
-    pub fn failure_of_orphans(&mut self) -> Option<ExitStatus> {
-        super::program::wait_until(Some(Duration::from_secs(5)), || self.members().is_empty());
-        let mut ended = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
-        ended.find_map(|(_, status)| Some(ExitStatus::from_raw(status.as_raw())).filter(|status| !status.success()))
+    /// Asks the program to end, and kills it if it has not after a while, or at a further interrupt.
+    pub fn end_gently(&mut self, mut is_interrupted: impl FnMut(&mut Self) -> bool) {
+        let written = |family: &mut Self| -> u64 {
+            family.program().iter().map(|process| process.disk_usage().total_written_bytes).sum()
+        };
+        let (began, mut before) = (Instant::now(), written(self));
+        self.signal_program(Signal::TERM.as_raw());
+        while !wait_until(Some(GRACE), || is_interrupted(self) || !self.has_program()) {
+            if std::mem::replace(&mut before, written(self)) + SAVING_BYTES > before || began.elapsed() > LONGEST_SAVE {
+                tell(&format!(
+                    "The program is still running {} s after SIGTERM, and is killed.",
+                    began.elapsed().as_secs()
+                ));
+                break;
+            }
+        }
+        self.signal_program(Signal::KILL.as_raw());
     }
 
+    /// Gives the orphans a moment to end, and returns the status of the first that failed.
+    pub fn failure_of_orphans(&mut self) -> Option<ExitStatus> {
+        let is_over = |process: &&Process| process.status() == ProcessStatus::Zombie;
+        wait_until(Some(Duration::from_secs(5)), || self.members().iter().all(is_over));
+        reap().map(|(_, status)| status).find(|status| !status.success())
+    }
+
+    /// All but the spared. A process with a kernel running can take seconds to go.
     pub fn kill_all(&mut self) {
-        // A process with a kernel running can take seconds to go. All have gone when no child is left to wait for.
-        super::program::wait_until(Some(Duration::from_secs(20)), || {
-            self.members().iter().for_each(|process| _ = process.kill());
-            std::iter::repeat_with(|| wait(WaitOptions::NOHANG))
-                .find(|ended| !matches!(ended, Ok(Some(_))))
-                .is_some_and(|ended| ended.is_err())
+        let spared = self.spared.clone();
+        wait_until(Some(Duration::from_secs(20)), || {
+            reap().for_each(drop);
+            let left = self.members().into_iter().filter(|process| !spared.contains(&process.pid().as_u32()));
+            left.map(Process::kill).count() == 0
         });
     }
 }

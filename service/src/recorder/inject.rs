@@ -1,19 +1,22 @@
 //! Runs a program with the recorder injected, and makes one file of its processes' logs.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{StatVfsMountFlags, statvfs};
-use tempfile::TempDir;
-use unstall_recorder::format::{Ending, Header, State};
-use unstall_recorder::{CUPTI_VARIABLE, FOLDER_VARIABLE, GO, LIBRARY, LIMIT_VARIABLE, LOG_EXTENSION, SEARCH_VARIABLE};
+use unstall_ingest::{Ending, litter};
+use unstall_recorder::format::{Header, State};
+use unstall_recorder::{
+    CUPTI_VARIABLE, FOLDER_VARIABLE, GO, LIBRARY, LIMIT_VARIABLE, LOG_EXTENSION, OTHER_PROFILER, SEARCH_VARIABLE,
+};
 
-use super::program::{Ended, Program, wait_until};
+use super::keeper::Keeper;
+use super::program::{Program, Running};
+use super::wait_until;
 use crate::files;
 use crate::messages::tell;
 
@@ -21,8 +24,16 @@ pub const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 /// The recorder gives a blocked CUPTI two seconds. A process that has died never answers.
 const LAST_FETCH: Duration = Duration::from_secs(4);
 
-/// The temporary folder of one run.
-pub struct Logs(TempDir);
+const LIBRARY_NAME: &str = "libunstall_recorder.so";
+
+/// The temporary folder of one run, and the file that is to be made of it.
+pub struct Logs {
+    folder: PathBuf,
+    target: PathBuf,
+    keeper: Option<Keeper>,
+    /// They could not be packed, so the folder stays.
+    are_kept: bool,
+}
 
 /// Where toolkits keep CUPTI.
 fn toolkit_folders() -> Vec<PathBuf> {
@@ -43,29 +54,35 @@ fn header(log: &Path) -> Option<Header> {
 }
 
 impl Logs {
-    pub fn new() -> Result<Self> {
+    pub fn new(target: &Path) -> Result<Self> {
         ensure!(!LIBRARY.is_empty(), "`unstall run` records on Linux only; use `unstall record`, which needs nsys");
         let no_room =
             || format!("cannot write to {}; set TMPDIR to a folder with room", std::env::temp_dir().display());
-        let logs = Self(tempfile::Builder::new().prefix("unstall").tempdir().with_context(no_room)?);
+        let folder = std::path::absolute(litter::private_folder().with_context(no_room)?.keep())?;
+        let keeper = Some(Keeper::new(&folder, target));
+        let logs = Self { folder, target: target.to_owned(), keeper, are_kept: false };
         ensure!(
-            !statvfs(logs.0.path())?.f_flag.contains(StatVfsMountFlags::NOEXEC),
+            !statvfs(&logs.folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC),
             "{} is mounted noexec, so the recorder cannot be loaded from it; set TMPDIR to another folder",
             std::env::temp_dir().display()
         );
-        fs::write(logs.library(), LIBRARY)
-            .and_then(|()| fs::write(logs.0.path().join(GO), ""))
+        fs::write(logs.folder.join(LIBRARY_NAME), LIBRARY)
+            .and_then(|()| fs::write(logs.folder.join(GO), ""))
             .with_context(no_room)?;
         Ok(logs)
     }
 
-    fn library(&self) -> PathBuf {
-        self.0.path().join("libunstall_recorder.so")
+    /// For the keeper: packs what an unstall that was killed has left.
+    pub fn rescue(folder: PathBuf, target: PathBuf) -> Result<()> {
+        ensure!(folder.join(LIBRARY_NAME).is_file(), "{} is not the folder of a recording", folder.display());
+        let (logs, at) = (Self { folder, target, keeper: None, are_kept: false }, unstall_recorder::now());
+        logs.stop(|| false);
+        if logs.is_empty() { Ok(()) } else { logs.pack(Ending::Stopped(Some(signal_hook::consts::SIGKILL as u32)), at) }
     }
 
     /// In the order in which they were begun.
     fn list(&self) -> Vec<(PathBuf, Header)> {
-        let files = self.0.path().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let files = self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         let logs = files.filter(|path| path.extension().is_some_and(|end| end == LOG_EXTENSION));
         let mut logs: Vec<_> = logs.filter_map(|log| header(&log).map(|header| (log, header))).collect();
         logs.sort_by(|a, b| a.0.cmp(&b.0));
@@ -76,50 +93,61 @@ impl Logs {
         self.list().is_empty()
     }
 
-    /// Asks every process to fetch its last times and to stop recording.
-    fn stop(&self, is_interrupted: &dyn Fn() -> bool) {
-        _ = fs::remove_file(self.0.path().join(GO));
+    /// Asks every process to fetch its last times and to stop recording. Whatever still runs goes on unrecorded.
+    fn stop(&self, mut is_interrupted: impl FnMut() -> bool) {
+        _ = fs::remove_file(self.folder.join(GO));
         // A process that has never fetched times has not started CUDA.
         let records = |(_, header): &(PathBuf, Header)| {
             let is_alive = Path::new(&format!("/proc/{}/exe", header.pid)).exists();
             State::of(header.state) == Some(State::Recording) && header.fetched != 0 && is_alive
         };
-        wait_until(Some(LAST_FETCH), || !self.list().iter().any(records) || is_interrupted());
+        wait_until(Some(LAST_FETCH), || is_interrupted() || !self.list().iter().any(records));
     }
 
-    pub fn record(&self, program: &Program, limit: u64, cupti: Option<&Path>) -> Result<Ended> {
-        let mut variables: Vec<(&str, OsString)> = vec![
-            (INJECTION_VARIABLE, self.library().into()),
-            ("NVTX_INJECTION64_PATH", self.library().into()),
-            (FOLDER_VARIABLE, self.0.path().into()),
-            (LIMIT_VARIABLE, limit.to_string().into()),
-            (SEARCH_VARIABLE, std::env::join_paths(toolkit_folders()).unwrap_or_default()),
-        ];
-        variables.extend(cupti.map(std::path::absolute).transpose()?.map(|path| (CUPTI_VARIABLE, path.into())));
-        let ended = program.run(&variables, |is_interrupted| {
-            tell("Ending the recording, and then the program.");
-            self.stop(is_interrupted);
-        })?;
-        // What the program left running in the background goes on, unrecorded.
-        self.stop(&|| false);
-        Ok(ended)
+    /// Returns when the recording has ended, with how and when. The program may still be running.
+    pub fn record(&self, program: &Program, limit: u64, cupti: Option<&Path>) -> Result<(Running, Ending, u64)> {
+        let (mut command, library) = (Command::new(&program.command[0]), self.folder.join(LIBRARY_NAME));
+        command.args(&program.command[1..]).env(INJECTION_VARIABLE, &library).env("NVTX_INJECTION64_PATH", &library);
+        command.env(FOLDER_VARIABLE, &self.folder).env(LIMIT_VARIABLE, limit.to_string());
+        command.env(SEARCH_VARIABLE, std::env::join_paths(toolkit_folders()).unwrap_or_default());
+        command.envs(cupti.map(std::path::absolute).transpose()?.map(|path| (CUPTI_VARIABLE, path)));
+        let mut running = program.start(&mut command, self.keeper.as_ref().and_then(Keeper::pid))?;
+        let mut sign = Some(self.folder.join(OTHER_PROFILER));
+        let ending = running.await_ending(|| {
+            if let Some(name) =
+                sign.as_ref().and_then(|sign| fs::read_to_string(sign).ok()).filter(|name| !name.is_empty())
+            {
+                sign = None;
+                tell(&format!(
+                    "unstall: the program has started {name}, which gets no GPU events while unstall records: a \
+                     process can have only one profiler. Turn it off, or run without unstall and give its trace to \
+                     `unstall analyze`."
+                ));
+            }
+        });
+        let at = unstall_recorder::now();
+        self.stop(|| running.is_interrupted());
+        Ok((running, ending, at))
     }
 
     /// If that fails, the logs are left where they are.
-    pub fn pack(self, ended: Ended, target: &Path) -> Result<()> {
-        let (ending, code) = match ended.0.map(|status| (status.code(), status.signal())) {
-            Some((Some(code), _)) => (Ending::Exit, code),
-            Some((_, signal)) => (Ending::Signal, signal.unwrap_or(0)),
-            None => (Ending::Stopped, 0),
-        };
+    pub fn pack(mut self, ending: Ending, at: u64) -> Result<()> {
         let logs: Vec<PathBuf> = self.list().into_iter().map(|(log, _)| log).collect();
-        files::Partial::filled(target, |out| Ok(unstall_ingest::pack_recording(&logs, ending, code as u32, out)?))
-            .and_then(|packed| files::put_in_place(&[packed]))
-            .with_context(|| {
-                format!(
-                    "the recording could not be saved; `cat {}/*.{LOG_EXTENSION} > run.unstall` makes one",
-                    self.0.keep().display()
-                )
-            })
+        let packed =
+            files::Partial::filled(&self.target, |out| Ok(unstall_ingest::pack_recording(&logs, ending, at, out)?));
+        let saved = packed.and_then(|packed| files::put_in_place(&[packed]));
+        self.are_kept = saved.is_err();
+        saved.with_context(|| {
+            let folder = self.folder.display();
+            format!("the recording could not be saved; `cat {folder}/*.{LOG_EXTENSION} > run.unstall` makes one")
+        })
+    }
+}
+
+impl Drop for Logs {
+    fn drop(&mut self) {
+        if !self.are_kept {
+            _ = fs::remove_dir_all(&self.folder);
+        }
     }
 }

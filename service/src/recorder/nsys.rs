@@ -4,19 +4,21 @@
 //! there if a thread is stuck in a copy; the program is then ended, which lets nsys save what it has.
 
 use std::ffi::OsString;
-use std::io::Read;
+use std::io::{self, IsTerminal, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use unstall_ingest::{Ending, litter};
 
 use super::family::Family;
-use super::program::{Ended, end_gently, has_ended, spawn, wait_until};
+use super::program::ending_of;
+use super::wait_until;
 use crate::files;
 use crate::messages::{complain, tell};
-use crate::signals::Interrupts;
+use crate::signals::{Caught, ENDING};
 
 /// How long nsys may take to collect the program's records before it counts as blocked.
 const FLUSH: Duration = Duration::from_secs(10);
@@ -42,6 +44,20 @@ fn long_name(flag: &str) -> &str {
     let short = [("-t", "--trace"), ("-s", "--sample"), ("-b", "--backtrace"), ("-o", "--output")];
     let long = short.into_iter().find(|(short, _)| flag.starts_with(short)).map(|(_, long)| long);
     long.unwrap_or_else(|| flag.split(['=', ' ']).next().unwrap_or(flag))
+}
+
+fn has_ended(child: &mut Child) -> bool {
+    !matches!(child.try_wait(), Ok(None))
+}
+
+/// A signal that asks for the end, if one has come. The program gets any other.
+fn interrupt(caught: &Caught, family: &mut Family) -> Option<i32> {
+    loop {
+        match caught.take()? {
+            signal if ENDING.contains(&signal) => return Some(signal),
+            signal => family.signal_program(signal),
+        }
+    }
 }
 
 impl Recording<'_> {
@@ -89,13 +105,26 @@ impl Recording<'_> {
             .collect()
     }
 
+    /// In a process group of its own, so that Ctrl-C reaches only unstall.
     fn start(&self, session: &str, report: &Path) -> Result<Child> {
         let mut command = Command::new(self.nsys);
         command.arg("profile").args(self.profile_flags(session)).arg("--output").arg(report).args(self.command);
-        spawn(&mut command, self.keeps_stdout_clean)
+        if self.keeps_stdout_clean {
+            command.stdout(io::stderr());
+        }
+        // Outside the terminal's own group, reading from it would stop the program.
+        if io::stdin().is_terminal() {
+            command.stdin(Stdio::piped());
+        }
+        let mut child =
+            command.process_group(0).spawn().with_context(|| format!("cannot run {}", self.nsys.display()))?;
+        if let Some(mut pipe) = child.stdin.take() {
+            std::thread::spawn(move || io::copy(&mut io::stdin(), &mut pipe));
+        }
+        Ok(child)
     }
 
-    fn stop(&self, session: &str, profiler: &mut Child, family: &mut Family, interrupts: &Interrupts) -> Result<()> {
+    fn stop(&self, session: &str, profiler: &mut Child, family: &mut Family, caught: &Caught) -> Result<()> {
         let mut command = Command::new(self.nsys);
         let mut stopper = command
             .args(["stop", &format!("--session={session}")])
@@ -103,16 +132,17 @@ impl Recording<'_> {
             .stdout(Stdio::null())
             .process_group(0)
             .spawn()?;
-        let again = || interrupts.take();
-        if !wait_until(Some(FLUSH), || has_ended(&mut stopper) || again()) {
+        family.spared.push(stopper.id());
+        let again = |family: &mut Family| interrupt(caught, family).is_some();
+        if !wait_until(Some(FLUSH), || has_ended(&mut stopper) || again(family)) {
             tell(
                 "nsys is blocked, most likely by a thread that is stuck in a copy. Ending the program, so that it \
                  saves what it has.",
             );
         }
-        end_gently(family, &[profiler.id(), stopper.id()], interrupts);
+        family.end_gently(again);
         let mut used = family.processor_time();
-        while !wait_until(Some(IDLE), || has_ended(&mut stopper) && has_ended(profiler) || again()) {
+        while !wait_until(Some(IDLE), || has_ended(&mut stopper) && has_ended(profiler) || again(family)) {
             if std::mem::replace(&mut used, family.processor_time()) + IDLE / 50 > used {
                 break;
             }
@@ -121,12 +151,11 @@ impl Recording<'_> {
     }
 
     /// Records, and returns how the program ended and the reports, which it keeps beside `trace`.
-    pub fn run(&self, trace: &Path) -> Result<(Ended, Result<Vec<PathBuf>>)> {
+    pub fn run(&self, trace: &Path) -> Result<(Ending, Result<Vec<PathBuf>>)> {
         ensure!(self.flags.iter().all(|flag| long_name(flag) != "--output"), "give --trace, and not nsys's --output");
-        let (interrupts, began) = (Interrupts::catch(), Instant::now());
+        let (caught, began, mut signal) = (Caught::new()?, Instant::now(), None);
         // nsys expands % in its output's path, so it writes to a folder of ours.
-        let (folder, session) =
-            (tempfile::Builder::new().prefix("unstall").tempdir()?, format!("unstall{}", std::process::id()));
+        let (folder, session) = (litter::private_folder()?, format!("unstall{}", std::process::id()));
         if self.stacks && self.is_python() {
             tell(
                 "With --stacks, nsys copies every loaded library into its report. For PyTorch that takes minutes and \
@@ -135,28 +164,36 @@ impl Recording<'_> {
         }
         let mut family = Family::new(Some(self.nsys));
         let mut profiler = self.start(&session, &folder.path().join("trace"))?;
-        wait_until(self.timeout, || has_ended(&mut profiler) || interrupts.take());
+        family.spared.push(profiler.id());
+        let mut is_interrupted = |family: &mut Family| {
+            let taken = interrupt(&caught, family);
+            signal = signal.or(taken);
+            taken.is_some()
+        };
+        wait_until(self.timeout, || has_ended(&mut profiler) || is_interrupted(&mut family));
         let mut status = profiler.try_wait()?;
         if status.is_none() {
             tell("Stopping the capture, and then the program.");
-            self.stop(&session, &mut profiler, &mut family, &interrupts).unwrap_or_else(|error| complain(&error));
-        } else if wait_until(Some(SETTLING), || !family.has_program(&[])) {
+            self.stop(&session, &mut profiler, &mut family, &caught).unwrap_or_else(|error| complain(&error));
+        } else if wait_until(Some(SETTLING), || !family.has_program()) {
             // If the capture ended first, the program's status is that of nsys's launcher, which is left behind.
             status = status.filter(|status| !status.success()).or_else(|| family.failure_of_orphans()).or(status);
         } else {
             tell("The capture has ended, and the program runs on. Ctrl-C ends it, and keeps the recording.");
             let left = self.timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
-            wait_until(left, || !family.has_program(&[]) || interrupts.take());
-            status = if family.has_program(&[]) { None } else { family.failure_of_orphans().or(status) };
-            end_gently(&mut family, &[], &interrupts);
+            wait_until(left, || !family.has_program() || is_interrupted(&mut family));
+            status = if family.has_program() { None } else { family.failure_of_orphans().or(status) };
+            family.end_gently(&mut is_interrupted);
         }
+        family.spared.clear();
         family.kill_all();
         if let Some(status) = status.filter(|status| !status.success()) {
             tell(&format!("The program, or nsys, ended with {status}."));
         }
         let made = self.made(folder.path());
         let kept = keep(&made, trace).with_context(|| format!("the recording is left in {}", folder.keep().display()));
-        Ok((Ended(status), kept.and_then(check)))
+        let ending = status.map_or(Ending::Stopped(signal.map(|signal| signal as u32)), ending_of);
+        Ok((ending, kept.and_then(check)))
     }
 
     /// All that nsys wrote. A raw stream is imported if that can be done here.

@@ -1,64 +1,19 @@
-//! A program that runs until it ends, the time is up, or the user interrupts.
+//! A program that runs as it would without unstall: in the same process group, with the same terminal and signals.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sysinfo::Signal;
+use unstall_ingest::Ending;
 
-use super::family::Family;
-use crate::messages::tell;
-use crate::signals::Interrupts;
-
-const TICK: Duration = Duration::from_millis(20);
-/// How long a program may take to save its work once it is asked to end.
-const GRACE: Duration = Duration::from_secs(10);
-
-/// Waits until something holds or the time is up, and says whether it held.
-pub(super) fn wait_until(limit: Option<Duration>, mut holds: impl FnMut() -> bool) -> bool {
-    let start = Instant::now();
-    while !holds() {
-        if limit.is_some_and(|limit| start.elapsed() >= limit) {
-            return false;
-        }
-        std::thread::sleep(TICK);
-    }
-    true
-}
-
-pub(super) fn has_ended(child: &mut Child) -> bool {
-    !matches!(child.try_wait(), Ok(None))
-}
-
-/// Asks the program to end, and kills it if it has not after a while, or at a further interrupt.
-pub(super) fn end_gently(family: &mut Family, spared: &[u32], interrupts: &Interrupts) {
-    family.signal_program(spared, Signal::Term);
-    if !wait_until(Some(GRACE), || !family.has_program(spared) || interrupts.take()) {
-        tell(&format!("The program is still running {} s after SIGTERM, and is killed.", GRACE.as_secs()));
-    }
-    family.signal_program(spared, Signal::Kill);
-}
-
-/// In a process group of its own, so that Ctrl-C reaches only unstall.
-pub(super) fn spawn(command: &mut Command, keeps_stdout_clean: bool) -> Result<Child> {
-    if keeps_stdout_clean {
-        command.stdout(io::stderr());
-    }
-    // Outside the terminal's own group, reading from it would stop the program.
-    if io::stdin().is_terminal() {
-        command.stdin(Stdio::piped());
-    }
-    let spawned = command.process_group(0).spawn();
-    let mut child = spawned.with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    if let Some(mut pipe) = child.stdin.take() {
-        std::thread::spawn(move || io::copy(&mut io::stdin(), &mut pipe));
-    }
-    Ok(child)
-}
+use super::family::{self, Family};
+use super::wait_until;
+use super::witness::Witness;
+use crate::signals::{Caught, ENDING};
 
 pub struct Program<'a> {
     pub command: &'a [OsString],
@@ -67,43 +22,120 @@ pub struct Program<'a> {
     pub keeps_stdout_clean: bool,
 }
 
-/// How a program ended: with this status, or None if unstall stopped it.
-#[derive(Clone, Copy)]
-pub struct Ended(pub Option<ExitStatus>);
-
-impl Ended {
-    /// As a shell gives it, if the program failed.
-    pub fn failure(self) -> Option<u8> {
-        let status = self.0.filter(|status| !status.success())?;
-        Some(status.code().or(status.signal().map(|signal| 128 + signal))? as u8)
-    }
+pub fn ending_of(status: ExitStatus) -> Ending {
+    status.signal().map_or(Ending::Exited(status.code().unwrap_or(0) as u32), |signal| Ending::Killed(signal as u32))
 }
 
 impl Program<'_> {
-    /// The script, for an interpreter or a launcher; otherwise the program.
+    /// The script, for an interpreter or a launcher; otherwise the program. Any other word may hold a secret.
     pub fn name(&self) -> String {
-        let script = self.command.iter().find(|word| Path::new(word).extension().is_some_and(|end| end == "py"));
-        crate::load::file_name(script.unwrap_or(&self.command[0]).as_ref())
+        let mut words = self.command.iter().map(Path::new);
+        let script = words.find(|word| word.extension().is_some_and(|end| end == "py") && word.is_file());
+        crate::load::file_name(script.unwrap_or(self.command[0].as_ref()))
     }
 
-    /// If it has to be stopped, `before_stop` is called first, with a test for a further interrupt.
-    pub(super) fn run(
-        &self,
-        variables: &[(&str, OsString)],
-        before_stop: impl FnOnce(&dyn Fn() -> bool),
-    ) -> Result<Ended> {
-        let (interrupts, mut family) = (Interrupts::catch(), Family::new(None));
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).envs(variables.iter().cloned());
-        let mut child = spawn(&mut command, self.keeps_stdout_clean)?;
-        wait_until(self.timeout, || has_ended(&mut child) || interrupts.take());
-        let status = child.try_wait()?;
-        if status.is_none() {
-            before_stop(&|| interrupts.take());
-            end_gently(&mut family, &[], &interrupts);
-            family.kill_all();
+    /// `command` is this program's, perhaps wrapped. `helper` is a process of ours that is no part of it.
+    pub(super) fn start(&self, command: &mut Command, helper: Option<u32>) -> Result<Running> {
+        let (caught, mut family, witness) = (Caught::new()?, Family::new(None), Witness::new());
+        family.spared.extend(helper.into_iter().chain(witness.pid()));
+        if self.keeps_stdout_clean {
+            command.stdout(io::stderr());
         }
-        Ok(Ended(status))
+        let child = command.spawn().with_context(|| format!("cannot run {}", self.command[0].display()))?;
+        let relay = Relay { pid: child.id(), status: None, caught, witness };
+        Ok(Running { relay, family, timeout: self.timeout })
+    }
+}
+
+struct Relay {
+    pid: u32,
+    status: Option<ExitStatus>,
+    caught: Caught,
+    witness: Witness,
+}
+
+impl Relay {
+    /// Passes on the signals that the program has not got, and reaps. Returns one that asks for the end, if any came.
+    fn tend(&mut self, family: &mut Family) -> Option<i32> {
+        let mut ending = None;
+        while let Some(signal) = self.caught.take() {
+            if self.witness.has_died() {
+                self.witness = Witness::new();
+                family.spared.extend(self.witness.pid());
+            } else if self.status.is_none() {
+                family::send(self.pid, signal);
+            }
+            ending = ending.or(ENDING.contains(&signal).then_some(signal));
+        }
+        family::reap().filter(|&(pid, _)| pid == self.pid).for_each(|(_, status)| self.status = Some(status));
+        ending
+    }
+}
+
+pub struct Running {
+    relay: Relay,
+    family: Family,
+    timeout: Option<Duration>,
+}
+
+impl Running {
+    /// Until the program ends, the time is up, or a signal asks for the end. `meanwhile` is called again and again.
+    pub(super) fn await_ending(&mut self, mut meanwhile: impl FnMut()) -> Ending {
+        let mut signal = None;
+        wait_until(self.timeout, || {
+            meanwhile();
+            signal = self.relay.tend(&mut self.family);
+            signal.is_some() || self.relay.status.is_some()
+        });
+        // A program can die of Ctrl-C before unstall has been told of it.
+        if self.relay.status.is_some_and(|status| !status.success()) && signal.is_none() {
+            std::thread::sleep(Duration::from_millis(20));
+            signal = self.relay.tend(&mut self.family);
+        }
+        let own = self.relay.status.filter(|_| signal.is_none());
+        own.map_or(Ending::Stopped(signal.map(|signal| signal as u32)), ending_of)
+    }
+
+    /// Whether a further signal has asked for the end.
+    pub(super) fn is_interrupted(&mut self) -> bool {
+        self.relay.tend(&mut self.family).is_some()
+    }
+
+    /// Does some work, while the program may go on and is still looked after.
+    pub fn during<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
+        std::thread::scope(|scope| {
+            // As much stack as a main thread has.
+            let worker = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, work);
+            let worker = worker.expect("one more thread can be started");
+            wait_until(None, || (self.is_interrupted(), worker.is_finished()).1);
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.family.has_program()
+    }
+
+    /// However long it takes.
+    pub fn wait(&mut self) {
+        wait_until(None, || (self.is_interrupted(), self.relay.status.is_some()).1);
+    }
+
+    /// For a program that hangs, and so may never get to its handler. Only the user can know that it will not.
+    pub fn kill_when_asked(&mut self) {
+        wait_until(None, || self.is_interrupted() || !self.is_alive());
+        self.family.kill_all();
+    }
+
+    /// Ends the program and all that it started.
+    pub fn end(&mut self) {
+        self.family.end_gently(|family| self.relay.tend(family).is_some());
+        self.family.kill_all();
+    }
+
+    /// How it ended after it was asked to, if it has.
+    pub fn ending(&self) -> Option<Ending> {
+        self.relay.status.map(ending_of)
     }
 }
 

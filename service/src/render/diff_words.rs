@@ -1,8 +1,8 @@
 //! The phrases about a comparison that every format shares.
 
-use unstall_analysis::report::PortionKind;
+use unstall_analysis::report::{PortionKind, Severity};
 use unstall_analysis::units::{counted, number, percent, share, time};
-use unstall_analysis::views::diff::{Brief, Diff, Part, Side};
+use unstall_analysis::views::diff::{Brief, Changed, Diff, Part, Side};
 
 const SHOWN_PARTS: usize = 8;
 
@@ -17,10 +17,9 @@ fn unit(diff: &Diff) -> &'static str {
 
 pub fn gain(diff: &Diff) -> String {
     let Some(gain) = diff.measured_gain_ns else {
+        let [before, after] = [&diff.before, &diff.after].map(|side| side.status.name());
         return format!(
-            "The runs cannot be timed against each other: before {}, after {}.",
-            diff.before.status.name(),
-            diff.after.status.name()
+            "The runs cannot be timed against each other. Their verdicts: {before} before, and {after} after."
         );
     };
     let (way, part) = (if gain >= 0 { "faster" } else { "slower" }, percent(share(gain.abs(), diff.before.window_ns)));
@@ -121,30 +120,30 @@ pub fn tag(brief: &Brief) -> String {
     format!("{}[{}]", brief.severity.name(), brief.rule)
 }
 
-/// Each change of a finding: what happened to it, its tag, and the rest.
+/// Each change of a finding: what happened to it, its tag, and the rest. Errors come first, then the largest change.
 pub fn finding_changes(diff: &Diff) -> Vec<(&'static str, String, String)> {
-    let line = |what: &'static str, side: &Side, brief: &Brief, was: String| {
+    let size = |side: &Side, brief: &Brief| {
+        brief.worth_ns() / side.spread.as_ref().map_or(1, |spread| spread.steps.max(1) as i64)
+    };
+    let line = |what: &'static str, side: &Side, brief: &Brief, change: i64, was: String| {
         let site = if brief.site.is_empty() { String::new() } else { format!(" ({})", brief.site) };
-        (what, tag(brief), format!("{}{site}, {}{was}", brief.title, worth(side, brief, diff)))
+        let order = (what == "same", brief.severity != Severity::Error, -change.abs());
+        (order, (what, tag(brief), format!("{}{site}, {}{was}", brief.title, worth(side, brief, diff))))
     };
     let plain =
         [("new", &diff.after, &diff.new), ("gone", &diff.before, &diff.gone), ("same", &diff.after, &diff.unchanged)];
     let mut lines: Vec<_> = plain
         .into_iter()
-        .flat_map(|(what, side, briefs)| briefs.iter().map(move |brief| line(what, side, brief, String::new())))
+        .flat_map(|(what, side, briefs)| {
+            briefs.iter().map(move |brief| line(what, side, brief, size(side, brief), String::new()))
+        })
         .collect();
-    lines.extend(diff.changed.iter().map(|pair| {
-        let severity = if pair.before.severity == pair.after.severity {
-            String::new()
-        } else {
-            format!("a {}, ", pair.before.severity.name())
-        };
-        line(
-            "changed",
-            &diff.after,
-            &pair.after,
-            format!("; was {severity}{}", worth(&diff.before, &pair.before, diff)),
-        )
+    lines.extend(diff.changed.iter().map(|Changed { before, after }| {
+        let severity =
+            if before.severity == after.severity { String::new() } else { format!("a {}, ", before.severity.name()) };
+        let was = format!("; was {severity}{}", worth(&diff.before, before, diff));
+        line("changed", &diff.after, after, size(&diff.after, after) - size(&diff.before, before), was)
     }));
-    lines
+    lines.sort_by_key(|(order, _)| *order);
+    lines.into_iter().map(|(_, line)| line).collect()
 }

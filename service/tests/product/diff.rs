@@ -203,7 +203,10 @@ fn a_trace_against_itself_passes_every_gate() {
         let analyzed = run(&["analyze", trace, "--format", "json"]);
         let Ok(saved) = serde_json::from_str::<Value>(&analyzed.out) else { return };
         let ran = gated(&[&folder.write("saved.json", &analyzed.out), trace]);
-        let status = if saved["verdict"]["status"] == "cannot-tell" { 2 } else { 0 };
+        // How long a run lasts that hung, or that was stopped and has no steps, says nothing of its speed.
+        let is_untimed = saved["trace"]["was_stopped"] == true && saved["window"]["kind"] != "steps";
+        let is_unjudged = ["cannot-tell", "hung"].contains(&saved["verdict"]["status"].as_str().unwrap());
+        let status = if is_unjudged || is_untimed { 2 } else { 0 };
         assert_eq!(ran.code, Some(status), "{trace}: {ran:?}");
     });
 }
@@ -234,4 +237,67 @@ fn an_accepted_finding_passes_at_its_site_alone() {
     ] {
         refused(&["analyze", &after, "--accept", &folder.write("bad.toml", text)], cause);
     }
+}
+
+/// A saved report whose steps have these times, in milliseconds. Its kernels grow with the usual one.
+fn with_steps(folder: &Folder, name: &str, base: &Value, times: &[i64]) -> String {
+    let (mut saved, times) = (base.clone(), times.iter().map(|time| time * 1_000_000).collect::<Vec<_>>());
+    let (count, sum) = (times.len() as i64, times.iter().sum::<i64>());
+    saved["window"]["to_ns"] = (int(&saved["window"]["from_ns"]) + sum).into();
+    saved["totals"]["kernels"] = (10 * count).into();
+    let own = serde_json::json!({
+        "count": count, "total": count, "first": 0, "warm_up": 0, "mean_ns": sum / count, "median_ns": times[0],
+        "kernel_ns": times[0], "times_ns": times,
+    });
+    saved["steps"].as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
+    folder.write(name, saved.to_string())
+}
+
+#[test]
+fn stalls_longer_steps_and_one_odd_baseline_fail_the_gate() {
+    let folder = Folder::new();
+    let base = report(&training(&folder, "20000", 1.0));
+    let steps = |name: &str, times: &[i64]| with_steps(&folder, name, &base, times);
+    let gate = |runs: &[&str]| run(&[&["diff", "--fail-over", "5%"], runs].concat()).code;
+    let (usual, near) = (steps("usual", &[100; 48]), steps("near", &[102; 48]));
+    let stalling = steps("stalling", &[&[100; 45][..], &[20_000; 3]].concat());
+    assert_eq!(
+        [&near, &stalling, &steps("longer", &[400; 12])].map(|after| gate(&[&usual, after])),
+        [0, 1, 1].map(Some)
+    );
+    let (slower, odd) = (steps("slower", &[118; 48]), steps("odd", &[120; 48]));
+    assert_eq!(gate(&[&usual, &slower, "--baseline", &near, "--baseline", &odd]), Some(1));
+    assert_eq!(gate(&[&usual, &slower, "--baseline", &steps("between", &[110; 48]), "--baseline", &odd]), Some(0));
+}
+
+#[test]
+fn a_gate_does_not_pass_what_it_cannot_time() {
+    let (folder, hung, slow) = (Folder::new(), recording("stall_in_loop"), recording("free_in_loop"));
+    refused(&["diff", &hung, &hung, "--fail-over", "5%"], "could not be judged and timed");
+    refused(
+        &["diff", &slow, &slow, "--from", "1ms", "--to", "2ms", "--fail-over", "5%"],
+        "could not be judged and timed",
+    );
+    let stopped = crate::own_recordings::own("cut_in_long_kernel.unstall");
+    refused(&["diff", &stopped, &stopped, "--whole", "--fail-over", "5%"], "could not be judged and timed");
+    let odd = edited_report(&folder, "odd.json", &slow, |saved| saved["steps"]["mean_ns"] = (-5).into());
+    refused(&["diff", &odd, &slow], "times are impossible");
+}
+
+#[test]
+fn a_line_that_moved_is_the_same_finding_and_the_largest_change_comes_first() {
+    let (folder, trace) = (Folder::new(), crate::own_recordings::own("nanogpt.unstall"));
+    let moved = edited_report(&folder, "moved.json", &trace, |saved| {
+        for (at, finding) in saved["findings"].as_array_mut().unwrap().iter_mut().enumerate() {
+            finding["site"]["label"] = format!("nanogpt.py:{}", 900 + at).into();
+            finding["site"]["function"] = "renamed".into();
+            if at == 1 {
+                finding["saving_ns"] = (20 * int(&finding["saving_ns"])).into();
+            }
+        }
+    });
+    let diff = json(&["diff", &trace, &moved]);
+    assert!(items(&diff["new"]).is_empty() && items(&diff["gone"]).is_empty(), "{diff}");
+    let text = ok(&["diff", &trace, &moved]);
+    assert!(text.split_once("Findings:\n").unwrap().1.lines().next().unwrap().contains("nanogpt.py:901"), "{text}");
 }

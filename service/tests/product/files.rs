@@ -61,15 +61,17 @@ fn a_pipe_and_a_link_are_written_through() {
 }
 
 #[test]
-fn a_write_that_fails_names_its_file_and_replaces_no_part_of_a_report() {
+fn a_write_that_fails_names_its_file_and_leaves_no_part_of_any_report() {
     let folder = Folder::new();
     let (out, hung) = (folder.path("out"), folder.edited("persistent_kernels.blocked", ""));
     ok(&["analyze", &hung, "--out", &folder.path("sizes")]);
     ok(&["analyze", &recording("free_in_loop"), "--out", &out]);
-    let contents = || files_in(&out).iter().map(|path| fs::read(path).unwrap()).collect::<Vec<_>>();
-    let (before, page) = (contents(), fs::metadata(folder.path("sizes/report.html")).unwrap().len());
+    let page = fs::metadata(folder.path("sizes/report.html")).unwrap().len();
     let ran = cramped(page / 512 + 1, &["analyze", &hung, "--out", &out]);
-    assert!(ran.code == Some(2) && ran.err.contains("report.png: File too large") && contents() == before, "{ran:?}");
+    assert!(
+        ran.code == Some(2) && ran.err.contains("report.png: File too large") && files_in(&out).is_empty(),
+        "{ran:?}"
+    );
     let ran = cramped(40, &["generate", "polling", "--out", &folder.path("made/big.sqlite")]);
     assert!(ran.err.contains("big.sqlite") && files_in(folder.path("made")).is_empty(), "{ran:?}");
 }

@@ -100,3 +100,59 @@ fn a_batch_script_without_srun_analyses_every_trace() {
     assert!(shard(&[("SLURM_STEP_ID", "0")]).contains("1 trace analysed, 0 up to date"));
     assert!(shard(&[]).contains("1 trace analysed, 1 up to date"));
 }
+
+#[test]
+fn ignoring_and_accepting_open_the_gates_and_leave_the_verdict() {
+    let folder = Folder::new();
+    let own = crate::own_recordings::own;
+    for (trace, status) in [
+        (recording("stall_in_loop"), "hung"),
+        (own("bad_address.unstall"), "failed"),
+        (own("job.absent.unstall"), "hung"),
+        (recording("free_in_loop"), "slow"),
+        (own("job.late.unstall"), "slow"),
+    ] {
+        let plain = report(&trace);
+        let entry = |finding: &serde_json::Value| {
+            format!("[[accept]]\nrule = {}\nsite = {}\nreason = 'known'\n", finding["rule"], finding["site"]["label"])
+        };
+        let accept = folder.write("accept.toml", items(&plain["findings"]).iter().map(entry).collect::<String>());
+        let ignored = json(&["analyze", &trace, "--ignore", &alarms(&plain).join(","), "--fail-on", "warning"]);
+        for found in [ignored, json(&["analyze", &trace, "--accept", &accept])] {
+            assert_eq!(found["verdict"]["status"], status, "{trace}");
+        }
+    }
+}
+
+#[test]
+fn an_accepted_site_does_not_cover_the_others_of_its_finding() {
+    let (folder, trace) = (Folder::new(), recording("free_in_loop"));
+    let mut joined = report(&trace);
+    let (rule, site) = (joined["findings"][0]["rule"].to_string(), joined["findings"][0]["site"]["label"].to_string());
+    joined["findings"][0]["site"]["others"] = serde_json::json!(["new.cu:9"]);
+    let joined = folder.write("joined.json", joined.to_string());
+    let gate = |sites: &[&str]| {
+        let entries = sites.iter().map(|site| format!("[[accept]]\nrule = {rule}\nsite = {site}\nreason = 'known'\n"));
+        let accept = folder.write("accept.toml", entries.collect::<String>());
+        run(&["diff", &recording(HEALTHY), &joined, "--fail-on", "new-warning", "--accept", &accept]).code
+    };
+    assert_eq!([gate(&[&site]), gate(&[&site, "'/any/folder/new.cu:9'"])], [Some(1), Some(0)]);
+}
+
+#[test]
+fn an_idle_gpu_fails_its_gate_whatever_is_ignored() {
+    let with =
+        |name: &str| run(&["analyze", &recording(name), "--fail-idle", "15%", "--ignore", "scalar-readback"]).code;
+    assert_eq!([with(HEALTHY), with("torch_item")], [Some(0), Some(1)]);
+}
+
+#[test]
+fn a_failed_analysis_leaves_no_earlier_report() {
+    let folder = Folder::new();
+    let out = folder.path("out");
+    ok(&["analyze", &recording(HEALTHY), "--out", &out]);
+    refused(&["analyze", &folder.path("out/report.json"), "--out", &out], "a report of unstall's");
+    assert_eq!(files_in(&out).len(), 3);
+    refused(&["analyze", &folder.write("empty", ""), "--out", &out], "is empty");
+    assert_eq!(files_in(&out).len(), 0);
+}

@@ -154,3 +154,29 @@ fn the_service_gives_the_same_job() {
     assert!(page.contains("<h1>Look at rank 0") && page.contains(&format!("traces/{}/report.html", ids[0])));
     server.get("/api/job.html?ids=none").assert_error(404, "");
 }
+
+#[test]
+fn a_jobs_gate_judges_its_page_and_fails_without_a_rank() {
+    let (folder, job) = (Folder::new(), path("groups.nsys"));
+    let (out, found) = (folder.path("out"), json(&["analyze", &job, "--out", &folder.path("out")]));
+    let saved = 100 * int(&found["combined_saving_ns"]) / int(&found["ranks"]["window_ns"]);
+    let over = |percent: i64| run(&["merge", &out, "--fail-over", &format!("{percent}%")]).code;
+    assert_eq!([over(saved - 15), over(saved + 2)], [Some(1), Some(0)]);
+    let some = ["analyze", &path("groups.torch/trace0.json.zst"), &path("groups.torch/trace1.json.zst")];
+    let ran = run(&[&some[..], &["--fail-on", "error"]].concat());
+    assert!(ran.code == Some(1) && ran.err.contains("no report for rank 2-3"), "{ran:?}");
+    fs::remove_file(folder.path("out/rank3/collectives.json")).unwrap();
+    assert!(ok(&["merge", &out]).contains("no collectives.json for rank3"));
+}
+
+#[test]
+fn workers_that_inherit_one_rank_are_still_a_job() {
+    let folder = Folder::new();
+    ok(&["generate", "healthy-training", "--ranks", "3", "--slow-rank", "1", "--out", &folder.path("job")]);
+    for trace in files_in(folder.path("job")).iter().filter(|path| path.extension().unwrap() == "sqlite") {
+        let sql = "UPDATE META_DATA_CAPTURE SET value = 'SLURM_PROCID=\"0\"' WHERE value LIKE 'RANK=%'";
+        assert_eq!(rusqlite::Connection::open(trace).unwrap().execute(sql, []).unwrap(), 1);
+    }
+    let found = json(&["analyze", &folder.path("job")]);
+    assert_eq!((&found["straggler"]["member"], &found["caveats"]), (&json!(1), &json!([])));
+}

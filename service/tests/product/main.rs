@@ -27,4 +27,5 @@ mod server;
 mod steps;
 mod support;
 mod torch;
+mod transparent;
 mod with_nsys;

@@ -77,3 +77,14 @@ fn every_cuda_name_in_advice_is_in_the_headers() {
     assert!(used.len() > 30);
     assert_eq!(used.difference(&known).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs the CUDA headers"]
+fn the_stand_ins_structs_are_those_of_the_headers() {
+    let folders = walkdir::WalkDir::new(std::env::var("CUDA_HEADERS").unwrap()).into_iter().flatten();
+    let includes =
+        folders.filter(|entry| entry.file_name() == "include").map(|entry| format!("-I{}", entry.path().display()));
+    let mut compiler = std::process::Command::new("cc");
+    let ran = finish(compiler.arg("-fsyntax-only").args(includes).arg(root().join("service/tests/mock/layout.c")));
+    assert_eq!(ran.code, Some(0), "{}", ran.err);
+}

@@ -66,8 +66,11 @@ fn a_newer_or_cut_recording_is_said_to_be_that() {
         (Folder::new(), zstd::decode_all(fs::File::open(own("event_pipeline.unstall")).unwrap()).unwrap());
     let cut = report(&folder.write("cut", &content[..content.len() / 2]));
     assert!(cut["verdict"]["status"] == "cannot-tell" && cut.to_string().contains("never closed"), "{cut}");
-    content[8] = 2;
-    refused(&["analyze", &folder.write("newer", content)], "format version 2");
+    for end in (1..40).map(|part| content.len() * part / 80 + part) {
+        assert_eq!(report(&folder.write("cut", &content[..end]))["verdict"]["status"], "cannot-tell", "at {end}");
+    }
+    content[8] = 99;
+    refused(&["analyze", &folder.write("newer", content)], "format version 99");
 }
 
 #[test]
@@ -79,8 +82,8 @@ fn autograds_work_counts_as_the_backward_phase() {
 
 #[test]
 fn on_a_gpu_a_small_pageable_upload_waits_for_its_stream_unless_it_is_async() {
-    let sql = "SELECT calls.name, count(*) AS n FROM calls JOIN work ON work.call_id = calls.id \
-               WHERE bytes BETWEEN 1 AND 65536 AND blocked_ns > 19000000 GROUP BY calls.name";
+    let sql = "SELECT calls.name, count(*) AS n FROM calls JOIN work ON work.call_id = calls.id WHERE bytes BETWEEN 1 \
+               AND 65536 AND blocked_ns > 19000000 GROUP BY calls.name";
     assert_eq!(
         json(&["query", &own("small_uploads.unstall"), sql]),
         serde_json::json!([{ "name": "cudaMemcpy", "n": 16 }])

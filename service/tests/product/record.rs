@@ -109,7 +109,9 @@ fn ctrl_c_takes_the_same_way_out() {
         .unwrap();
     eventually("the program starts", || fs::exists(folder.path("program")).unwrap());
     Command::new("kill").args(["-INT", "--", &format!("-{}", child.id())]).status().unwrap();
-    assert!(child.wait_with_output().unwrap().status.success() && fs::exists(folder.path("stopped")).unwrap());
+    assert!(
+        child.wait_with_output().unwrap().status.code() == Some(130) && fs::exists(folder.path("stopped")).unwrap()
+    );
     assert_nothing_left(&folder);
 }
 
@@ -151,5 +153,5 @@ fn a_users_flag_replaces_ours_and_only_known_flags_are_passed() {
     let ran = record(&folder, &["--stacks", "--nsys-flag=-tcuda,osrt", "--", "true", "train.py"]);
     let flags = fs::read_to_string(folder.path("flags")).unwrap();
     assert!(flags.contains("-tcuda,osrt") && !flags.contains("--trace"), "{flags}");
-    assert!(ran.code == Some(0) && ran.err.contains("cannot take Python stacks"), "{ran:?}");
+    assert!(ran.code == Some(1) && ran.err.contains("cannot take Python stacks"), "{ran:?}");
 }

@@ -6,71 +6,8 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::record::{assert_nothing_left, endless};
+use crate::support::bench::{Bench, evidence};
 use crate::support::*;
-
-struct Bench(Folder);
-
-impl Bench {
-    fn new() -> Self {
-        let bench = Self(Folder::new());
-        bench.compile(&[
-            &format!("{}/service/tests/mock/cupti.c", root().display()),
-            "-shared",
-            "-fPIC",
-            "-o",
-            "libcupti.so.13",
-        ]);
-        fs::create_dir(bench.0.path("tmp")).unwrap();
-        bench
-    }
-
-    fn compile(&self, args: &[&str]) {
-        assert!(
-            Command::new("cc")
-                .args(args)
-                .args(["-ldl", "-lpthread"])
-                .current_dir(self.0.path(""))
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-
-    /// `body` begins on line 3. ctypes releases Python's lock for each call, as PyTorch does.
-    fn script(&self, body: &str) -> String {
-        let head = "import ctypes, os, sys, threading, time\ncuda = ctypes.CDLL('./libcupti.so.13'); cuda.cuInit()";
-        self.0.write("träin.py", format!("{head}\n{body}\n"))
-    }
-
-    fn command(&self, flags: &[&str], program: &[&str]) -> Command {
-        let mut command =
-            unstall(&[&["run", "--trace", "run.unstall", "--format", "json"], flags, &["--"], program].concat());
-        command.current_dir(self.0.path("")).env("TMPDIR", self.0.path("tmp"));
-        command
-    }
-
-    fn run(&self, flags: &[&str], program: &[&str]) -> (Ran, Value) {
-        let ran = finish(&mut self.command(flags, program));
-        assert_eq!(fs::read_dir(self.0.path("tmp")).unwrap().count(), 0, "a temporary file is left");
-        let report = serde_json::from_str(&ran.out).unwrap_or_default();
-        (ran, report)
-    }
-
-    fn python(&self, flags: &[&str], body: &str) -> (Ran, Value) {
-        // PYTHON names another version to try.
-        self.run(flags, &[&std::env::var("PYTHON").unwrap_or("python3".to_owned()), &self.script(body)])
-    }
-
-    fn count(&self, rows: &str) -> i64 {
-        let answer =
-            ok(&["query", &self.0.path("run.unstall"), &format!("SELECT count(*) FROM {rows}"), "--format", "csv"]);
-        answer.lines().last().unwrap().parse().unwrap()
-    }
-}
-
-fn evidence(report: &Value) -> String {
-    items(&report["findings"]).iter().map(|finding| finding["evidence"].to_string()).collect()
-}
 
 const HANGS: &str = "def step(kernel):\n    cuda.cudaLaunchKernel(kernel)\n    cuda.cudaDeviceSynchronize()\nfor _ in \
                      range(500): step(b'_Z6advectPfi')";
@@ -87,11 +24,11 @@ fn every_call_survives_sigkill_and_so_does_the_one_that_never_returned() {
         ["träin.py:4", "step", "cuda.cudaLaunchKernel(kernel)"]
     );
     assert!(evidence(&report).contains("stuck in cudaDeviceSynchronize, called from träin.py:5"), "{report}");
-    assert_eq!(bench.count("calls"), 1001);
+    assert_eq!([bench.count("calls"), bench.count("work")], [1001, 500]);
 }
 
 #[test]
-fn ctrl_c_saves_the_times_that_a_blocked_cupti_holds() {
+fn a_signal_saves_the_times_that_a_blocked_cupti_holds() {
     let bench = Bench::new();
     let body = format!(
         "{HANGS}\ncuda.cudaLaunchKernel(b'hang'); cuda.cudaLaunchKernel(b'next'); open('ready', 'w'); \
@@ -101,12 +38,12 @@ fn ctrl_c_saves_the_times_that_a_blocked_cupti_holds() {
     let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     eventually("it hangs", || fs::exists(bench.0.path("ready")).unwrap());
     std::thread::sleep(std::time::Duration::from_secs(3));
-    Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap();
+    Command::new("kill").args(["-TERM", &child.id().to_string()]).status().unwrap();
     let output = child.wait_with_output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(
         (output.status.code(), alarms(&report), int(&report["totals"]["kernels"])),
-        (Some(0), vec!["hung-kernel"], 500)
+        (Some(143), vec!["hung-kernel"], 500)
     );
     assert!(
         ["1 later call (next)", "stuck in cudaMemcpy", "3 blocks of 32"]
@@ -154,7 +91,9 @@ fn a_full_disk_or_the_size_limit_costs_only_records() {
         [(bench.python(&[], &limited), "full disk"), (bench.python(&["--max-size", "300kB"], body), "size limit")]
     {
         assert!(ran.code == Some(0) && ran.err.contains("done") && evidence(&report).contains(cause), "{ran:?}");
-        assert!((500..5000).contains(&int(&report["totals"]["kernels"])) && report["verdict"]["status"] != "hung");
+        assert!(
+            (500..5000).contains(&int(&report["totals"]["kernels"])) && report["verdict"]["status"] == "cannot-tell"
+        );
     }
 }
 
@@ -168,9 +107,10 @@ fn a_native_wait_has_its_line_and_an_unknown_python_costs_only_stacks() {
     let (ran, report) = bench.run(&["--timeout", "2s"], &["./main"]);
     assert_eq!(
         [&report["findings"][0]["site"]["label"], &report["findings"][0]["site"]["text"]],
-        ["main.c:5", "cudaDeviceSynchronize();"],
+        ["main.c:4", "cuInit(), cudaLaunchKernel(\"hang\");"],
         "{ran:?}"
     );
+    assert!(evidence(&report).contains("called from main.c:5"));
     assert!(evidence(&report).contains("the stacks of Python 3.99.1 cannot be read"));
 }
 
@@ -185,6 +125,7 @@ fn what_is_missing_is_named() {
         finish(bench.command(&[], &["python3", &script]).env("MOCK_REFUSES", "1")),
         "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES",
     );
+    says(finish(bench.command(&[], &["python3", &script]).env("MOCK_VERSION", "140000")), "CUPTI has version 140000");
     says(finish(bench.command(&[], &["true"]).env("CUDA_INJECTION64_PATH", "other.so")), "only one such tool");
     // Under another name the stand-in is only a driver, and the CUPTI that is named is no library.
     fs::rename(bench.0.path("libcupti.so.13"), bench.0.path("libdriver.so")).unwrap();
@@ -215,10 +156,12 @@ fn a_dump_is_triggered_through_its_pipe_and_then_removed() {
     let (ran, report) = bench.run(&["--dump", "--timeout", "2s"], &["sh", "-c", driver, &dump]);
     assert_eq!(
         (ran.code, &report["findings"][0]["title"]),
-        (Some(0), &"scan is stuck at spins.cu:12".into()),
+        (Some(124), &"scan is stuck at spins.cu:12".into()),
         "{ran:?}"
     );
     assert_eq!(fs::read(bench.0.path("run.unstall")).unwrap(), fs::read(dump).unwrap());
+    assert!(bench.run(&[], &["env"]).0.err.contains("did not write it as this kind of file"));
+    fs::remove_file(bench.0.path("run.unstall")).unwrap();
     assert!(!bench.run(&[], &["env"]).0.err.contains("COREDUMP"), "a dump is armed only when asked for");
 }
 
@@ -230,4 +173,108 @@ fn a_gate_does_not_pass_a_run_that_left_no_dump() {
     assert_eq!(bench.run(&["--dump"], &program).0.code, Some(0));
     let (ran, _) = bench.run(&["--dump", "--fail-on", "warning"], &program);
     assert!(ran.code == Some(2) && ran.err.contains("a gate has nothing to judge"), "{ran:?}");
+}
+
+#[test]
+fn each_kind_of_record_keeps_its_fields_and_its_call() {
+    let bench = Bench::new();
+    let body = "cuda.cuInit(); cuda.nvtxRangePushPayload(b'forward'); cuda.cudaLaunchKernel(b'k'); cuda.cudaMemcpy(); \
+                cuda.cudaMemcpyPeer(); cuda.nvtxRangePop()";
+    let (ran, report) = bench.python(&[], body);
+    assert!(ran.code == Some(0) && alarms(&report).is_empty(), "a second start of CUDA is no loss: {ran:?}");
+    let sql = "SELECT calls.name AS call, work.name AS work, bytes + blocks * threads AS size FROM work JOIN calls ON \
+               call_id = calls.id WHERE work.duration_ns = 1000 AND stream = 7 ORDER BY work.id";
+    assert_eq!(
+        ok(&["query", &bench.0.path("run.unstall"), sql, "--format", "csv"]),
+        "call,work,size\ncudaLaunchKernel,k,96\ncudaMemcpy,copy to host,4096\ncudaMemcpyPeer,copy to peer,8192\n"
+    );
+    assert_eq!(bench.count("ranges WHERE name = 'forward'"), 1);
+}
+
+#[test]
+fn a_wait_that_holds_the_stream_is_blamed_and_a_write_is_not() {
+    for (call, title) in [
+        ("cuStreamBatchMemOp(1)", "stands at a wait for a value"),
+        ("cuWaitExternalSemaphoresAsync()", "stands at a wait for a semaphore"),
+        ("cuStreamBatchMemOp(2)", "hang never finished"),
+    ] {
+        let (ran, report) = Bench::new().python(&["--timeout", "3s"], &format!("{HANGS}\ncuda.{call}; step(b'hang')"));
+        assert!(ran.code == Some(124) && report["verdict"]["text"].as_str().unwrap().contains(title), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_crash_lists_the_launches_since_the_last_good_sync_with_their_lines() {
+    let bench = Bench::new();
+    let source = "void cuInit(), cudaLaunchKernel(char*); int cudaDeviceSynchronize();\nint main() {\n  cuInit(), cudaLaunchKernel(\"before\");\n  for (int step = 0; step < 2; step++) {\n    cudaDeviceSynchronize();\n    cudaLaunchKernel(step ? \"crash\" : \"other\");\n    cudaLaunchKernel(\"after\");\n  }\n  cudaDeviceSynchronize();\n}";
+    bench.compile(&[&bench.0.write("main.c", source), "-g", "./libcupti.so.13", "-o", "main"]);
+    let (ran, report) = bench.run(&[], &["./main"]);
+    let listed = &items(&report["findings"][0]["evidence"])[1..];
+    assert!(ran.code == Some(1) && listed[0].as_str().unwrap().contains("among the 2 launches"), "{ran:?}");
+    assert_eq!(listed[1..], ["main.c:6: crash", "main.c:7: after"]);
+}
+
+#[test]
+fn a_run_that_is_ended_in_a_silence_or_unseen_passes_nothing() {
+    let deadlock = format!("{HANGS}\nlock = threading.Lock(); lock.acquire(); lock.acquire()");
+    let unseen = format!("{HANGS}\nstep(b'hang')");
+    for (flags, body, said, status) in [
+        (&["--timeout", "3s"][..], &deadlock, "nothing had happened on the GPU for", 124),
+        (&["--timeout", "3s", "--fail-on", "error", "--ignore", "incomplete-capture"], &deadlock, "nothing had", 2),
+        (&["--timeout", "3s", "--max-size", "64KiB"], &unseen, "ran on without it for", 124),
+    ] {
+        let (ran, report) = Bench::new().python(flags, body);
+        assert_eq!((ran.code, &report["verdict"]["status"]), (Some(status), &"cannot-tell".into()), "{ran:?}");
+        assert!(report["verdict"]["text"].as_str().unwrap().contains(said), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_profiler_that_the_program_starts_is_pointed_out_while_it_runs() {
+    let bench = Bench::new();
+    bench.0.write(
+        "torch/autograd/profiler.py",
+        "class profile:\n  def _prepare_trace(cuda): cuda.cudaRuntimeGetVersion()",
+    );
+    let body = "import torch.autograd.profiler as p; p.profile._prepare_trace(cuda); \
+                cuda.cudaLaunchKernel(b'k')\nwhile 'torch.profiler' not in open('said').read(): time.sleep(0.02)";
+    let mut command = bench.command(&["--timeout", "60s"], &["python3", &bench.script(body)]);
+    let ran = finish(command.stderr(fs::File::create(bench.0.path("said")).unwrap()));
+    assert!(ran.code == Some(0) && ran.out.contains("the program started torch.profiler"), "{ran:?}");
+}
+
+#[test]
+fn the_cupti_of_the_programs_python_comes_before_the_toolkits() {
+    let bench = Bench::new();
+    finish(Command::new("python3").args(["-m", "venv", "--without-pip", &bench.0.path("env")]));
+    let packages = finish(
+        Command::new(bench.0.path("env/bin/python")).args(["-c", "import site; print(site.getsitepackages()[0])"]),
+    );
+    let library = fs::read(bench.0.path("libcupti.so.13")).unwrap();
+    bench.0.write(&format!("{}/nvidia/cuda_cupti/lib/libcupti.so.12", packages.out.trim()), &library);
+    bench.0.write("toolkit/lib64/libcupti.so.12", &library);
+    let program = "import ctypes, os; ctypes.CDLL(os.environ['CUDA_INJECTION64_PATH']).InitializeInjection(); \
+                   print(open('/proc/self/maps').read())";
+    let ran = finish(bench.command(&[], &["env/bin/python", "-c", program]).env("CUDA_HOME", bench.0.path("toolkit")));
+    assert!(ran.err.contains("cuda_cupti/lib/libcupti") && !ran.err.contains("toolkit/lib64"), "{ran:?}");
+}
+
+#[test]
+fn nothing_is_replaced_left_stale_or_leaked() {
+    let bench = Bench::new();
+    let export = bench.0.write("run.unstall", unpacked("free_in_loop"));
+    assert!(bench.run(&[], &["true"]).0.err.contains("did not write it as this kind of file"));
+    assert_eq!(fs::read(&export).unwrap(), unpacked("free_in_loop"));
+    fs::remove_file(export).unwrap();
+
+    let body = "assert os.stat(os.environ['UNSTALL_RECORDER_FOLDER']).st_mode & 0o77 == \
+                0\ncuda.cudaLaunchKernel(b'crash'); cuda.cudaDeviceSynchronize(); '/home/ada/data'";
+    let script = bench.0.write("home/ada/train.py", fs::read(bench.script(body)).unwrap());
+    let (_, report) = bench.run(&["--out", "out"], &["sh", "-c", &format!("python3 {script} && TOKEN=secret.py")]);
+    assert_eq!([&report["trace"]["name"], &report["findings"][0]["site"]["source"]], ["sh", "train.py:4"]);
+    let written = files_in(bench.0.path("out"));
+    let has = |word: &str| written.iter().any(|path| String::from_utf8_lossy(&fs::read(path).unwrap()).contains(word));
+    assert!(written.len() == 3 && has("~/data") && !has("/ada") && !has("secret"));
+    bench.run(&["--out", "out"], &["false"]);
+    assert_eq!(files_in(bench.0.path("out")).len(), 0);
 }

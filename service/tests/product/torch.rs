@@ -147,6 +147,11 @@ fn other_json_is_named_and_limits_hold() {
         refused(&["analyze", &folder.write("other.json", content)], cause);
     }
     refused(&["analyze", &trace("train"), "--max-memory", "1MB"], "profile fewer steps");
+    // The garbage at its end is never reached.
+    let launch = r#"{"ph":"X","cat":"cuda_runtime","name":"cudaLaunchKernel","ts":1,"dur":1},"#;
+    let events = format!(r#"{{"schemaVersion":1,"traceEvents":[{}"#, launch.repeat(200_000));
+    let packed = [zstd::encode_all(events.as_bytes(), 1).unwrap(), vec![7; 99]].concat();
+    refused(&["analyze", &folder.write("large.json.zst", packed), "--max-memory", "1MB"], "profile fewer steps");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Running the binary, and editing copies of recordings.
 
+pub mod bench;
 pub mod server;
 
 use std::fs;
