@@ -59,9 +59,10 @@ def repeat(source: Path, target: Path, times: int) -> None:
 
 
 def side_by_side(args: argparse.Namespace, folder: Path) -> None:
+    bare_read = Path(args.unstall).parent / "examples" / "bare_read"
     repeat(args.export, folder / "tenfold.sqlite", 10)
     for export in (args.export, folder / "tenfold.sqlite"):
-        commands = [[args.unstall, "bare-read", export], [args.unstall, "analyze", export, "--out", folder / "out"]]
+        commands = [[bare_read, export], [args.unstall, "analyze", export, "--out", folder / "out"]]
         if args.nsys:
             commands.append([args.nsys, "analyze", export])
         (bare, _), (ours, memory), *nsys = in_turn(commands, args.runs)
@@ -85,7 +86,7 @@ def generated(args: argparse.Namespace, folder: Path, scenario: list[str], rows:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("unstall", help="the binary")
+    parser.add_argument("unstall", help="the binary, built with `cargo build --release --bins --examples`")
     parser.add_argument("--export", type=Path, help="a plain export, which is also measured at ten times its size")
     parser.add_argument("--nsys", help="also time `nsys analyze` on those two")
     parser.add_argument("--shapes", action="store_true", help="generated shapes, each at two sizes")

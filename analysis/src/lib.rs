@@ -1,51 +1,34 @@
-//! Turns a [`Trace`] into a [`Report`]: what waits, where, and what each fix is worth.
+//! Turns a trace into a [`Report`]: where the time goes, why, and what each fix is worth.
 //!
 //! It handles tens of millions of rows in time that grows with their number. It never touches files, sockets,
-//! SQLite or pixels.
+//! SQLite or pixels. Each module imports only those that docs/architecture.md lists before it.
 
+mod account;
 mod analysis;
-mod api;
-mod bandwidth;
-mod breakdown;
-mod candidate;
-mod error;
-mod errors;
-mod frame;
-mod ids;
-mod intervals;
-mod items;
-#[doc(hidden)]
+mod base;
+mod diagnosis;
 pub mod job;
-mod occupancy;
-mod options;
+mod libraries;
+mod progress;
 mod ranking;
 mod replay;
 pub mod report;
 mod rules;
-mod scope;
 mod steps;
-mod stop;
 mod summary;
 #[cfg(test)]
 mod testing;
 mod timeline;
-#[doc(hidden)]
-pub mod units;
-#[doc(hidden)]
+mod verdict;
 pub mod views;
-mod window;
 
-#[doc(hidden)]
 pub use analysis::Analysis;
-pub use error::Error;
-pub use options::{Options, Selection};
+pub use base::{Error, Options, Selection, Stop, units};
+pub use diagnosis::Rule;
+pub use ranking::{Changes, Prediction, Speedup};
 pub use report::Report;
-pub use rules::{Rule, rules};
-#[doc(hidden)]
-pub use stop::Stop;
-use unstall_ingest::Trace;
 
-/// Runs every rule, and prices the fixes by replay.
-pub fn analyze(trace: Trace, options: &Options) -> Result<Report, Error> {
-    Analysis::new(trace, options)?.report()
+/// Every rule, family by family.
+pub fn rules() -> Vec<&'static Rule> {
+    base::grouped(rules::RULES.iter().chain(progress::RULES), |rule| rule.family).concat()
 }

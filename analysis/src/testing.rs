@@ -6,11 +6,11 @@
 use unstall_ingest::builder::{Call, Op, Range, Sample, Target, TraceBuilder};
 use unstall_ingest::{Device, Direction, Kind, NONE, Shape, StreamKind, Trace};
 
-use crate::api::NOT_READY;
+use crate::Analysis;
+use crate::base::{Options, US, time};
+use crate::libraries::NOT_READY;
 use crate::report::Finding;
 use crate::timeline::Timeline;
-use crate::units::{US, time};
-use crate::{Options, analyze};
 
 /// Compares a tiny trace's status and findings with a snapshot.
 macro_rules! check {
@@ -273,11 +273,11 @@ impl Tiny {
     }
 
     pub(crate) fn timeline(self) -> Timeline {
-        Timeline::new(self.finish())
+        Timeline::new(self.finish()).0
     }
 
     pub(crate) fn report(self) -> crate::Report {
-        analyze(self.finish(), &Options::default()).unwrap()
+        Analysis::new(self.finish(), &Options::default()).unwrap().report().unwrap()
     }
 
     /// The status and the window's length, then a line for each finding.

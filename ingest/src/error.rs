@@ -5,7 +5,6 @@ use std::path::PathBuf;
 /// A file that gave no trace.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
-#[non_exhaustive]
 pub struct Error {
     pub path: PathBuf,
     pub cause: Cause,
@@ -13,7 +12,6 @@ pub struct Error {
 
 /// What is wrong with it.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Cause {
     #[error("{0}")]
     Io(#[from] std::io::Error),

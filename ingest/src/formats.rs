@@ -33,7 +33,6 @@ pub(crate) fn format_of(head: &[u8]) -> Option<&'static Format> {
 }
 
 impl Source {
-    #[doc(hidden)]
     pub fn advice(self) -> &'static Advice {
         &FORMATS.iter().find(|format| format.source == self).expect("every source has a format").advice
     }

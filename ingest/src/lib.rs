@@ -5,7 +5,6 @@
 //! crate does not judge: what is damaged or missing is counted in [`Trace::damage`]. No format's table or field names
 //! leave it.
 
-#[doc(hidden)]
 pub mod builder;
 mod dump;
 mod error;
@@ -13,7 +12,6 @@ mod formats;
 mod input;
 mod intern;
 mod kineto;
-#[doc(hidden)]
 pub mod litter;
 mod nccl;
 mod nsight;
@@ -24,45 +22,33 @@ mod source;
 mod sources;
 mod stop;
 mod symbols;
-#[doc(hidden)]
 pub mod table;
 mod text;
 mod trace;
 
 use std::path::Path;
 
-#[doc(hidden)]
 pub use dump::is_whole as is_whole_dump;
 pub use error::{Cause, Error};
-#[doc(hidden)]
 pub use formats::{FORMATS, Format};
-#[doc(hidden)]
 pub use input::{is_trace, source_of};
-#[doc(hidden)]
 pub use nccl::{Request, Verb};
-#[doc(hidden)]
-pub use nsight::bare_read;
-#[doc(hidden)]
 pub use nsight::export::{
     command_for as export_command, export as export_report, find as find_nsys, is_nsys_report, takes as nsys_takes,
 };
 pub use options::{Converter, Options, Part, Progress};
 pub use packed::declared_size;
-#[doc(hidden)]
 pub use recording::pack as pack_recording;
-#[doc(hidden)]
 pub use source::Advice;
 pub use source::Source;
-#[doc(hidden)]
 pub use sources::is_library_file;
-#[doc(hidden)]
 pub use stop::{Dump, Ending, Fault, Loss, OpenCall, Pending, Resident, Spot};
-#[doc(hidden)]
 pub use text::{printable, shown_path, without_home};
 pub use trace::{
     Calls, Capture, Damage, Device, Direction, Frame, Kind, NONE, Overhead, OverheadKind, Process, RangeName, Ranges,
     Samples, Shape, Stream, StreamKind, Targets, Thread, Totals, Trace, Work,
 };
+pub use unstall_recorder::calls::{Chore, Class};
 
 /// Reads a plain, gzip or zstd trace, whatever its name, or a report that nsys can export.
 pub fn open(path: &Path, options: &Options) -> Result<Trace, Error> {

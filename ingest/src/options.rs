@@ -7,7 +7,6 @@ pub(crate) const BYTES_PER_ROW: u64 = 120;
 
 /// The part of an export to read. Only large exports are cut down; small ones are read whole.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub enum Part {
     #[default]
     All,
@@ -19,7 +18,6 @@ pub enum Part {
 
 /// What to do with a `.nsys-rep` or `.qdrep` file.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub enum Converter {
     /// Export it with the `nsys` on PATH, if there is one.
     #[default]
@@ -34,7 +32,6 @@ pub type Progress = Box<dyn Fn(u64, u64) + Send + Sync>;
 
 /// How to read an export.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Options {
     pub converter: Converter,
     pub part: Part,

@@ -2,7 +2,6 @@
 
 /// The profiler that recorded a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Source {
     /// Nsight Systems.
     #[default]

@@ -63,7 +63,6 @@ pub fn order<K: Ord>(rows: usize, key: impl Fn(usize) -> K + Sync) -> Vec<u32> {
 }
 
 /// Declares a frozen table, its growable form and its row.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! table {
     ($(#[$doc:meta])* $vis:vis $table:ident, $inner:vis $rows:ident, $row:ident {
@@ -71,11 +70,9 @@ macro_rules! table {
     }) => {
         $(#[$doc])*
         #[derive(Clone, Debug)]
-        #[non_exhaustive]
         $vis struct $table { $($(#[$column_doc])* pub $column: $crate::table::Col<$type>,)+ }
 
         #[derive(Clone, Debug, Default)]
-        #[doc(hidden)]
         $inner struct $rows { $(pub $column: Vec<$type>,)+ }
 
         #[derive(Clone, Copy, Debug)]

@@ -74,7 +74,6 @@ table! {
 
 /// One export.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Trace {
     pub source: Source,
     pub calls: Calls,
@@ -101,24 +100,18 @@ pub struct Trace {
     /// How many rows each kind of damage cost.
     pub damage: BTreeMap<Damage, u64>,
     /// Work that is not known to have ended, by process and correlation. Only `unstall run` records it.
-    #[doc(hidden)]
     pub pending: Vec<Pending>,
     /// The same for calls that never returned.
-    #[doc(hidden)]
     pub open_calls: Vec<OpenCall>,
-    #[doc(hidden)]
     pub dump: Option<Dump>,
     /// By time.
-    #[doc(hidden)]
     pub requests: Vec<Request>,
     /// The text of source lines, by file and line.
-    #[doc(hidden)]
     pub lines: BTreeMap<(String, u32), String>,
 }
 
 impl Trace {
     /// What a trace of one process alone would hold. The lists keep their indexes.
-    #[doc(hidden)]
     pub fn of_process(&self, process: u32) -> Self {
         let has_thread = |thread: u32| self.threads[thread as usize].process == process;
         let mut own = self.clone();
@@ -141,7 +134,6 @@ impl Trace {
     }
 
     /// Adds a thread that the export does not list, with id 0.
-    #[doc(hidden)]
     pub fn add_thread(&mut self, process: u32, name: &str) -> u32 {
         self.threads.push(Thread { process, tid: 0, name: name.to_owned() });
         self.threads.len() as u32 - 1
@@ -149,7 +141,6 @@ impl Trace {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Kind {
     #[default]
     Kernel,
@@ -159,7 +150,6 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Direction {
     Upload,
     Download,
@@ -173,7 +163,6 @@ pub enum Direction {
 
 /// All that two pieces of GPU work can have in common.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Shape {
     pub kind: Kind,
     /// A kernel's bare name, or what kind of copy this is.
@@ -213,7 +202,6 @@ impl Shape {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct RangeName {
     pub text: String,
     /// The NVTX domain, which libraries use. Empty for the default one.
@@ -221,14 +209,12 @@ pub struct RangeName {
 }
 
 /// The domains of ranges that a framework's own profiler records.
-#[doc(hidden)]
 impl RangeName {
     pub const OPERATORS: &str = "framework operators";
     pub const MODULES: &str = "framework modules";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Frame {
     /// Empty where the symbol is unknown.
     pub function: String,
@@ -238,7 +224,6 @@ pub struct Frame {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Process {
     pub pid: u32,
     /// The program's file name, if known.
@@ -250,15 +235,12 @@ pub struct Process {
     /// The rank that the job's launcher gave it.
     pub rank: Option<u32>,
     /// When it was last recorded, if the trace tells.
-    #[doc(hidden)]
     pub last_seen: Option<i64>,
     /// Its first pending work is known to have been unfinished until then. After that it may only lack its times.
-    #[doc(hidden)]
     pub timed_until: i64,
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Thread {
     pub process: u32,
     pub tid: u32,
@@ -266,7 +248,6 @@ pub struct Thread {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum StreamKind {
     /// The legacy default stream.
     Default,
@@ -276,7 +257,6 @@ pub enum StreamKind {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Stream {
     pub process: u32,
     /// Numbered from 0 across all processes.
@@ -289,7 +269,6 @@ pub struct Stream {
 
 /// A GPU. A count that the export lacks is 0.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Device {
     pub id: u32,
     pub name: String,
@@ -303,7 +282,6 @@ pub struct Device {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum OverheadKind {
     Profiler,
     KernelLoad,
@@ -312,7 +290,6 @@ pub enum OverheadKind {
 
 /// Time that the profiler or the driver accounted for itself.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Overhead {
     pub start: i64,
     pub end: i64,
@@ -322,7 +299,6 @@ pub struct Overhead {
 
 /// Facts about the recording as a whole.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Capture {
     pub end: i64,
     pub utc_start_ns: Option<i64>,
@@ -353,7 +329,6 @@ pub struct Capture {
 
 /// Counts over the whole export, whatever part was read.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Totals {
     pub kernels: u64,
     pub kernel_ns: i64,
@@ -361,7 +336,6 @@ pub struct Totals {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Damage {
     /// Calls with impossible times or no thread.
     Calls,

@@ -4,17 +4,14 @@
 //! Nothing here is a stable interface. The command line, the routes and the files that they write are.
 
 mod batch;
-#[doc(hidden)]
 pub mod cli;
 mod files;
 mod http;
 mod launcher;
-#[doc(hidden)]
 pub mod load;
 mod memory;
 mod messages;
 mod recorder;
-#[doc(hidden)]
 pub mod render;
 mod report_files;
 mod saved;

@@ -29,18 +29,19 @@ impl Request {
 
     /// Options that read no more of a large trace than the analysis needs.
     pub fn reading(&self) -> unstall_ingest::Options {
-        let mut options = unstall_ingest::Options::default();
-        options.converter = self.converter.clone();
-        options.max_memory = Some(self.max_memory.unwrap_or_else(crate::memory::available));
-        options.max_unpacked = self.max_unpacked;
-        options.read_sources = self.read_sources;
-        options.part = match &self.analysis.window {
-            // A name as a report prints it may stand for many.
-            Selection::Nvtx(name) if !name.contains(['#', '…', '>']) => Part::Range(name.clone()),
-            &Selection::Between { from, to } => Part::Between(from, to),
-            _ => Part::All,
-        };
-        options
+        unstall_ingest::Options {
+            converter: self.converter.clone(),
+            max_memory: Some(self.max_memory.unwrap_or_else(crate::memory::available)),
+            max_unpacked: self.max_unpacked,
+            read_sources: self.read_sources,
+            part: match &self.analysis.window {
+                // A name as a report prints it may stand for many.
+                Selection::Nvtx(name) if !name.contains(['#', '…', '>']) => Part::Range(name.clone()),
+                &Selection::Between { from, to } => Part::Between(from, to),
+                _ => Part::All,
+            },
+            ..Default::default()
+        }
     }
 }
 

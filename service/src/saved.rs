@@ -1,46 +1,17 @@
 //! Reads a saved report, of this release or an earlier one.
 
+mod migration;
+
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
+use unstall_analysis::Report;
+use unstall_analysis::job::Member;
 use unstall_analysis::job::{LEDGER_VERSION, Ledger, Ledgers};
 use unstall_analysis::report::{SCHEMA_VERSION, Steps};
-use unstall_analysis::views::job::Member;
-use unstall_analysis::{Report, rules};
 use unstall_ingest::printable;
-
-/// The first release lacked the typed fields, but wrote the same facts into its texts in fixed words.
-fn add_typed_fields(report: &mut Value) {
-    if let Some(window) = report["window"].as_object_mut().filter(|window| !window.contains_key("kind")) {
-        let label = window.get("label").and_then(Value::as_str).unwrap_or_default();
-        let range = label.strip_prefix("NVTX range \"").and_then(|name| name.strip_suffix('"')).map(str::to_owned);
-        let kind = match label {
-            "from the first GPU work to the last" | "the whole capture" => "whole",
-            _ if range.is_some() => "range",
-            _ => "times",
-        };
-        window.extend([("kind".to_owned(), json!(kind)), ("range".to_owned(), json!(range))]);
-    }
-    let findings = report["findings"].as_array_mut().into_iter().flatten();
-    for finding in findings.filter(|finding| finding["site"].is_object() && finding["role"].is_null()) {
-        let role = rules().iter().find(|rule| finding["rule"] == rule.id).map(|rule| rule.role);
-        let starts = |text: &Value, prefix: &str| text.as_str().is_some_and(|text| text.starts_with(prefix));
-        let site = &finding["site"];
-        let kind = match () {
-            () if site["source"].is_string() => "line",
-            () if site["function"].is_string() => "function",
-            () if site["label"] == site["neighbours"] => "neighbours",
-            () if starts(&site["label"], "thread ") => "thread",
-            () if site["nvtx"].is_string() => "range",
-            () => "unknown",
-        };
-        finding["site"]["kind"] = json!(kind);
-        finding["role"] = json!(role.unwrap_or_default());
-        finding["in_collective"] = json!(starts(&finding["title"], "nccl"));
-    }
-}
 
 fn has_possible_times(report: &Report) -> bool {
     const LONGEST: i64 = 1 << 52;
@@ -72,7 +43,7 @@ pub fn read_report(path: &Path) -> Result<Report> {
         path.display()
     );
     clean(&mut value);
-    add_typed_fields(&mut value);
+    migration::migrate(&mut value);
     let report: Report = serde_json::from_value(value).with_context(not_a_report)?;
     ensure!(
         has_possible_times(&report),

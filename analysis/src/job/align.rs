@@ -1,7 +1,6 @@
 //! Lines up two ranks' runs of one series of collectives by their ends, since the ranks' clocks say nothing.
 
-use crate::items::median;
-use crate::units::US;
+use crate::base::{US, median};
 
 /// Captures start up to this many collectives apart.
 const REACH: i64 = 64;

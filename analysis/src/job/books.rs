@@ -8,18 +8,14 @@ use unstall_ingest::Kind as Work;
 
 use super::ledger::{Fix, Kind, Ledger, MOST_COLLECTIVES, MOST_FIXES, MOST_LOOKALIKES, Shifts};
 use super::{Meetings, Party};
-use crate::api::is_collective;
-use crate::ids::{ById, CallId, OpId, ProcessId, StreamId};
-use crate::intervals::{Intervals, Span};
-use crate::items::grouped;
-use crate::occupancy::fill;
-use crate::ranking::{Ranked, Ranking};
+use crate::base::{ById, CallId, Error, Intervals, OpId, ProcessId, Span, StreamId, US, grouped, shorten, time};
+use crate::libraries::is_collective;
+use crate::ranking::{Ranked, Ranking, Scope};
 use crate::replay::{Edit, Times};
 use crate::report::{Finding, Role, Severity, SiteKind, Who, WindowKind};
-use crate::scope::Scope;
-use crate::timeline::{Collective, Timeline};
-use crate::units::{US, shorten, time};
-use crate::window::Window;
+use crate::steps::Window;
+use crate::summary::Study;
+use crate::timeline::{Collective, Timeline, fill};
 
 /// So many kernels are kept as lookalikes, each with at most so many of its runs in the window.
 const LOOKALIKE_KERNELS: usize = 16;
@@ -33,7 +29,7 @@ struct Book {
     ops: Vec<OpId>,
 }
 
-pub(crate) struct Books(Vec<Book>);
+pub(super) struct Books(Vec<Book>);
 
 /// Kernels that recur, and could wait for other GPUs: first by their names, then those that leave the GPU nearly empty.
 fn lookalikes(timeline: &Timeline, kernels: &[Vec<OpId>]) -> Vec<OpId> {
@@ -146,14 +142,14 @@ impl Book {
     }
 
     fn has(&self, timeline: &Timeline, found: &Ranked) -> bool {
-        let shown = found.candidate.example.as_ref().and_then(|example| example.call);
-        found.candidate.calls.iter().copied().chain(shown).any(|call| timeline.process(call) == self.process)
+        let shown = found.diagnosis.example.as_ref().and_then(|example| example.call);
+        found.diagnosis.claim.calls.iter().copied().chain(shown).any(|call| timeline.process(call) == self.process)
     }
 }
 
 impl Books {
     /// One for each process with GPU work. The findings are added later.
-    pub(crate) fn open(timeline: &Timeline, window: &Window) -> Self {
+    pub(super) fn open(timeline: &Timeline, window: &Window) -> Self {
         let mut ops: ById<ProcessId, Vec<OpId>> = timeline.processes.each_with(Vec::new());
         timeline.ops.ids().iter().for_each(|op| ops[timeline.stream(op).process].push(op));
         let mut collectives = timeline.processes.each_with(Vec::new());
@@ -174,7 +170,7 @@ impl Books {
     }
 
     /// Adds one fix that stands for some edits.
-    pub(crate) fn with_edits(mut self, scope: &Scope, edits: &[Edit]) -> Vec<Ledger> {
+    pub(super) fn with_edits(mut self, scope: &Scope, edits: &[Edit]) -> Vec<Ledger> {
         let (plain, fixed) = (scope.model.replay(&scope.window, []), scope.model.replay(&scope.window, edits));
         for book in &mut self.0 {
             book.ledger.fixes.push(Fix { shifts: book.shifts(&plain, &fixed), ..Fix::default() });
@@ -183,7 +179,7 @@ impl Books {
     }
 
     /// Adds each process's hang, and how its largest fixes move its collectives. `shown` are the ranking's findings.
-    pub(crate) fn close(mut self, scope: &Scope, ranking: &Ranking, shown: &[Finding]) -> Vec<Ledger> {
+    pub(super) fn close(mut self, scope: &Scope, ranking: &Ranking, shown: &[Finding]) -> Vec<Ledger> {
         let (timeline, plain) = (&*scope.timeline, LazyCell::new(|| scope.model.replay(&scope.window, [])));
         // A trace that does not look like a rank's is spared the replays of its notes.
         let is_rank = timeline.capture.rank.is_some()
@@ -233,8 +229,14 @@ impl Books {
     }
 }
 
+/// One for each process of a trace.
+pub(crate) fn ledgers(study: &Study) -> Result<Vec<Ledger>, Error> {
+    let (scope, ranking) = (&study.scope, study.ranked()?);
+    Ok(Books::open(&scope.timeline, &scope.window).close(scope, ranking, &study.bare(&ranking.findings)))
+}
+
 /// Whether a trace's processes are ranks: they have collectives in common, or hang in them.
-pub(crate) fn ranks_in(timeline: &Timeline, window: &Window) -> Option<Vec<ProcessId>> {
+pub(super) fn ranks_in(timeline: &Timeline, window: &Window) -> Option<Vec<ProcessId>> {
     let (books, who) = (Books::open(timeline, window).0, Who::default());
     let parties: Vec<Party> = books.iter().map(|book| Party { ledger: &book.ledger, who: &who }).collect();
     let hangs = || timeline.collectives.iter().any(|collective| collective.op.is_none());

@@ -4,9 +4,8 @@ use unstall_ingest::Verb;
 
 use super::meetings::{Key, Meetings, groups, key};
 use super::{Party, words};
-use crate::items::distinct;
+use crate::base::{distinct, list};
 use crate::report::{AbsentRank, RanksHang, Who};
-use crate::units::list;
 
 /// Further ranks are only named.
 const MOST_DESCRIBED: usize = 8;

@@ -2,8 +2,7 @@
 
 use super::Party;
 use super::meetings::Meetings;
-use crate::intervals::Span;
-use crate::items::median;
+use crate::base::{Span, median};
 use crate::report::{Lateness, RankLane, Ranks};
 
 const MOST_LANES: usize = 48;
@@ -29,7 +28,7 @@ pub(super) fn draw(parties: &[Party], meetings: &Meetings, ranks: &mut Ranks) {
         None => ranks.lateness == Lateness::OneRank && ranks.late[0].who == *party.who,
     };
     let marked = (0..parties.len()).filter(|&place| is_marked(&parties[place])).take(MOST_LANES / 2);
-    let shown = crate::items::distinct(marked.chain((0..parties.len()).step_by(if parties.len() <= MOST_LANES {
+    let shown = crate::base::distinct(marked.chain((0..parties.len()).step_by(if parties.len() <= MOST_LANES {
         1
     } else {
         parties.len().div_ceil(MOST_LANES / 2)

@@ -8,9 +8,8 @@ use std::cmp::Reverse;
 use super::ledger::Fix;
 use super::meetings::Meetings;
 use super::{Party, price, replay, words};
-use crate::items::median;
+use crate::base::{bytes, counted, median, percent, share};
 use crate::report::{LateRank, Lateness, Ranks};
-use crate::units::{bytes, counted, percent, share};
 
 const MOST_LISTED: usize = 8;
 
@@ -131,7 +130,7 @@ pub(super) fn judge(parties: &[Party], meetings: &Meetings, least: i64, ranks: &
     ranks.late_ns = late;
     // Ranks that each lose a little in every collective differ by chance.
     let stands_out = |&delay: &i64| {
-        delay >= crate::units::MS && 5 * delay >= ranks.window_ns / ranks.steps.max(1).min(ranks.matched.max(1)) as i64
+        delay >= crate::base::MS && 5 * delay >= ranks.window_ns / ranks.steps.max(1).min(ranks.matched.max(1)) as i64
     };
     let marked: i64 = blames.iter().flat_map(|blame| &blame.delays).filter(|delay| stands_out(delay)).sum();
     let is_one = order.first().is_some_and(|&worst| 4 * blames[worst].total() >= 3 * all);
@@ -176,7 +175,7 @@ pub(super) fn judge(parties: &[Party], meetings: &Meetings, least: i64, ranks: &
             "{} arrives last {}, which costs {} in all",
             late.who.label,
             words::times(late.times),
-            crate::units::time(late.cost_ns)
+            crate::base::time(late.cost_ns)
         )
     };
     ranks.evidence = ranks.late.iter().map(line).chain([split]).collect();

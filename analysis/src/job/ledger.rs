@@ -22,10 +22,10 @@ pub struct Ledgers {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
-    pub(crate) pid: u32,
-    pub(crate) rank: Option<u32>,
+    pub(super) pid: u32,
+    pub(super) rank: Option<u32>,
     /// How many ranks its job has.
-    pub(crate) ranks: Option<u32>,
+    pub(super) ranks: Option<u32>,
     pub(super) window: [i64; 2],
     /// 0 unless the window consists of steps.
     pub(super) steps: u64,
@@ -79,6 +79,13 @@ pub(super) struct Fix {
 pub(super) type Shifts = Vec<[i32; 2]>;
 
 impl Ledger {
+    /// For a report that was saved without one: all its collectives as one, which ends for every rank at once.
+    pub(super) fn of_totals(collective_ns: i64, window_ns: i64) -> Self {
+        let (kinds, window) = (vec![Kind::default()], [-window_ns.max(collective_ns), 1]);
+        let (start, length) = (vec![-collective_ns], vec![collective_ns]);
+        Self { kinds, window, kind: vec![0], start, length, worked: vec![0], ..Self::default() }
+    }
+
     pub(super) fn kind_of(&self, row: usize) -> &Kind {
         &self.kinds[self.kind[row] as usize]
     }
@@ -103,7 +110,7 @@ impl Ledger {
         self.unfinished.extend(last.filter(|_| self.unfinished.is_empty()));
     }
 
-    pub(crate) fn communicates(&self) -> bool {
+    pub(super) fn communicates(&self) -> bool {
         self.kinds.iter().any(|kind| !kind.is_lookalike)
     }
 

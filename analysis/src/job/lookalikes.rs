@@ -2,8 +2,7 @@
 
 use super::Party;
 use super::meetings::Channel;
-use crate::items::median;
-use crate::units::US;
+use crate::base::{US, median};
 
 const WORDS: [&str; 9] = [
     "allreduce",

@@ -87,7 +87,7 @@ impl Channel<'_> {
 pub(super) fn groups(parties: &[Party]) -> BTreeMap<u64, Vec<usize>> {
     let mut groups: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
     for (place, party) in parties.iter().enumerate() {
-        for group in crate::items::distinct(party.ledger.kinds.iter().filter_map(|kind| kind.group)) {
+        for group in crate::base::distinct(party.ledger.kinds.iter().filter_map(|kind| kind.group)) {
             groups.entry(group).or_default().push(place);
         }
     }
@@ -154,7 +154,7 @@ fn channels<'a>(
 }
 
 #[derive(Default)]
-pub(crate) struct Meetings {
+pub(super) struct Meetings {
     /// In the order of their ends.
     all: Vec<Meeting>,
     /// What puts each rank's times on the clock of the first in its circle.
@@ -164,7 +164,7 @@ pub(crate) struct Meetings {
 }
 
 impl Meetings {
-    pub(crate) fn find(parties: &[Party], has_one_clock: bool) -> Self {
+    pub(super) fn find(parties: &[Party], has_one_clock: bool) -> Self {
         let (groups, mut by_key) = (groups(parties), BTreeMap::<Key, Vec<(usize, Vec<u32>)>>::new());
         for (place, party) in parties.iter().enumerate() {
             let keys: Vec<Key> = party.ledger.kinds.iter().map(|kind| key(parties, &groups, place, kind)).collect();
@@ -226,7 +226,7 @@ impl Meetings {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.all.is_empty()
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Each rank is reduced to a [`Ledger`] of bounded size. Everything else here works from ledgers alone: `meetings`
 //! matches their collectives, `replay` prices a change across ranks, and `lateness` and `hang` find who is at fault.
+//! `merge` makes a [`Job`] of many reports, and `team` does the same for the processes of one trace.
 
 mod align;
 mod books;
@@ -11,33 +12,39 @@ mod lateness;
 mod ledger;
 mod lookalikes;
 mod meetings;
+mod member;
+mod merge;
 mod replay;
+mod team;
 #[cfg(test)]
 mod tests;
+mod together;
 mod words;
 
-pub(crate) use books::{Books, ranks_in};
-pub use ledger::{LEDGER_VERSION, Ledger, Ledgers};
-pub(crate) use meetings::Meetings;
-pub use words::number_ranges;
-
-use crate::items::median;
+use crate::base::{median, worth_a_warning};
 use crate::report::{Ranks, Who};
-use crate::units::MS;
+pub(crate) use books::ledgers;
+pub use ledger::{LEDGER_VERSION, Ledger, Ledgers};
+use meetings::Meetings;
+
+pub use member::Member;
+pub use merge::{Job, Shared, Straggler, merge};
+pub(crate) use team::Team;
+pub use words::number_ranges;
 
 /// Fewer collectives say too little of the window to price a fix.
 const FEWEST_MEETINGS: usize = 3;
 
 /// One rank.
 #[derive(Clone, Copy)]
-pub(crate) struct Party<'a> {
+struct Party<'a> {
     pub ledger: &'a Ledger,
     pub who: &'a Who,
 }
 
 /// What one finding's fix saves the job, if it is made on every rank that has that finding. With an empty rule and
 /// site, what all warnings' fixes save.
-pub(crate) fn price(parties: &[Party], meetings: &Meetings, rule: &str, site: &str) -> Option<i64> {
+fn price(parties: &[Party], meetings: &Meetings, rule: &str, site: &str) -> Option<i64> {
     let fixes: Vec<_> = parties
         .iter()
         .map(|party| {
@@ -54,7 +61,7 @@ pub(crate) fn price(parties: &[Party], meetings: &Meetings, rule: &str, site: &s
 }
 
 /// None if the ranks have no collective in common. `missing` are the job's ranks that have no trace.
-pub(crate) fn judge(parties: &[Party], meetings: &Meetings, missing: &[u32]) -> Option<Ranks> {
+fn judge(parties: &[Party], meetings: &Meetings, missing: &[u32]) -> Option<Ranks> {
     let stuck = hang::find(parties, meetings, missing);
     if meetings.is_empty() && stuck.is_none() {
         return None;
@@ -65,7 +72,7 @@ pub(crate) fn judge(parties: &[Party], meetings: &Meetings, missing: &[u32]) -> 
         steps: median(parties.iter().map(|party| party.ledger.steps)).unwrap_or(0),
         ..Ranks::default()
     };
-    let least = MS.max(ranks.window_ns / 20);
+    let least = worth_a_warning(ranks.window_ns);
     lateness::judge(parties, meetings, least, &mut ranks);
     if let Some(stuck) = stuck {
         (ranks.headline, ranks.evidence, ranks.fix, ranks.hang) =

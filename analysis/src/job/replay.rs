@@ -6,8 +6,7 @@
 use super::Party;
 use super::ledger::Shifts;
 use super::meetings::{Meeting, Meetings, Seat};
-use crate::items::median;
-use crate::units::US;
+use crate::base::{US, median};
 
 /// A rank's last collective.
 #[derive(Clone, Copy, Default)]

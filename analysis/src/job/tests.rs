@@ -2,6 +2,7 @@
 
 use super::ledger::{Fix, Kind};
 use super::*;
+use crate::base::MS;
 use crate::report::Lateness;
 
 const STEPS: i64 = 20;

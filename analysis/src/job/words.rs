@@ -1,7 +1,7 @@
 //! Phrases about ranks.
 
+use crate::base::{bytes, list, number, time};
 use crate::report::{Ranks, Who};
-use crate::units::{bytes, list, number, time};
 
 /// `0-3, 7`.
 pub fn number_ranges(numbers: &[u32]) -> String {
@@ -13,7 +13,7 @@ pub fn number_ranges(numbers: &[u32]) -> String {
 /// `ranks 0-3`, or the processes' own labels.
 pub(super) fn ranks(who: &[Who]) -> String {
     match who.iter().map(|who| who.rank).collect::<Option<Vec<u32>>>() {
-        Some(ranks) if ranks.len() > 1 => format!("ranks {}", number_ranges(&crate::items::distinct(ranks))),
+        Some(ranks) if ranks.len() > 1 => format!("ranks {}", number_ranges(&crate::base::distinct(ranks))),
         _ => list(&who.iter().map(|who| who.label.clone()).collect::<Vec<_>>()),
     }
 }

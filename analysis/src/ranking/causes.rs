@@ -1,25 +1,34 @@
 //! One cause gives one finding.
 
+use std::cmp::Reverse;
+
 use rayon::prelude::*;
 
 use super::pricer::Pricer;
 use super::ranked::Ranked;
-use crate::candidate::Worth;
-use crate::rules::rules;
+use crate::base::OUTBIDS;
+use crate::diagnosis::Worth;
 
-/// Of rules that claim the same calls, the earlier in the list stays unless the later wins far more.
+/// Of claims on the same calls, the one that covers more of the account explains more. It stays, unless the other's fix
+/// saves far more, or alone is worth a warning.
 pub(super) fn keep_one_each(pricer: &Pricer, mut findings: Vec<Ranked>) -> Vec<Ranked> {
-    findings.sort_by_key(|found| rules().iter().position(|rule| rule.id == found.rule.id));
-    let mut kept: Vec<Ranked> = Vec::new();
-    for found in findings {
+    let lies_in = |a: &Ranked, b: &Ranked| !std::ptr::eq(a, b) && a.diagnosis.claim.lies_in(&b.diagnosis.claim);
+    let cover = |found: &Ranked| {
+        let is_contested = findings.iter().any(|other| lies_in(found, other) || lies_in(other, found));
+        if is_contested { pricer.scope.account.covered_by(&found.diagnosis.claim) } else { 0 }
+    };
+    let covers: Vec<i64> = findings.par_iter().map(cover).collect();
+    let mut widest: Vec<(i64, Ranked)> = covers.into_iter().zip(findings.drain(..)).collect();
+    widest.sort_by_key(|(cover, found)| Reverse((*cover, found.worth())));
+    for (_, found) in widest {
         let holds =
-            |earlier: &Ranked| 2 * earlier.worth() >= found.worth() && (pricer.pays(earlier) || !pricer.pays(&found));
-        if !kept.iter().any(|earlier| earlier.shares_cause(&found) && holds(earlier)) {
-            kept.retain(|earlier| pricer.pays(earlier) || !earlier.shares_cause(&found));
-            kept.push(found);
+            |wider: &Ranked| OUTBIDS * wider.worth() >= found.worth() && (pricer.pays(wider) || !pricer.pays(&found));
+        if !findings.iter().any(|wider| lies_in(&found, wider) && holds(wider)) {
+            findings.retain(|wider| pricer.pays(wider) || !lies_in(wider, &found));
+            findings.push(found);
         }
     }
-    kept
+    findings
 }
 
 /// The GPU can idle because the host is slow, and also because a wait keeps it from running ahead. Where either fix
@@ -28,7 +37,7 @@ pub(super) fn settle_pauses_and_waits(pricer: &Pricer, findings: &mut [Ranked]) 
     let paying = |is_wanted: fn(&Ranked) -> bool| -> Vec<usize> {
         (0..findings.len()).filter(|&at| pricer.pays(&findings[at]) && is_wanted(&findings[at])).collect()
     };
-    let (slow, waits) = (paying(|found| found.rule.is_about_host_work()), paying(|found| !found.rows.is_empty()));
+    let (slow, waits) = (paying(|found| found.rule.is_about_host_work()), paying(|found| !found.waits().is_empty()));
     let pairs: Vec<(usize, usize)> =
         slow.iter().flat_map(|&slow| waits.iter().map(move |&wait| (slow, wait))).collect();
     let together = |&(a, b): &(usize, usize)| pricer.saving(findings[a].edits().iter().chain(findings[b].edits()));
@@ -50,8 +59,8 @@ fn is_little(pricer: &Pricer, left: i64, found: &Ranked) -> bool {
 fn names_the_host(pricer: &Pricer, slow: &Ranked, wait: &Ranked) -> bool {
     // A slow call is a fault in itself. Some time for preparing data is normal, and then the fault is the wait that
     // exposes it; but if that time is large, and the wait is for a copy that may well be needed, it is not.
-    let is_for_a_copy = pricer.scope.timeline.waits[wait.rows[0]].copy.is_some();
-    let least_share = match slow.candidate.is_own_code {
+    let is_for_a_copy = pricer.scope.timeline.waits[wait.waits()[0]].copy.is_some();
+    let least_share = match slow.diagnosis.is_own_code {
         false => 0.7,
         true if is_for_a_copy && 5 * slow.worth() >= pricer.scope.window.length() => 0.9,
         true => 1.2,
@@ -62,8 +71,8 @@ fn names_the_host(pricer: &Pricer, slow: &Ranked, wait: &Ranked) -> bool {
 /// Without a wait, a host could run so far ahead that the GPU outlasts a rare long pause. No real fix lets it, so a
 /// wait whose saving comes from such pauses is not their cause.
 pub(super) fn settle_rare_pauses(pricer: &Pricer, idle: &Ranked, findings: &mut [Ranked]) {
-    let Worth::Leftover { stalls, .. } = &idle.candidate.worth else { return };
-    let mut waits = findings.iter_mut().filter(|found| pricer.pays(found) && !found.rows.is_empty()).peekable();
+    let Worth::Leftover { stalls, .. } = &idle.diagnosis.worth else { return };
+    let mut waits = findings.iter_mut().filter(|found| pricer.pays(found) && !found.waits().is_empty()).peekable();
     if stalls.is_empty() || waits.peek().is_none() {
         return;
     }

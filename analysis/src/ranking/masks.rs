@@ -11,9 +11,9 @@ use super::ranked::{Mask, Ranked};
 const PARTNERS: usize = 4;
 
 /// Two faults can hide each other, so a fix that does not pay alone is tried on top of one other.
-pub(super) fn find(pricer: &Pricer, findings: &mut [Ranked]) {
+pub(super) fn find(pricer: &Pricer, findings: &mut [Ranked], is_listed: impl Fn(&Ranked) -> bool) {
     // Launch overhead is no fault that hides others: without it, every wait in an eager program would seem to matter.
-    let takes_part = |found: &Ranked| found.may_warn() && found.candidate.dispatch == 0;
+    let takes_part = |found: &Ranked| found.may_warn() && found.diagnosis.dispatch == 0;
     findings.sort_by_key(|found| !takes_part(found));
     let count = findings.partition_point(takes_part);
     let findings = &mut findings[..count];
@@ -52,7 +52,9 @@ pub(super) fn find(pricer: &Pricer, findings: &mut [Ranked]) {
     for (&(a, b), both) in pairs.iter().zip(savings) {
         for (own, other) in [(a, b), (b, a)].into_iter().filter(|(own, _)| hidden.contains(own)) {
             let adds = both - findings[other].saving.unwrap_or(0);
-            if adds >= pricer.threshold && adds > findings[own].worth() {
+            // A reader cannot make a fix first that the report leaves out.
+            let is_known = is_listed(&findings[other]) || !is_listed(&findings[own]);
+            if is_known && adds >= pricer.threshold && adds > findings[own].worth() {
                 findings[own].mask =
                     Some(Mask { rule: findings[other].rule, edits: findings[other].edits().to_vec(), adds });
             }

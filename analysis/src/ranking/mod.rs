@@ -1,24 +1,31 @@
-//! From rules to findings, in stages: gather the candidates, price them by replay, keep one for each cause, try
-//! those that mask each other in pairs, and grade what is left.
+//! From rules to findings, in stages: gather the diagnoses, price them by replay, keep one for each cause, try those
+//! that mask each other in pairs, grade what is left, and put it into words.
 
 mod causes;
+mod changes;
 mod gather;
 mod masks;
 mod pricer;
 mod ranked;
+mod scope;
 mod sites;
 
+pub use changes::{Changes, Prediction, Speedup};
 use std::cmp::Reverse;
 
 use polars::prelude::PolarsResult;
 
-use crate::candidate::Worth;
+use crate::account::Claims;
+use crate::base::MOST_STRETCH;
+use crate::diagnosis::Worth;
 use crate::replay::{Edit, Times};
 use crate::report::{Replay, Severity};
-use crate::scope::Scope;
 use pricer::Pricer;
-pub(crate) use ranked::Ranked;
 
+pub(crate) use ranked::Ranked;
+pub(crate) use scope::Scope;
+
+#[derive(Default)]
 pub(crate) struct Ranking {
     pub findings: Vec<Ranked>,
     /// The errors and warnings that the user has asked to leave out. They still count for the verdict.
@@ -26,18 +33,29 @@ pub(crate) struct Ranking {
     pub replay: Option<Replay>,
     /// What all warnings' fixes save, and the replay with them.
     pub combined: Option<(i64, Times)>,
+    /// The cautious end of that, if any of them has a range.
+    pub cautious: Option<i64>,
 }
 
 impl Ranking {
     /// Only the unchanged replay.
     pub(crate) fn without_findings(scope: &Scope) -> Self {
         let replay = || Replay { recorded_ns: scope.window.length(), replayed_ns: Pricer::new(scope).baseline() };
-        Self {
-            findings: Vec::new(),
-            ignored: Vec::new(),
-            replay: scope.window.has_work(&scope.timeline).then(replay),
-            combined: None,
-        }
+        Self { replay: scope.window.has_work(&scope.timeline).then(replay), ..Self::default() }
+    }
+
+    /// The findings that are worth a word, and those that another says must be fixed first.
+    pub(crate) fn listed(&self, window: i64) -> Vec<&Ranked> {
+        let masks = || self.findings.iter().filter_map(|found| found.mask.as_ref());
+        let is_listed =
+            |found: &&Ranked| found.is_worth_a_word(window) || masks().any(|mask| mask.rule.id == found.rule.id);
+        self.findings.iter().filter(is_listed).collect()
+    }
+
+    /// The rows of the account that warnings claim.
+    pub(crate) fn claims(&self, scope: &Scope) -> Claims {
+        let warnings = self.findings.iter().chain(&self.ignored).filter(|found| found.severity == Severity::Warning);
+        Claims::new(&scope.account, warnings.map(|found| (found.rule.id, &found.diagnosis.claim)))
     }
 }
 
@@ -48,20 +66,24 @@ pub(crate) fn rank(scope: &Scope, ignore: &[String]) -> PolarsResult<Ranking> {
 }
 
 fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult<Ranking> {
-    let scope = pricer.scope;
-    let gather::Candidates { priced, unpriced: mut findings } = gather::candidates(scope)?;
+    let (scope, view) = (pricer.scope, pricer.scope.view()?);
+    let (priced, mut findings) = gather::diagnoses(scope, &view)?;
     let is_wanted = |found: &Ranked| !ignore.iter().any(|id| id == found.rule.id);
-    // In a run that hung, or a capture that cannot be trusted, a saving is no reason for a warning.
-    let is_moot = findings.iter().any(|found| matches!(found.candidate.worth, Worth::Hung(_)))
-        || findings
-            .iter()
-            .any(|found| is_wanted(found) && matches!(found.candidate.worth, Worth::Fixed(Severity::Warning)));
+    // In a run that hung, or a capture that cannot be trusted, a saving is no reason for a warning. Nor is a wait for
+    // the peers of a rank that fell silent.
+    let is_moot = findings.iter().any(|found| match found.diagnosis.worth {
+        Worth::Fixed(Severity::Warning) => is_wanted(found),
+        _ => matches!(found.diagnosis.worth, Worth::Hung(_)),
+    });
+    let is_unseen = findings.iter().any(|found| matches!(found.diagnosis.worth, Worth::Unseen));
     if has_work {
-        let mut priced = causes::keep_one_each(pricer, sites::price(pricer, priced));
+        let mut priced = causes::keep_one_each(pricer, sites::price(pricer, &view, priced));
         causes::settle_pauses_and_waits(pricer, &mut priced);
         findings.iter().for_each(|idle| causes::settle_rare_pauses(pricer, idle, &mut priced));
-        masks::find(pricer, &mut priced);
-        findings.extend(priced.into_iter().filter(|found| found.saving.is_some()));
+        masks::find(pricer, &mut priced, is_wanted);
+        findings.extend(
+            priced.into_iter().filter(|found| found.saving.is_some() && !(is_unseen && found.diagnosis.in_collective)),
+        );
     }
     findings.iter_mut().for_each(|found| found.severity = severity(pricer, found, is_moot));
     let mut ignored: Vec<Ranked> = findings.extract_if(.., |found| !is_wanted(found)).collect();
@@ -70,19 +92,25 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
 
     // Idle time is worth a note only so far as the fixes leave it.
     let saved = combined.as_ref().map_or(0, |(saving, _)| *saving);
-    findings.retain(|found| match found.candidate.worth {
+    findings.retain(|found| match found.diagnosis.worth {
         Worth::Leftover { idle, .. } => has_work && !is_moot && idle - saved >= 2 * pricer.threshold,
         _ => true,
     });
-    [&mut findings, &mut ignored]
-        .into_iter()
-        .for_each(|all| all.sort_by_key(|found| Reverse((found.severity, found.weight()))));
+    let listed: Vec<&str> = findings.iter().map(|found| found.rule.id).collect();
+    for all in [&mut findings, &mut ignored] {
+        all.sort_by_key(|found| Reverse((found.severity, found.weight())));
+        for found in all {
+            found.covered_by.take_if(|cause| !listed.contains(&cause.id));
+            found.words =
+                found.diagnosis.fault.tell(&view, &found.diagnosis.claim).advised(found.rule, view.timeline.framework);
+        }
+    }
     let replay = has_work.then(|| Replay { recorded_ns: scope.window.length(), replayed_ns: pricer.baseline() });
-    Ok(Ranking { findings, ignored, replay, combined })
+    Ok(Ranking { cautious: cautious_together(pricer, &findings), findings, ignored, replay, combined })
 }
 
 fn severity(pricer: &Pricer, found: &Ranked, is_moot: bool) -> Severity {
-    match found.candidate.worth {
+    match found.diagnosis.worth {
         Worth::Hung(_) => Severity::Error,
         Worth::Unseen => Severity::Warning,
         Worth::Fixed(severity) => severity,
@@ -95,7 +123,6 @@ fn severity(pricer: &Pricer, found: &Ranked, is_moot: bool) -> Severity {
 /// Replays all warnings' fixes at once, and the cautious ends of the ranges that still lack one.
 fn price_together(pricer: &Pricer, findings: &mut [Ranked]) -> Option<(i64, Times)> {
     pricer.price(findings, |_| false);
-    let is_fixed = |found: &Ranked| found.severity == Severity::Warning && !found.edits().is_empty();
     let is_alone = findings.iter().filter(|found| is_fixed(found)).count() == 1;
     let mut known = None;
     for found in findings.iter_mut() {
@@ -103,4 +130,20 @@ fn price_together(pricer: &Pricer, findings: &mut [Ranked]) -> Option<(i64, Time
     }
     let fixes: Vec<&Edit> = findings.iter().filter(|found| is_fixed(found)).flat_map(Ranked::edits).collect();
     known.or_else(|| (!fixes.is_empty()).then(|| pricer.replay(fixes)))
+}
+
+fn is_fixed(found: &Ranked) -> bool {
+    found.severity == Severity::Warning && !found.edits().is_empty()
+}
+
+fn cautious_together(pricer: &Pricer, findings: &[Ranked]) -> Option<i64> {
+    let fixed = || findings.iter().filter(|found| is_fixed(found));
+    let (low, _) = fixed().find_map(|found| found.range(pricer.scope.window.length()))?;
+    let edits = fixed().flat_map(|found| match &found.diagnosis.worth {
+        Worth::Priced { cautious: Some(edits), .. } => edits,
+        _ => found.edits(),
+    });
+    let stretched: i64 = fixed().map(|found| found.profilers_part(MOST_STRETCH)).sum();
+    let surest = fixed().filter_map(|found| found.cautious_saving.or(found.saving)).fold(low, i64::max);
+    Some(if fixed().count() == 1 { low } else { (pricer.saving(edits) - stretched).max(surest) })
 }

@@ -4,13 +4,12 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
-use super::ranked::{MOST_STRETCH, Ranked};
-use crate::candidate::Worth;
+use super::{Ranked, Scope};
+use crate::base::{MOST_STRETCH, worth_a_warning};
+use crate::diagnosis::Worth;
 use crate::replay::{Edit, Replayer, Times};
-use crate::scope::Scope;
-use crate::units::MS;
 
-/// From this many calls on, a replay takes long enough to be spared for a candidate of no consequence.
+/// From this many calls on, a replay takes long enough to be spared for a diagnosis of no consequence.
 const LARGE_WINDOW: usize = 100_000;
 
 pub(super) struct Pricer<'a> {
@@ -25,7 +24,7 @@ pub(super) struct Pricer<'a> {
 impl<'a> Pricer<'a> {
     pub(super) fn new(scope: &'a Scope) -> Self {
         let replayer = Replayer::new(&scope.model, &scope.window);
-        Self { scope, replayer, baseline: OnceLock::new(), threshold: MS.max(scope.window.length() / 20) }
+        Self { scope, replayer, baseline: OnceLock::new(), threshold: worth_a_warning(scope.window.length()) }
     }
 
     fn length<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {
@@ -58,7 +57,7 @@ impl<'a> Pricer<'a> {
 
     /// One replay for each finding that needs one: with its fix, or, if that is priced, for its range's cautious end.
     pub(super) fn price(&self, findings: &mut [Ranked], is_wanted: impl Fn(&Ranked) -> bool + Sync) {
-        findings.par_iter_mut().for_each(|found| match (found.saving, &found.candidate.worth) {
+        findings.par_iter_mut().for_each(|found| match (found.saving, &found.diagnosis.worth) {
             (None, _) if is_wanted(found) => found.saving = Some(self.saving(found.edits())),
             (Some(saving), Worth::Priced { cautious: Some(edits), .. }) if found.cautious_saving.is_none() => {
                 found.cautious_saving =

@@ -1,18 +1,15 @@
-//! A candidate on its way to becoming a finding.
+//! A diagnosis on its way to becoming a finding.
 
-use crate::candidate::{Candidate, Standing, Worth};
-use crate::ids::WaitId;
+use crate::base::{LEAST_STRETCH, WaitId};
+use crate::diagnosis::{Diagnosis, Rule, Standing, Words, Worth};
 use crate::replay::{Edit, Times};
 use crate::report::Severity;
-use crate::rules::Rule;
-
-/// Host-bound loops ran from 1.3 to 1.8 times as long under nsys as without it.
-const LEAST_STRETCH: f64 = 1.3;
-pub(super) const MOST_STRETCH: f64 = 1.8;
 
 pub(crate) struct Ranked {
     pub rule: &'static Rule,
-    pub candidate: Candidate,
+    pub diagnosis: Diagnosis,
+    /// Empty until it is known to be a finding.
+    pub words: Words,
     pub severity: Severity,
     pub saving: Option<i64>,
     pub cautious_saving: Option<i64>,
@@ -21,8 +18,8 @@ pub(crate) struct Ranked {
     pub mask: Option<Mask>,
     /// Another finding whose fix leaves this one nothing to save.
     pub covered_by: Option<&'static Rule>,
-    /// For a rule about waits, the rows that it claims.
-    pub(super) rows: Vec<WaitId>,
+    /// It is about the waits at one site, and may be joined with those at others.
+    is_of_site: bool,
 }
 
 /// Another fix, and what this one adds to it.
@@ -33,22 +30,32 @@ pub(crate) struct Mask {
 }
 
 impl Ranked {
-    pub(super) fn new(rule: &'static Rule, candidate: Candidate, rows: Vec<WaitId>) -> Self {
+    pub(super) fn new(rule: &'static Rule, diagnosis: Diagnosis) -> Self {
         Self {
             rule,
-            candidate,
+            diagnosis,
+            words: Words::default(),
             severity: Severity::Note,
             saving: None,
             cautious_saving: None,
             times: None,
             mask: None,
             covered_by: None,
-            rows,
+            is_of_site: false,
         }
     }
 
+    pub(super) fn of_site(rule: &'static Rule, diagnosis: Diagnosis) -> Self {
+        Self { is_of_site: true, ..Self::new(rule, diagnosis) }
+    }
+
+    /// Empty unless it is about the waits at a site.
+    pub(super) fn waits(&self) -> &[WaitId] {
+        if self.is_of_site { &self.diagnosis.claim.waits } else { &[] }
+    }
+
     pub(crate) fn edits(&self) -> &[Edit] {
-        if let Worth::Priced { edits, .. } = &self.candidate.worth { edits } else { &[] }
+        if let Worth::Priced { edits, .. } = &self.diagnosis.worth { edits } else { &[] }
     }
 
     /// With those of the fault that hides it, without which its fix would change nothing.
@@ -62,11 +69,11 @@ impl Ranked {
     }
 
     pub(super) fn size(&self) -> i64 {
-        if let Worth::Priced { size, .. } = self.candidate.worth { size } else { 0 }
+        if let Worth::Priced { size, .. } = self.diagnosis.worth { size } else { 0 }
     }
 
     pub(super) fn worth(&self) -> i64 {
-        match self.candidate.worth {
+        match self.diagnosis.worth {
             Worth::Priced { .. } => self.mask.as_ref().map_or(self.saving.unwrap_or(0), |mask| mask.adds),
             Worth::Held(time) => time,
             // A hang comes before a failed call, and a capture that cannot be trusted before all that it shows.
@@ -83,25 +90,21 @@ impl Ranked {
 
     /// What the profiler adds to its saving, if it stretches the host's dispatch so many times.
     pub(super) fn profilers_part(&self, stretch: f64) -> i64 {
-        (self.candidate.dispatch as f64 * (1.0 - 1.0 / stretch)) as i64
+        (self.diagnosis.dispatch as f64 * (1.0 - 1.0 / stretch)) as i64
     }
 
     /// Its place among findings of one severity. What must wait for another fix, or may be worth less, comes later.
     pub(super) fn weight(&self) -> i64 {
-        let worth = if self.candidate.dispatch > 0 { self.cautious_saving.unwrap_or(0) } else { self.worth() };
-        if self.candidate.standing == Standing::Blocked || self.mask.is_some() { worth / 2 } else { worth }
+        let worth = if self.diagnosis.dispatch > 0 { self.cautious_saving.unwrap_or(0) } else { self.worth() };
+        if self.diagnosis.standing == Standing::Blocked || self.mask.is_some() { worth / 2 } else { worth }
     }
 
     pub(super) fn may_warn(&self) -> bool {
-        self.covered_by.is_none() && self.candidate.standing != Standing::Doubtful
+        self.covered_by.is_none() && self.diagnosis.standing != Standing::Doubtful
     }
 
-    /// Whether most of the calls of the smaller of two findings are the other's too.
-    pub(super) fn shares_cause(&self, other: &Self) -> bool {
-        let [mut few, mut many] = [&self.candidate.calls, &other.candidate.calls];
-        if few.len() > many.len() {
-            std::mem::swap(&mut few, &mut many);
-        }
-        2 * few.iter().filter(|call| many.binary_search(call).is_ok()).count() > few.len()
+    /// The cautious and the optimistic end of its saving. A range narrower than the model's own error says nothing.
+    pub(crate) fn range(&self, window: i64) -> Option<(i64, i64)> {
+        self.cautious_saving.zip(self.saving).filter(|(low, high)| high - low > window / 100)
     }
 }

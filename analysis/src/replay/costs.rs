@@ -1,10 +1,9 @@
 //! The small delays of one machine, measured in its trace: launch latency, gaps between work, wake-up time.
 
-use unstall_ingest::{Direction, Kind};
+use unstall_ingest::{Class, Direction, Kind};
 
-use crate::api::Class;
-use crate::ids::{CallId, Id, OpId};
-use crate::timeline::{Block, CLOCK_SLACK, Cause, Timeline, Wait};
+use crate::base::{CallId, Id, OpId};
+use crate::timeline::{Block, CLOCK_SLACK, Timeline, Trigger, Wait};
 
 /// With fewer samples than this, one odd sample would decide, so a default is used.
 const MIN_SAMPLES: usize = 5;
@@ -81,11 +80,11 @@ impl Samples {
         let since_ahead = op.span.start - timeline.end_of(op.after);
         match (op.cause, op.after, block) {
             // Work that arrived as the work ahead ended shows its launch's latency, and not the gap.
-            (Cause::Stream, Some(after), None) if timeline.end_of(after) - call.span.end < CLOCK_SLACK / 2 => {}
-            (Cause::Stream, Some(after), _) => self.gap[kind_of(timeline, after)][kind].push(since_ahead.max(0)),
-            (Cause::Fence | Cause::Event, ..) => self.handover[kind].push(since_ahead),
-            (Cause::Launch, _, None) if is_recorded => self.latency[kind].push(op.span.start - call.span.end),
-            (Cause::Launch, _, Some(Block::Own)) => self.lead[kind].push(op.span.start - call.span.start),
+            (Trigger::Stream, Some(after), None) if timeline.end_of(after) - call.span.end < CLOCK_SLACK / 2 => {}
+            (Trigger::Stream, Some(after), _) => self.gap[kind_of(timeline, after)][kind].push(since_ahead.max(0)),
+            (Trigger::Fence | Trigger::Event, ..) => self.handover[kind].push(since_ahead),
+            (Trigger::Launch, _, None) if is_recorded => self.latency[kind].push(op.span.start - call.span.end),
+            (Trigger::Launch, _, Some(Block::Own)) => self.lead[kind].push(op.span.start - call.span.start),
             _ => {}
         }
     }

@@ -1,8 +1,9 @@
 //! The changes to a program that a replay can apply.
 
-use super::Model;
-use crate::ids::{CallId, ContextId, Id, Ids, ShapeId, StreamId};
 use rustc_hash::FxHashMap;
+
+use super::Model;
+use crate::base::{CallId, ContextId, Id, Ids, ShapeId, StreamId};
 
 /// Lists of calls are in order.
 #[derive(Clone, Debug)]

@@ -8,11 +8,11 @@ use std::collections::{BinaryHeap, VecDeque};
 use super::edit::Plan;
 use super::model::Action;
 use super::sim::{Event, Milestone, Sim};
-use crate::ids::{CallId, DeviceId, StreamId};
-use crate::intervals::Span;
-use crate::occupancy::Load;
-use crate::timeline::{Engine, Sharing};
-pub(super) use streams::{Gpus, Queued};
+use crate::base::{CallId, DeviceId, Span, StreamId};
+use crate::timeline::{Engine, Load, Sharing};
+use streams::Queued;
+
+pub(super) use streams::Gpus;
 
 #[derive(Clone, Default)]
 struct Device {

@@ -1,11 +1,11 @@
 //! Host threads in the simulation.
 
+use unstall_ingest::Class;
+
 use super::edit::Plan;
 use super::model::{Action, Behaviour};
 use super::sim::{Event, Milestone, Need, Sim};
-use crate::api::Class;
-use crate::ids::{CallId, ThreadId};
-use crate::intervals::Span;
+use crate::base::{CallId, Span, ThreadId};
 use crate::timeline::Block;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -38,11 +38,6 @@ impl Sim<'_> {
     pub(super) fn run_thread(&mut self, thread: ThreadId) {
         let resume = Event::Thread(thread);
         loop {
-            if let Thread { call: Some(call), phase: Phase::Pause, .. } = self.threads[thread]
-                && self.model.calls[call].is_routine
-            {
-                self.threads[thread].call = self.run_launches(call);
-            }
             let Some(call) = self.threads[thread].call.filter(|&call| self.plan.calls.contains(call)) else { return };
             let does = &self.model.calls[call];
             let phase = self.threads[thread].phase;
@@ -113,7 +108,7 @@ impl Sim<'_> {
         if recorded < self.from || timeline.calls[call].class == Class::Unrecorded {
             return Some(recorded);
         }
-        if !does.is_routine
+        if does.is_woken
             && let Some(wakeup) = timeline.wakeups.get(&call)
         {
             let need = (wakeup.by, if wakeup.on_gpu { Milestone::Done } else { Milestone::Returned });

@@ -7,18 +7,18 @@ mod costs;
 mod edit;
 mod gpu;
 mod host;
-mod launches;
 mod model;
 mod sim;
 mod times;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::window::Window;
+use crate::steps::Window;
+use times::Instants;
+
 pub(crate) use costs::Samples;
 pub(crate) use edit::{Edit, Split, Trim};
 pub(crate) use model::Model;
-use times::Instants;
 pub(crate) use times::Times;
 
 impl Model {
@@ -72,7 +72,7 @@ mod tests {
 
     use super::*;
     use crate::Selection;
-    use crate::ids::{CallId, Id};
+    use crate::base::{CallId, Id};
     use crate::testing::{Tiny, rounds};
 
     /// The replayed length in tenths of a millisecond: unchanged, and with an edit of all the calls.

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use unstall_ingest::Class;
 
 use super::costs::{Costs, kind_of};
-use crate::api::Class;
-use crate::ids::{ById, CallId, DeviceId, Id, Ids, OpId, ShapeId, StreamId};
-use crate::intervals::{Reach, Span};
-use crate::timeline::{Block, Cause, Engine, Timeline, Wait};
+use crate::base::{ById, CallId, DeviceId, Id, Ids, OpId, Reach, ShapeId, Span, StreamId};
+use crate::timeline::{Block, Engine, Timeline, Trigger, Wait};
 
 /// What a call puts into its stream.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -29,8 +28,8 @@ pub(super) struct Behaviour {
     pub kind: u8,
     /// Its work overlaps the work ahead of it, so there is no gap between them.
     pub starts_early: bool,
-    /// It is a recorded call that issues work, waits for nothing, and is not woken by another thread.
-    pub is_routine: bool,
+    /// Another thread, or a host function, ends the pause before it.
+    pub is_woken: bool,
     /// Its own time on the host, after any wait.
     pub cost: f32,
     /// From when it stops waiting until its work may start.
@@ -61,7 +60,7 @@ impl Model {
             does.lead = does.cost;
         }
         timeline.waits.iter().for_each(|wait| take_out_wait(timeline, &costs, wait, &mut calls[wait.call]));
-        timeline.wakeups.keys().for_each(|&call| calls[call].is_routine = false);
+        timeline.wakeups.keys().for_each(|&call| calls[call].is_woken = true);
 
         let engine = |op: OpId| (timeline.stream(op).device, Engine::of(timeline.shape(op), timeline.device(op)));
         let engines = timeline.work_census.first_of_shape.map(|first| first.map(engine));
@@ -133,7 +132,7 @@ fn free_running(timeline: &Timeline, costs: &Costs, id: CallId) -> Behaviour {
         return does;
     };
     let (kind, op) = (kind_of(timeline, first), &timeline.ops[first]);
-    let is_queued = op.cause == Cause::Stream;
+    let is_queued = op.cause == Trigger::Stream;
     let lead = match call.class {
         Class::Unrecorded if is_queued => 0,
         Class::Unrecorded => work.start - call.span.start,
@@ -143,7 +142,6 @@ fn free_running(timeline: &Timeline, costs: &Costs, id: CallId) -> Behaviour {
         action: Action::Work,
         kind: kind as u8,
         starts_early: is_queued && timeline.end_of(op.after) > work.start,
-        is_routine: call.wait.is_none() && call.follows.is_none() && call.class != Class::Unrecorded,
         lead: lead.max(0) as f32,
         duration: if timeline.rare.last_op.contains_key(&id) { work.length() } else { op.alone() } as f32,
         ..does

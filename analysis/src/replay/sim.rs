@@ -13,7 +13,7 @@ use super::gpu::Gpus;
 use super::host::Thread;
 use super::model::last_end;
 use super::{Model, Times};
-use crate::ids::{ById, CallId, DeviceId, Id, StreamId, ThreadId};
+use crate::base::{ById, CallId, DeviceId, Id, StreamId, ThreadId};
 use crate::timeline::Timeline;
 
 /// A point in the life of a call and its work.

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::ids::{CallId, Id, Ids, OpId};
-use crate::intervals::Span;
+use crate::base::{CallId, Id, Ids, OpId, Span};
+use crate::steps::Window;
 use crate::timeline::Timeline;
-use crate::window::Window;
 
 /// When each call and its work happened. What lies outside the replayed window is as recorded.
 pub(crate) struct Times {

@@ -1,15 +1,24 @@
-//! The critical path in the detail that a comparison needs.
+//! Where the window's time went.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 data! {
+    /// The rows of the account that have one cause, name and rule. With several GPUs, its time is the mean of theirs.
     pub struct Portion {
         pub kind: PortionKind,
-        /// The kernel, the copy or the call; for the host, where it was. Empty for the rest of its kind.
+        /// Null in a report from before the account had causes.
+        #[serde(default)]
+        pub cause: Option<Cause>,
+        /// The kernel, the copy, the call or the host's function. Empty for the rest of its cause.
         pub name: String,
-        /// The site with most of this time.
+        /// The site with most of this time, and its `file:line` if it has one.
         pub site: String,
+        #[serde(default)]
+        pub source: Option<String>,
+        /// The rule whose warning claims it.
+        #[serde(default)]
+        pub rule: Option<String>,
         pub time_ns: i64,
     }
 
@@ -21,11 +30,82 @@ data! {
         Copy,
         /// Time in a call that can wait, beyond the work that it waits for.
         Wait,
-        /// Time in any other CUDA call.
+        /// Time in any other CUDA call, and a framework's dispatch between launches.
         Call,
         /// The host's own code.
         Host,
-        /// Between queued pieces of GPU work.
+        /// The GPU idles, and no thread of the program is known to be why.
         Gap,
+    }
+
+    /// What a GPU did, or why it did nothing.
+    #[derive(Copy, Eq, PartialOrd, Ord, Hash)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum Cause {
+        #[default]
+        Kernel,
+        Graph,
+        /// These two count only while nothing computes beside them.
+        Collective,
+        Copy,
+        HostCode,
+        Launching,
+        Returning,
+        Allocating,
+        OtherCall,
+        Queued,
+        Profiler,
+        Unexplained,
+        NotRecorded,
+    }
+}
+
+impl Cause {
+    pub fn kind(self) -> PortionKind {
+        match self {
+            Self::Kernel | Self::Graph | Self::Collective => PortionKind::Kernel,
+            Self::Copy => PortionKind::Copy,
+            Self::HostCode => PortionKind::Host,
+            Self::Returning => PortionKind::Wait,
+            Self::Launching | Self::Allocating | Self::OtherCall => PortionKind::Call,
+            Self::Queued | Self::Profiler | Self::Unexplained | Self::NotRecorded => PortionKind::Gap,
+        }
+    }
+
+    pub fn is_idle(self) -> bool {
+        self > Self::Copy
+    }
+
+    /// In a word or two, and as it reads after "while".
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Kernel | Self::Collective => ("kernels", "kernels"),
+            Self::Graph => ("graphs", "graphs"),
+            Self::Copy => ("copies", "copies and memsets only"),
+            Self::HostCode => ("host code", "the host runs its own code"),
+            Self::Launching => ("launching", "the host is launching work"),
+            Self::Returning => ("after waits", "the host returns from a wait"),
+            Self::Allocating => ("allocating", "the host allocates or frees"),
+            Self::OtherCall => ("CUDA calls", "the host is in other CUDA calls"),
+            Self::Queued => ("gaps", "queued work is handed over"),
+            Self::Profiler => ("profiler", "the profiler does its own work"),
+            Self::Unexplained => ("unexplained", "it waits for something that the trace does not show"),
+            Self::NotRecorded => ("not recorded", "the host's calls were not recorded"),
+        }
+    }
+}
+
+impl Portion {
+    pub fn is_idle(&self) -> bool {
+        self.kind > PortionKind::Copy
+    }
+
+    /// `metrics.py:18 in macro_f1`, `cudaMalloc at solver.cu:40`, or whatever is known of it.
+    pub fn label(&self) -> String {
+        match &self.source {
+            Some(_) if self.kind == PortionKind::Host => format!("{} in {}", self.site, self.name),
+            Some(_) if self.is_idle() && !self.name.is_empty() => format!("{} at {}", self.name, self.site),
+            _ => self.name.clone(),
+        }
     }
 }

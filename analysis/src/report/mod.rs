@@ -10,7 +10,7 @@ pub const SCHEMA_VERSION: u32 = 1;
 
 macro_rules! data {
     ($($item:item)+) => {
-        $(#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)] #[non_exhaustive] $item)+
+        $(#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)] $item)+
     };
 }
 
@@ -19,7 +19,7 @@ mod pictures;
 mod ranks;
 mod tables;
 
-pub use account::{Portion, PortionKind};
+pub use account::{Cause, Portion, PortionKind};
 pub use pictures::{Activity, Bar, BarKind, Excerpt, Lane, Overview, Point};
 pub use ranks::{AbsentRank, LateRank, Lateness, RankLane, Ranks, RanksHang, Who};
 pub use tables::{PartRow, Parts, TableRow, Tables};
@@ -50,6 +50,9 @@ data! {
         pub replay: Option<Replay>,
         /// What the fixes of all warnings save together.
         pub combined_saving_ns: i64,
+        /// The cautious and the optimistic end of that, where the model gives only a range.
+        #[serde(default)]
+        pub combined_saving_range_ns: Option<[i64; 2]>,
         /// By severity, then by worth.
         pub findings: Vec<Finding>,
         pub gpu: GpuUse,
@@ -57,7 +60,7 @@ data! {
         pub breakdown: Vec<Share>,
         /// The chain of work and host time that set the window's length. The shares sum to the window.
         pub critical_path: Vec<Share>,
-        /// The same chain in more detail, which `diff` compares. The first release has none.
+        /// Where the window's time went, largest first. It sums to the window. The first release has none.
         #[serde(default)]
         pub account: Vec<Portion>,
         /// The rules whose findings were left out.
@@ -131,7 +134,7 @@ data! {
         CannotTell,
         /// There is a warning, or would be one if it were not accepted or ignored.
         Slow,
-        /// Nothing to fix in its use of CUDA, but the GPU mostly waits for the host's own code.
+        /// The GPU idles for 15% of the window or more, and no rule has a fix.
         HostBound,
         #[default]
         Healthy,
@@ -381,9 +384,14 @@ impl Report {
         self.window.to_ns - self.window.from_ns
     }
 
-    /// The window's length with all warnings fixed, if that is shorter.
-    pub fn predicted_ns(&self) -> Option<i64> {
-        (self.combined_saving_ns > 0).then(|| self.window_ns() - self.combined_saving_ns)
+    /// The window's length with all warnings fixed, if that is shorter: `about 9.6 ms a step`, or a range.
+    pub fn prediction(&self) -> Option<String> {
+        let left = |saving: i64| self.per_step(self.window_ns() - saving);
+        let (best, worst) = (left(self.combined_saving_ns), self.combined_saving_range_ns.map(|[low, _]| left(low)));
+        (self.combined_saving_ns > 0).then(|| match worst.filter(|worst| *worst != best) {
+            Some(worst) => format!("{} to {worst}", best.trim_end_matches(" a step")),
+            None => format!("about {best}"),
+        })
     }
 
     /// The steps, if the window consists of them.
@@ -392,9 +400,8 @@ impl Report {
     }
 
     /// A time of the whole window as users are told it: `7.7 ms a step`, if the window consists of steps.
-    #[doc(hidden)]
     pub fn per_step(&self, ns: i64) -> String {
-        let time = crate::units::time;
+        let time = crate::base::time;
         self.window_steps().map_or(time(ns), |steps| format!("{} a step", time(ns / steps.count as i64)))
     }
 
@@ -407,29 +414,17 @@ impl Report {
 impl Replay {
     /// By what share the replay misses the recording.
     pub fn error(self) -> f64 {
-        crate::units::share(self.replayed_ns - self.recorded_ns, self.recorded_ns).abs()
+        crate::base::share(self.replayed_ns - self.recorded_ns, self.recorded_ns).abs()
     }
 
     /// Whether it misses by as much as a warning is worth, so that one could hide in the difference.
     pub(crate) fn is_off(self) -> bool {
-        self.error() > 0.05 && (self.replayed_ns - self.recorded_ns).abs() >= crate::units::MS
+        (self.replayed_ns - self.recorded_ns).abs() > crate::base::worth_a_warning(self.recorded_ns)
     }
 
     /// Whether it is close enough for its predictions to be believed.
     pub fn is_faithful(self) -> bool {
-        self.error() <= 0.03
-    }
-}
-
-impl Role {
-    /// The verdict that an error or a warning of this role leads to.
-    pub(crate) fn status(self) -> Status {
-        match self {
-            Self::Hang => Status::Hung,
-            Self::Failure => Status::Failed,
-            Self::Capture => Status::CannotTell,
-            Self::Slowdown | Self::HostTime => Status::Slow,
-        }
+        self.error() <= crate::base::FAITHFUL
     }
 }
 

@@ -1,20 +1,12 @@
 use polars::prelude::{LazyFrame, PolarsResult, col, lit};
+use unstall_ingest::Class;
 
-use super::group::Group;
-use super::rule::{Find, IMPLICIT_SYNC, Rule};
-use crate::api::Class;
-use crate::candidate::{Anchor, Candidate, Example, REPEATED, Worth};
-use crate::frame::{ids, is_any};
-use crate::ids::{CallId, WaitId};
-use crate::intervals::Span;
-use crate::items::distinct;
-use crate::occupancy::fill;
+use crate::account::Claim;
+use crate::base::{CallId, MS, OpId, REPEATED, Span, WaitId, counted, distinct, ids_in, is_any, time};
+use crate::diagnosis::{Anchor, Diagnosis, Example, Fault, IMPLICIT_SYNC, Method, Rule, View, Waits, Words, Worth};
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Framework::{CuPy, Jax, PyTorch};
-use crate::timeline::frames::Frames;
-use crate::units::{MS, counted, time};
+use crate::timeline::{Wait, fill};
 
 pub(super) const RULE: Rule = Rule {
     id: "allocator-sync",
@@ -29,140 +21,112 @@ pub(super) const RULE: Rule = Rule {
     fix: "Allocate once and reuse the buffer, or use the stream-ordered `cudaMallocAsync` and `cudaFreeAsync`.",
     ignore_when: "The memory is needed for something else between the iterations.",
     role: Role::Slowdown,
-    find: Find::Each(&[Find::Waits { query, describe }, Find::Whole(near_deadlocks)]),
+    methods: &[Method::Waits(query, diagnose), Method::Rows(near_deadlocks)],
 };
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
-    Ok(waits.filter(
-        is_any([Class::Free, Class::HostFree]).or(col("unmaps")).and(col("followed").or(col("blocked").gt(lit(0)))),
-    ))
+    let frees = is_any([Class::Free, Class::HostFree]).or(col("unmaps"));
+    Ok(waits.filter(frees.and(col("followed").or(col("blocked").gt(lit(0))))))
 }
 
-/// Frees that wait for a kernel which leaves the GPU mostly empty, and which the thread's next launch need not follow.
-fn near_deadlocks(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let timeline = &*scope.timeline;
-    // In a loop, such frees are priced by the replay instead.
-    let long = (frames.waits.clone())
-        .filter(is_any([Class::Free, Class::HostFree]).and(col("followed")))
-        .filter(col("blocked").gt_eq(lit((scope.window.length() / 4).max(10 * MS))).and(col("ordered").not()));
-    let describe = |wait: WaitId| {
-        let (free, running) = (timeline.waits[wait].call, timeline.waits[wait].awaited?);
-        let next = timeline.calls_after(free).take(16).find_map(|call| timeline.calls[call].op)?;
-        let is_small = fill(timeline.shape(running), timeline.device(running)).is_some_and(|fill| fill < 0.5);
-        let (name, kernel, later) = (timeline.call_name(free), timeline.op_name(running), timeline.op_name(next));
-        let (held, stretch) =
-            (timeline.waits[wait].blocked, Span::new(timeline.ops[running].span.start, timeline.end_of(next)));
-        (is_small && 10 * timeline.duration(next) < held).then(|| Candidate {
-            title: format!("{name} waits for {kernel}, which may be waiting for {later}"),
-            evidence: vec![
-                format!(
-                    "{name} waits for every stream, and so took {} until {kernel} ended on {}",
-                    time(held),
-                    timeline.stream_of(running)
-                ),
-                format!(
-                    "the thread could issue {later} to {} only afterwards; if {kernel} spins until that runs, only a \
-                     time-out ends the deadlock",
-                    timeline.stream_of(next)
-                ),
-            ],
-            fix: format!("free the memory after {later} is issued, or use cudaFreeAsync"),
-            assumes: vec![format!(
-                "{later} was meant to run beside {kernel}: the trace shows only their timing, not their code"
-            )],
-            confidence: Confidence::Medium,
-            count: 1,
-            worth: Worth::Held(held),
-            blocked: Some(held),
-            calls: vec![free],
-            ops: vec![running],
-            example: Some(Example {
-                arrow: Some((Anchor::CallStart(free), Anchor::OpEnd(running))),
-                ..Example::of_call(free, stretch)
-            }),
-            ..Candidate::default()
-        })
-    };
-    let waits: Vec<WaitId> = ids(long, "wait")?;
-    Ok(if waits.len() < REPEATED { waits.into_iter().filter_map(describe).collect() } else { Vec::new() })
-}
-
-/// The allocations that take back what these frees gave up.
-fn reallocations(group: &Group, frees: &[CallId]) -> Vec<CallId> {
-    let (timeline, process) = (group.timeline, group.timeline.process(frees[0]));
-    let mut owed = [0usize; 2];
-    let later = group.scope.window.calls.starting_at(frees[0]);
+/// The allocations that take back what these frees gave up, and their time.
+fn reallocations(waits: &Waits) -> (Vec<CallId>, i64) {
+    let (timeline, frees, mut owed) = (waits.timeline, waits.calls(), [0usize; 2]);
+    let (later, process) = (waits.view.window.calls.starting_at(frees[0]), timeline.process(frees[0]));
     let mut frees = frees.iter().peekable();
     let is_owed = |&call: &CallId| {
-        let owed = &mut owed[usize::from(matches!(timeline.calls[call].class, Class::HostAlloc | Class::HostFree))];
+        let class = timeline.calls[call].class;
+        let owed = &mut owed[usize::from(matches!(class, Class::HostAlloc | Class::HostFree))];
         *owed += usize::from(frees.next_if_eq(&&call).is_some());
-        let takes_back = *owed > 0
-            && matches!(timeline.calls[call].class, Class::Alloc | Class::HostAlloc)
-            && timeline.process(call) == process;
+        let takes_back =
+            *owed > 0 && matches!(class, Class::Alloc | Class::HostAlloc) && timeline.process(call) == process;
         *owed -= usize::from(takes_back);
         takes_back
     };
-    later.iter().filter(is_owed).collect()
+    let calls: Vec<CallId> = later.iter().filter(is_owed).collect();
+    let spent = calls.iter().map(|&call| timeline.calls[call].span.length()).sum();
+    (calls, spent)
 }
 
-fn describe(group: &Group) -> Candidate {
-    let (timeline, frees) = (group.timeline, group.calls());
-    let allocations = reallocations(group, &frees);
+fn diagnose(waits: &Waits) -> Diagnosis {
+    let (allocations, allocating) = reallocations(waits);
     // With expandable segments, a free is a sync and then this call.
-    let syncs = group.waits().filter(|wait| wait.signs.unmaps);
-    let unmaps: Vec<CallId> = syncs.filter_map(|wait| timeline.calls_after(wait.call).next()).collect();
-    let allocating: i64 = allocations.iter().map(|&call| timeline.calls[call].span.length()).sum();
-    let mut evidence = vec![group.story()];
-    let mut assumes = vec!["the buffer can be kept, and the host does not rely on the free as a sync".to_owned()];
-    let streams = distinct(group.awaited().map(|op| timeline.ops[op].stream));
-    if group.blocked() > 0 && streams.len() > 1 {
-        evidence.push(format!(
-            "{} do not overlap: each launch comes after the {} before it",
-            timeline.streams_of(group.awaited()),
-            group.name()
-        ));
-        assumes.push("the work on these streams is independent".to_owned());
-    }
-    if !allocations.is_empty() {
-        let names = timeline.names_of_calls(allocations.iter().copied());
-        evidence.push(format!(
-            "{} to {names} take the memory back, in {}",
-            counted(allocations.len(), "call"),
-            time(allocating)
-        ));
-    }
-    let is_host = group.class() == Class::HostFree;
-    let cuda = if is_host {
-        "allocate the pinned buffers once outside the loop, and reuse each once its last copy has ended"
-    } else {
-        "allocate once outside the loop, or use cudaMallocAsync and cudaFreeAsync on the stream that uses the memory; \
-         give Thrust a caching allocator"
+    let unmaps = waits.iter().filter(|wait| wait.signs.unmaps).filter_map(|wait| waits.timeline.next_call(wait.call));
+    let (mut found, gone) =
+        (waits.diagnosis(tell), distinct(waits.calls().into_iter().chain(allocations).chain(unmaps)));
+    found.claim.calls = gone.clone();
+    Diagnosis { worth: Worth::priced(waits.time_in_calls() + allocating, vec![Edit::Drop(gone)]), ..found }
+}
+
+fn tell(waits: &Waits) -> Words {
+    let (timeline, name, (allocations, allocating)) = (waits.timeline, waits.name(), reallocations(waits));
+    let serializes = waits.blocked() > 0 && distinct(waits.awaited().map(|op| timeline.ops[op].stream)).len() > 1;
+    let title = match waits.iter().any(|wait| wait.signs.unmaps) {
+        true => "each release of memory (cuMemUnmap) waits for its stream".to_owned(),
+        false => format!("{name} waits for every stream"),
     };
-    Candidate {
-        title: if unmaps.is_empty() {
-            format!("{} waits for every stream", group.name())
-        } else {
-            "each release of memory (cuMemUnmap) waits for its stream".to_owned()
-        },
-        evidence,
-        fix: group.scope.advice(
-            cuda,
-            &[
-                (
-                    PyTorch,
-                    "take torch.cuda.empty_cache() out of the loop; if there is none, the allocator is running out of \
-                     memory: use smaller batches or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
-                ),
-                (Jax, "use XLA's own allocator: unset XLA_PYTHON_CLIENT_ALLOCATOR"),
-                (CuPy, "keep CuPy's memory pool on, and take free_all_blocks() out of the loop"),
-            ],
-        ),
-        assumes,
-        worth: Worth::priced(
-            group.time_in_calls() + allocating,
-            vec![Edit::Drop(frees), Edit::Drop(allocations), Edit::Drop(distinct(unmaps))],
-        ),
-        ..group.candidate()
+    Words::titled(title)
+        .because(waits.story())
+        .because(serializes.then(|| {
+            format!(
+                "{} do not overlap: each launch comes after the {name} before it",
+                timeline.streams_of(waits.awaited())
+            )
+        }))
+        .because((!allocations.is_empty()).then(|| {
+            let (count, names) = (counted(allocations.len(), "call"), timeline.names_of_calls(allocations));
+            format!("{count} to {names} take the memory back, in {}", time(allocating))
+        }))
+        .case(if waits.class() == Class::HostFree { "host" } else { "device" })
+        .assuming("the buffer can be kept, and the host does not rely on the free as a sync")
+        .assuming_if(serializes, "the work on these streams is independent")
+}
+
+/// A free waits for a kernel which leaves the GPU mostly empty, and which the thread's next launch need not follow.
+struct NearDeadlock {
+    next: OpId,
+}
+
+fn near_deadlocks(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let timeline = view.timeline;
+    let long = (view.frames.waits.clone())
+        .filter(is_any([Class::Free, Class::HostFree]).and(col("followed")))
+        .filter(col("blocked").gt_eq(lit((view.window.length() / 4).max(10 * MS))).and(col("ordered").not()));
+    let diagnose = |wait: WaitId| {
+        let (Wait { call, blocked, .. }, running) = (timeline.waits[wait], timeline.waits[wait].awaited?);
+        let next = timeline.calls_after(call).take(16).find_map(|call| timeline.calls[call].op)?;
+        let is_small = fill(timeline.shape(running), timeline.device(running)).is_some_and(|fill| fill < 0.5);
+        let stretch = Span::new(timeline.ops[running].span.start, timeline.end_of(next));
+        let arrow = Some((Anchor::CallStart(call), Anchor::OpEnd(running)));
+        (is_small && 10 * timeline.duration(next) < blocked).then(|| Diagnosis {
+            claim: Claim { calls: vec![call], ops: vec![running], waits: vec![wait], ..Claim::default() },
+            confidence: Confidence::Medium,
+            worth: Worth::Held(blocked),
+            example: Some(Example { arrow, ..Example::of_call(call, stretch) }),
+            ..Diagnosis::of(NearDeadlock { next })
+        })
+    };
+    // In a loop, such frees are priced by the replay instead.
+    let waits: Vec<WaitId> = ids_in(long, "wait")?;
+    Ok(if waits.len() < REPEATED { waits.into_iter().filter_map(diagnose).collect() } else { Vec::new() })
+}
+
+impl Fault for NearDeadlock {
+    fn tell(&self, &View { timeline, .. }: &View, claim: &Claim) -> Words {
+        let (name, held) = (timeline.call_name(claim.calls[0]), time(timeline.waits[claim.waits[0]].blocked));
+        let [(kernel, on), (later, to)] =
+            [claim.ops[0], self.next].map(|op| (timeline.op_name(op), timeline.stream_of(op)));
+        Words::titled(format!("{name} waits for {kernel}, which may be waiting for {later}"))
+            .because(format!("{name} waits for every stream, and so took {held} until {kernel} ended on {on}"))
+            .because(format!(
+                "the thread could issue {later} to {to} only afterwards; if {kernel} spins until that runs, only a \
+                 time-out ends the deadlock"
+            ))
+            .assuming(&format!(
+                "{later} was meant to run beside {kernel}: the trace shows only their timing, not their code"
+            ))
+            .case("deadlock")
+            .naming("later", later)
     }
 }
 

@@ -1,13 +1,9 @@
 use polars::prelude::{LazyFrame, PolarsResult, col};
-use unstall_ingest::{Direction, Kind};
+use unstall_ingest::{Class, Direction, Kind};
 
-use super::group::Group;
-use super::rule::{Find, IMPLICIT_SYNC, Rule};
-use crate::api::Class;
-use crate::candidate::Candidate;
-use crate::frame::is_any;
+use crate::base::is_any;
+use crate::diagnosis::{Diagnosis, IMPLICIT_SYNC, Method, Rule, Waits, Words};
 use crate::report::{Confidence, Role};
-use crate::timeline::Framework::{CuPy, Jax, PyTorch};
 
 pub(super) const RULE: Rule = Rule {
     id: "blocking-copy",
@@ -20,13 +16,8 @@ pub(super) const RULE: Rule = Rule {
           `non_blocking=True` and wait before the host touches that memory, and create constant tensors once.",
     ignore_when: "The host needs the data at once, or reuses the source buffer at once.",
     role: Role::Slowdown,
-    find: Find::Waits { query, describe },
+    methods: &[Method::Waits(query, diagnose)],
 };
-
-pub(super) const CUPY_UPLOAD: &str = "upload from a pinned host array (cupyx.empty_pinned) with cupy.asarray, and wait \
-                                      for an event before you overwrite that array";
-pub(super) const CUPY_DOWNLOAD: &str = "copy with .get(out=pinned, blocking=False) into a pinned host array \
-                                        (cupyx.empty_pinned), and wait for an event before the host reads it";
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     // A sync that closes one stream's turn before the next is `host-serialized-streams`, whatever came last in it.
@@ -34,60 +25,37 @@ fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     Ok(waits.filter(col("for_copy").and(col("scalar").or(col("staged")).or(closes_a_turn).or(col("needed")).not())))
 }
 
-fn describe(group: &Group) -> Candidate {
-    let timeline = group.timeline;
-    let (copy, op) = group.copy();
-    let (name, shape) = (timeline.call_name(copy), timeline.shape(op));
-    let is_download = shape.direction == Direction::Download;
-    let has_sync = copy != group.call();
-    let cuda = match () {
-        () if has_sync => "drop the sync, as stream order already protects later kernels; use pinned memory, and sync \
-                           only where the host touches it"
-            .to_owned(),
-        () if shape.kind == Kind::Memset => "use cudaMemsetAsync".to_owned(),
-        () if name.starts_with("cuda") => format!(
-            "use {}Async with pinned memory (cudaMallocHost), and sync only where the host touches it",
-            name.trim_end_matches("_ptds")
+fn is_download(waits: &Waits) -> bool {
+    waits.timeline.shape(waits.copy().1).direction == Direction::Download
+}
+
+fn diagnose(waits: &Waits) -> Diagnosis {
+    // Most programs download because they need the data.
+    let confidence = if is_download(waits) { Confidence::Medium } else { Confidence::High };
+    Diagnosis { confidence, count: waits.copies().len(), ..waits.diagnosis(tell) }
+}
+
+fn tell(waits: &Waits) -> Words {
+    let (timeline, (copy, op)) = (waits.timeline, waits.copy());
+    let name = timeline.call_name(copy);
+    let (title, change) = match () {
+        () if copy != waits.call() => (
+            "is followed by a wait for it",
+            "drop the sync, as stream order already protects later kernels; copy".to_owned(),
         ),
-        () => "use the Async form of the copy with pinned memory, and sync only where the host touches it".to_owned(),
+        () if name.starts_with("cuda") => {
+            ("waits for its stream", format!("use {}Async", name.trim_end_matches("_ptds")))
+        }
+        () => ("waits for its stream", "use the Async form of the copy".to_owned()),
     };
-    let torch = if is_download {
-        "copy into a pinned tensor with non_blocking=True instead of calling .cpu(), and wait for an event or a later \
-         sync before you read it; or collect the tensors on the GPU"
-    } else {
-        "pass non_blocking=True to .to() and .cuda(), with pinned memory (DataLoader(pin_memory=True)) that you do not \
-         overwrite before the next sync; build torch.tensor(..., device=...) constants and index lists once, outside \
-         the loop"
-    };
-    let need = if is_download {
-        "the host does not read the data straight after the copy"
-    } else {
-        "the host does not overwrite the source straight after the copy"
-    };
-    Candidate {
-        title: if has_sync {
-            format!("{name} is followed by a wait for it")
-        } else {
-            format!("{name} waits for its stream")
-        },
-        evidence: vec![
-            group.story(),
-            format!("it is for {}, by {}", group.copies_text(), timeline.names_of_calls(group.copies())),
-        ],
-        fix: group.scope.advice(
-            &cuda,
-            &[
-                (PyTorch, torch),
-                (Jax, "start the transfer a step early, with jax.device_put or copy_to_host_async()"),
-                (CuPy, if is_download { CUPY_DOWNLOAD } else { CUPY_UPLOAD }),
-            ],
-        ),
-        assumes: vec![need.to_owned()],
-        // Most programs download because they need the data.
-        confidence: if is_download { Confidence::Medium } else { Confidence::High },
-        count: group.copies().len(),
-        ..group.candidate()
-    }
+    let (case, need) =
+        if is_download(waits) { ("download", "read the data") } else { ("upload", "overwrite the source") };
+    Words::titled(format!("{name} {title}"))
+        .because(waits.story())
+        .because(format!("it is for {}, by {}", waits.copies_text(), timeline.names_of_calls(waits.copies())))
+        .case(if timeline.shape(op).kind == Kind::Memset { "memset" } else { case })
+        .naming("change", change)
+        .assuming(&format!("the host does not {need} straight after the copy"))
 }
 
 #[cfg(test)]

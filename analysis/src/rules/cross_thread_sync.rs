@@ -1,14 +1,9 @@
 use polars::prelude::{DataType, LazyFrame, PolarsResult, col, lit};
+use unstall_ingest::Class;
 
-use super::group::Group;
-use super::rule::{EXPLICIT_SYNC, Find, Rule};
-use crate::api::Class;
-use crate::candidate::Candidate;
-use crate::frame::{is, is_any};
-use crate::ids::OpId;
+use crate::base::{OpId, is, is_any, time};
+use crate::diagnosis::{Diagnosis, EXPLICIT_SYNC, Method, Rule, Waits, Words};
 use crate::report::{Confidence, Role};
-use crate::timeline::Framework::PyTorch;
-use crate::units::time;
 
 pub(super) const RULE: Rule = Rule {
     id: "cross-thread-sync",
@@ -21,60 +16,39 @@ pub(super) const RULE: Rule = Rule {
     fix: "Signal first. If the second thread's kernels need the result, pass it an event for `cudaStreamWaitEvent`.",
     ignore_when: "The second thread reads the result on the host.",
     role: Role::Slowdown,
-    find: Find::Waits { query, describe },
+    methods: &[Method::Waits(query, diagnose)],
 };
 
 /// Threads that take turns each wake the other, and freeing either ends that. A device sync is the likelier culprit.
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
-    let syncs = is_any(Class::SYNCS);
-    let is_wide = is(Class::DeviceSync);
-    let wide_ones = is_wide.clone().cast(DataType::UInt32).sum();
-    let waking = waits.filter(syncs.and(col("wakes")).and(col("reads").not()).and(col("blocked").gt(lit(0))));
-    Ok(waking.filter(is_wide.or(wide_ones.lt(lit(3)))))
+    let wakes = is_any(Class::SYNCS).and(col("wakes")).and(col("reads").or(col("for_copy")).not());
+    let wide_ones = is(Class::DeviceSync).cast(DataType::UInt32).sum();
+    Ok(waits.filter(wakes.and(col("blocked").gt(lit(0)))).filter(is(Class::DeviceSync).or(wide_ones.lt(lit(3)))))
 }
 
-fn describe(group: &Group) -> Candidate {
-    let (timeline, call) = (group.timeline, group.call());
+fn diagnose(waits: &Waits) -> Diagnosis {
+    Diagnosis { confidence: Confidence::Medium, ..waits.diagnosis(tell) }
+}
+
+fn tell(waits: &Waits) -> Words {
+    let (timeline, call, name) = (waits.timeline, waits.call(), waits.name());
+    let work = |op: OpId| format!("{} on {}", timeline.op_name(op), timeline.stream_of(op));
     let woken = timeline.wakeups.iter().filter(|(_, wakeup)| wakeup.by == call).map(|(&woken, _)| woken).min();
-    let wait = |awaited: OpId| {
-        let (thread, blocked) = (timeline.thread_of(call), time(group.typical().blocked));
-        let (work, stream) = (timeline.op_name(awaited), timeline.stream_of(awaited));
-        format!("{} in {thread} typically waits {blocked}, for {work} on {stream}", group.name())
-    };
-    let mut evidence = Vec::from_iter(group.typical().awaited.map(wait));
-    if let Some(woken) = woken
-        && let Some(op) =
-            [woken].into_iter().chain(timeline.calls_after(woken)).find_map(|call| timeline.calls[call].op)
-    {
-        evidence.push(format!(
-            "{} resumes only then, so {} on {} cannot overlap it",
-            timeline.thread_of(woken),
-            timeline.op_name(op),
-            timeline.stream_of(op)
-        ));
-    }
-    evidence.push(
-        "kernels keep running while the thread that launched them sleeps, so they do not need this sync".to_owned(),
-    );
-    Candidate {
-        title: format!("{} in one thread holds up another", group.name()),
-        evidence,
-        fix: group.scope.advice(
-            "remove the sync before the signal; if the other thread's kernels need the result, record an event and \
-             use cudaStreamWaitEvent",
-            &[(
-                PyTorch,
-                "remove the synchronize() before the signal; if the other thread needs the result, hand it a \
-                 torch.cuda.Event for wait_event, and call record_stream on the tensor",
-            )],
-        ),
-        assumes: vec![
-            "the two threads' kernels are independent".to_owned(),
-            "the second thread waits for the first: it resumes just after each sync".to_owned(),
-        ],
-        confidence: Confidence::Medium,
-        ..group.candidate()
-    }
+    let resumes = woken.and_then(|woken| {
+        let op = [woken].into_iter().chain(timeline.calls_after(woken)).find_map(|call| timeline.calls[call].op)?;
+        Some(format!("{} resumes only then, so {} cannot overlap it", timeline.thread_of(woken), work(op)))
+    });
+    let (thread, blocked) = (timeline.thread_of(call), time(waits.typical().blocked));
+    Words::titled(format!("{name} in one thread holds up another"))
+        .because(
+            waits.typical().awaited.map(|op| format!("{name} in {thread} typically waits {blocked}, for {}", work(op))),
+        )
+        .because(resumes)
+        .because(
+            "kernels keep running while the thread that launched them sleeps, so they do not need this sync".to_owned(),
+        )
+        .assuming("the two threads' kernels are independent")
+        .assuming("the second thread waits for the first: it resumes just after each sync")
 }
 
 #[cfg(test)]

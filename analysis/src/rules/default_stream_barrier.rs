@@ -1,17 +1,11 @@
 use polars::prelude::{PolarsResult, col, lit, when};
 
-use super::rule::{Find, Rule, SERIALIZATION};
-use crate::candidate::{Anchor, Candidate, Example, REPEATED, Worth};
-use crate::frame::{Row, is, rows};
-use crate::ids::{ContextId, OpId};
-use crate::intervals::Span;
+use crate::account::Claim;
+use crate::base::{ContextId, OpId, REPEATED, Row, Span, counted, is, rows};
+use crate::diagnosis::{Anchor, Diagnosis, Example, Fault, Method, Rule, SERIALIZATION, View, Words, Worth};
 use crate::replay::Edit;
 use crate::report::Role;
-use crate::scope::Scope;
-use crate::timeline::Framework::{CuPy, PyTorch};
-use crate::timeline::frames::Frames;
-use crate::timeline::{Cause, Timeline};
-use crate::units::counted;
+use crate::timeline::{Timeline, Trigger};
 
 pub(super) const RULE: Rule = Rule {
     id: "default-stream-barrier",
@@ -24,20 +18,23 @@ pub(super) const RULE: Rule = Rule {
           `--default-stream per-thread`.",
     ignore_when: "The work on the default stream needs the results of all the other streams.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
+struct Fence {
+    /// The other streams' work that waited for a barrier, or that one waited for.
+    fenced: Vec<OpId>,
+}
+
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     // Either the late work is on the default stream, or the work that it waited for is.
-    let side = |on_default: &str, otherwise: &str| {
-        when(col("on_default_stream")).then(col(on_default)).otherwise(col(otherwise))
-    };
-    let by_process = (frames.held_back.clone())
-        .filter(is(Cause::Fence))
+    let side = |default: &str, other: &str| when(col("on_default_stream")).then(col(default)).otherwise(col(other));
+    let by_process = (view.frames.held_back.clone())
+        .filter(is(Trigger::Fence))
         .with_columns([side("op", "after").alias("barrier"), side("after", "op").alias("fenced")])
         .group_by_stable([col("process")])
         .agg([
-            col("op").alias("late"),
+            col("op"),
             col("fenced"),
             col("barrier").unique().sort(Default::default()),
             col("barrier").n_unique().alias("barriers"),
@@ -45,7 +42,16 @@ fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
             col("after_duration").sum(),
         ])
         .filter(col("barriers").gt_eq(lit(REPEATED as u32)));
-    rows(by_process)?.iter().map(|process| describe(scope, process)).collect()
+    let diagnose = |found: &Row| {
+        let (late, barriers): (Vec<OpId>, Vec<OpId>) = (found.get("op")?, found.get("barrier")?);
+        let edits = found.get::<Vec<ContextId>>("context")?.into_iter().map(Edit::NoFences).collect();
+        Ok(Diagnosis {
+            worth: Worth::priced(found.get("after_duration")?, edits),
+            example: example(view.timeline, &late, &barriers),
+            ..Diagnosis::of_work(view, barriers, Fence { fenced: found.get("fenced")? })
+        })
+    };
+    rows(by_process)?.iter().map(diagnose).collect()
 }
 
 /// A few barriers from the middle, with an arrow from work that one held to what it waited for.
@@ -58,46 +64,17 @@ fn example(timeline: &Timeline, late: &[OpId], barriers: &[OpId]) -> Option<Exam
     Some(Example::of_op(timeline, barrier, stretch, Some((Anchor::OpStart(held), Anchor::OpEnd(ahead)))))
 }
 
-fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
-    let timeline = &*scope.timeline;
-    let (ops, barriers): (Vec<OpId>, Vec<OpId>) = (found.get("late")?, found.get("barrier")?);
-    let names = timeline.op_names(barriers.iter().copied());
-    let streams = timeline.streams_of(found.get::<Vec<OpId>>("fenced")?);
-    let edits = found.get::<Vec<ContextId>>("context")?.into_iter().map(Edit::NoFences).collect();
-    Ok(Candidate {
-        title: format!("{names} on the default stream fences the other streams"),
-        evidence: vec![
-            format!(
+impl Fault for Fence {
+    fn tell(&self, &View { timeline, .. }: &View, claim: &Claim) -> Words {
+        let (names, streams) = (timeline.op_names(claim.ops.clone()), timeline.streams_of(self.fenced.clone()));
+        Words::titled(format!("{names} on the default stream fences the other streams"))
+            .because(format!(
                 "{names} runs on the legacy default stream, so it waits for {streams}, and later work there waits for \
                  it"
-            ),
-            format!("{} started late for that reason", counted(ops.len(), "operation")),
-        ],
-        fix: scope.advice(
-            "pass that work a stream, or create the other streams with \
-             cudaStreamCreateWithFlags(cudaStreamNonBlocking); add an event wherever one needs another's results",
-            &[
-                (
-                    PyTorch,
-                    "an extension created blocking streams: create them non-blocking, or use torch.cuda.Stream, and \
-                     launch on the current stream; add wait_stream wherever one needs another's results",
-                ),
-                (
-                    CuPy,
-                    "create the streams with cupy.cuda.Stream(non_blocking=True); add wait_event wherever one needs \
-                        another's results",
-                ),
-            ],
-        ),
-        assumes: vec![
-            "the streams' work is independent; where the fence hides a real dependency, add an event for it".to_owned(),
-        ],
-        count: barriers.len(),
-        worth: Worth::priced(found.get("after_duration")?, edits),
-        example: example(timeline, &ops, &barriers),
-        ops: barriers,
-        ..Candidate::default()
-    })
+            ))
+            .because(format!("{} started late for that reason", counted(self.fenced.len(), "operation")))
+            .assuming("the streams' work is independent; where the fence hides a real dependency, add an event for it")
+    }
 }
 
 #[cfg(test)]

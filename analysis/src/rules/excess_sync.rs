@@ -1,12 +1,9 @@
 use polars::prelude::{LazyFrame, PolarsResult, col};
+use unstall_ingest::Class;
 
-use super::group::Group;
-use super::rule::{EXPLICIT_SYNC, Find, Rule};
-use crate::api::Class;
-use crate::candidate::Candidate;
-use crate::frame::is_any;
+use crate::base::is_any;
+use crate::diagnosis::{EXPLICIT_SYNC, Method, Rule, Waits, Words};
 use crate::report::Role;
-use crate::timeline::Framework::{CuPy, Jax, PyTorch};
 
 pub(super) const RULE: Rule = Rule {
     id: "excess-sync",
@@ -21,50 +18,20 @@ pub(super) const RULE: Rule = Rule {
     ignore_when: "The host reads managed or mapped memory after the sync, times the kernel, or hands the buffer to \
                   MPI.",
     role: Role::Slowdown,
-    find: Find::Waits { query, describe },
+    methods: &[Method::Waits(query, |waits| waits.diagnosis(tell))],
 };
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
-    let syncs = is_any(Class::SYNCS);
-    Ok(waits.filter(
-        syncs
-            .and(col("ordered"))
-            .and(col("reads").or(col("for_copy")).or(col("wakes")).or(col("needed")).or(col("unmaps")).not()),
-    ))
+    let has_a_use = col("reads").or(col("for_copy")).or(col("wakes")).or(col("needed")).or(col("unmaps"));
+    Ok(waits.filter(is_any(Class::SYNCS).and(col("ordered")).and(has_a_use.or(col("for_others")).not())))
 }
 
-fn describe(group: &Group) -> Candidate {
-    let race =
-        "if the results then change, look for a race or for a failed call (check cudaGetLastError after each launch)";
-    let openacc = "with OpenACC or OpenMP, add async or nowait clauses, and a wait before the host uses the data";
-    let is_driver = !group.name().starts_with("cuda");
-    Candidate {
-        title: format!("{} is not needed between work on one stream", group.name()),
-        evidence: vec![
-            group.story(),
-            "stream order already runs the next work after the previous, so these syncs order nothing".to_owned(),
-        ],
-        fix: group.scope.advice(
-            &format!(
-                "remove these syncs and keep one where the host reads a result; {}",
-                if is_driver { openacc } else { race }
-            ),
-            &[
-                (
-                    PyTorch,
-                    "remove torch.cuda.synchronize() from the loop; to time steps, record pairs of \
-                     torch.cuda.Event(enable_timing=True), and read them after one sync at the end",
-                ),
-                (Jax, "remove block_until_ready() from the loop"),
-                (CuPy, "remove synchronize() from the loop"),
-            ],
-        ),
-        assumes: vec![
-            "the host does not read the results in between, through managed or mapped memory, MPI or a timer"
-                .to_owned(),
-        ],
-        ..group.candidate()
-    }
+fn tell(waits: &Waits) -> Words {
+    Words::titled(format!("{} is not needed between work on one stream", waits.name()))
+        .because(waits.story())
+        .because("stream order already runs the next work after the previous, so these syncs order nothing".to_owned())
+        .case(if waits.name().starts_with("cuda") { "runtime" } else { "driver" })
+        .assuming("the host does not read the results in between, through managed or mapped memory, MPI or a timer")
 }
 
 #[cfg(test)]

@@ -1,16 +1,11 @@
 use polars::prelude::{PolarsResult, col, lit};
 
-use super::rule::{Find, Rule, SERIALIZATION};
-use crate::candidate::{Anchor, Candidate, Example, Worth};
-use crate::frame::{Row, is, rows};
-use crate::ids::OpId;
-use crate::intervals::Span;
+use crate::account::Claim;
+use crate::base::{OpId, Row, Span, counted, is, rows, time};
+use crate::diagnosis::{Anchor, Diagnosis, Example, Fault, Method, Rule, SERIALIZATION, View, Words, Worth};
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Cause;
-use crate::timeline::frames::Frames;
-use crate::units::{counted, time};
+use crate::timeline::Trigger;
 
 pub(super) const RULE: Rule = Rule {
     id: "false-dependency",
@@ -23,58 +18,59 @@ pub(super) const RULE: Rule = Rule {
     fix: "Set `CUDA_DEVICE_MAX_CONNECTIONS=32`, use fewer streams, or launch one kernel into each stream in turn.",
     ignore_when: "The setting is deliberate, as in Megatron-LM, where it makes communication start before computation.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
 const MOST_CONNECTIONS: u32 = 32;
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let behind_other_streams = (frames.held_back.clone())
-        .filter(is(Cause::HardwareQueue).and(lit(scope.timeline.queues.connections < MOST_CONNECTIONS)))
-        .group_by([col("cause")])
-        .agg([col("op"), col("after").first(), col("queued").first().alias("first_wait"), col("queued").sum()]);
-    rows(behind_other_streams)?.iter().map(|found| describe(scope, found)).collect()
+/// Of the first kernel that waited.
+struct Behind {
+    ahead: OpId,
+    waited: i64,
 }
 
-fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
-    let (timeline, connections) = (&*scope.timeline, scope.timeline.queues.connections);
-    let (ops, ahead, waited): (Vec<OpId>, OpId, i64) =
-        (found.get("op")?, found.get("after")?, found.get("first_wait")?);
-    let op = ops[0];
-    let setting = if timeline.capture.connections.is_some() {
-        format!("CUDA_DEVICE_MAX_CONNECTIONS={connections}")
-    } else {
-        format!("the default CUDA_DEVICE_MAX_CONNECTIONS of {connections}")
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let behind_other_streams = (view.frames.held_back.clone())
+        .filter(is(Trigger::HardwareQueue).and(lit(view.timeline.queues.connections < MOST_CONNECTIONS)))
+        .group_by([col("trigger")])
+        .agg([col("op"), col("after").first(), col("queued").first().alias("first_wait"), col("queued").sum()]);
+    let diagnose = |found: &Row| {
+        let (ops, ahead, waited): (Vec<OpId>, OpId, i64) =
+            (found.get("op")?, found.get("after")?, found.get("first_wait")?);
+        let (Span { start, end }, arrow) =
+            (view.timeline.ops[ops[0]].span, (Anchor::OpStart(ops[0]), Anchor::OpStart(ahead)));
+        let stretch = Span::new(start - waited, end + waited).clip(view.window.span);
+        Ok(Diagnosis {
+            confidence: Confidence::Medium,
+            worth: Worth::priced(found.get("queued")?, vec![Edit::Connections(MOST_CONNECTIONS)]),
+            example: Some(Example::of_op(view.timeline, ops[0], stretch, Some(arrow))),
+            ..Diagnosis::of_work(view, ops, Behind { ahead, waited })
+        })
     };
-    let Span { start, end } = timeline.ops[op].span;
-    let stretch = Span::new(start - waited, end + waited).clip(scope.window.span);
-    Ok(Candidate {
-        title: "streams share a hardware queue".to_owned(),
-        evidence: vec![
-            format!("{setting} leaves {} for more streams than that", counted(connections as usize, "hardware queue")),
-            format!(
-                "{} on {} started {} after its launch, just when {} started on {}; {} waited like that",
-                timeline.op_name(op),
-                timeline.stream_of(op),
-                time(waited),
-                timeline.op_name(ahead),
-                timeline.stream_of(ahead),
-                counted(ops.len(), "kernel")
-            ),
-        ],
-        fix: format!(
-            "run with CUDA_DEVICE_MAX_CONNECTIONS={MOST_CONNECTIONS}, or launch one kernel into each stream in turn"
-        ),
-        assumes: vec![
-            "the streams' kernels are independent, and queues go to streams in the order of their first use".to_owned(),
-        ],
-        confidence: Confidence::Medium,
-        count: ops.len(),
-        worth: Worth::priced(found.get("queued")?, vec![Edit::Connections(MOST_CONNECTIONS)]),
-        example: Some(Example::of_op(timeline, op, stretch, Some((Anchor::OpStart(op), Anchor::OpStart(ahead))))),
-        ops,
-        ..Candidate::default()
-    })
+    rows(behind_other_streams)?.iter().map(diagnose).collect()
+}
+
+impl Fault for Behind {
+    fn tell(&self, &View { timeline, .. }: &View, claim: &Claim) -> Words {
+        let (connections, waited, kernels) =
+            (timeline.queues.connections, time(self.waited), counted(claim.ops.len(), "kernel"));
+        let setting = match timeline.capture.connections {
+            Some(_) => format!("CUDA_DEVICE_MAX_CONNECTIONS={connections}"),
+            None => format!("the default CUDA_DEVICE_MAX_CONNECTIONS of {connections}"),
+        };
+        let [(late, on), (ahead, other)] =
+            [claim.ops[0], self.ahead].map(|op| (timeline.op_name(op), timeline.stream_of(op)));
+        Words::titled("streams share a hardware queue")
+            .because(format!(
+                "{setting} leaves {} for more streams than that",
+                counted(connections as usize, "hardware queue")
+            ))
+            .because(format!(
+                "{late} on {on} started {waited} after its launch, just when {ahead} started on {other}; \
+                              {kernels} waited like that"
+            ))
+            .assuming("the streams' kernels are independent, and queues go to streams in the order of their first use")
+    }
 }
 
 #[cfg(test)]

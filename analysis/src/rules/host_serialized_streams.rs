@@ -1,12 +1,9 @@
 use polars::prelude::{LazyFrame, PolarsResult, col, lit};
+use unstall_ingest::Class;
 
-use super::group::Group;
-use super::rule::{Find, Rule, SERIALIZATION};
-use crate::api::Class;
-use crate::candidate::Candidate;
-use crate::frame::is_any;
+use crate::base::is_any;
+use crate::diagnosis::{Method, Rule, SERIALIZATION, Waits, Words};
 use crate::report::Role;
-use crate::timeline::Framework::PyTorch;
 
 pub(super) const RULE: Rule = Rule {
     id: "host-serialized-streams",
@@ -18,34 +15,23 @@ pub(super) const RULE: Rule = Rule {
     fix: "Feed all streams first and sync once afterwards. Where one stream needs another's result, use an event.",
     ignore_when: "Each stream's work needs the previous stream's result.",
     role: Role::Slowdown,
-    find: Find::Waits { query, describe },
+    methods: &[Method::Waits(query, |waits| waits.diagnosis(tell))],
 };
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
-    let syncs = is_any(Class::SYNCS);
-    let waiting = waits.filter(syncs.and(col("scalar").or(col("needed")).not()).and(col("blocked").gt(lit(0))));
+    let syncs = is_any(Class::SYNCS).and(col("scalar").or(col("needed")).or(col("wakes")).not());
     let mostly = col("switches").mean().over([col("site"), col("class")])?.gt(lit(0.45));
-    Ok(waiting.filter(col("switches").and(mostly)))
+    Ok(waits.filter(syncs.and(col("blocked").gt(lit(0)))).filter(col("switches").and(mostly)))
 }
 
-fn describe(group: &Group) -> Candidate {
-    let timeline = group.timeline;
-    let streams = timeline.streams_of(group.awaited());
-    Candidate {
-        title: format!("{} makes the streams take turns", group.name()),
-        evidence: vec![group.story(), format!("{streams} must drain before the host feeds the next stream")],
-        fix: group.scope.advice(
-            "launch into all streams first and sync once after the loop; use cudaStreamWaitEvent where one needs \
-             another's result",
-            &[(
-                PyTorch,
-                "queue the work on all streams first and synchronize once afterwards; where one needs another's \
-                 tensor, use wait_stream, and record_stream on that tensor",
-            )],
-        ),
-        assumes: vec!["the streams' work is independent, and the host does not need its results in between".to_owned()],
-        ..group.candidate()
-    }
+fn tell(waits: &Waits) -> Words {
+    Words::titled(format!("{} makes the streams take turns", waits.name()))
+        .because(waits.story())
+        .because(format!(
+            "{} must drain before the host feeds the next stream",
+            waits.timeline.streams_of(waits.awaited())
+        ))
+        .assuming("the streams' work is independent, and the host does not need its results in between")
 }
 
 #[cfg(test)]

@@ -1,15 +1,10 @@
-use polars::prelude::{LazyFrame, PolarsResult, col, len, lit};
+use polars::prelude::{PolarsResult, col, len, lit};
 
-use super::pauses::Pauses;
-use super::rule::{Find, HOST_WORK, Rule};
-use crate::candidate::{Candidate, REPEATED};
-use crate::frame::rows;
+use crate::account::Claim;
+use crate::base::{BATCH_BYTES, DATA_BYTES, MS, REPEATED, bytes, percent, share};
+use crate::diagnosis::{Diagnosis, HOST_WORK, Method, Pauses, Rule, View, Words};
+use crate::libraries::Phase;
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Framework::{Jax, PyTorch};
-use crate::timeline::Phase;
-use crate::timeline::frames::Frames;
-use crate::units::{MS, bytes, time};
 
 pub(super) const RULE: Rule = Rule {
     id: "input-stall",
@@ -25,87 +20,48 @@ pub(super) const RULE: Rule = Rule {
     ignore_when: "The program waits for requests, or the data depends on the previous step's results. A trace cannot \
                   tell either from a slow loader.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-/// A smaller upload is a constant or an index, and a short pause before it is the framework's dispatch.
-const DATA_BYTES: i64 = 1024;
-/// Any pause can happen to fall before a step's first upload. If it is rare, only a large upload ties them together.
-const BATCH_BYTES: i64 = 64 << 10;
-
-/// One row for each upload that the host is late with.
-pub(super) fn query(scope: &Scope, frames: &Frames) -> LazyFrame {
+/// The pauses before each upload that the host is late with.
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let is_data = col("uploaded").gt_eq(lit(DATA_BYTES)).or(col("length").gt_eq(lit(MS)));
-    let is_regular = (col("pauses") * lit(4)).gt_eq(lit(scope.window.steps.len() as u32));
-    (frames.pauses.clone())
+    let is_regular = (col("len") * lit(4)).gt_eq(lit(view.window.steps.len() as u32));
+    let by_upload = (view.frames.pauses.clone())
         .filter(col("in_loop").and(col("feeds_upload")).and(is_data))
         .group_by_stable([col("process"), col("site"), col("upload_size")])
-        .agg([col("pause"), len().alias("pauses"), col("uploaded").median()])
-        .filter(col("pauses").gt_eq(lit(REPEATED as u32)).and(is_regular.or(col("uploaded").gt_eq(lit(BATCH_BYTES)))))
-}
-
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    rows(query(scope, frames))?.iter().map(|upload| Ok(describe(scope, &Pauses::of(scope, upload)?))).collect()
-}
-
-fn describe(scope: &Scope, pauses: &Pauses) -> Candidate {
-    let (timeline, steps) = (&*scope.timeline, scope.window.steps.len());
-    let (typical, size) = (pauses.typical(), bytes(timeline.uploaded_after(pauses.typical())));
-    // A loader runs once a step. What is built several times a step is part of the model.
-    let is_in_model = steps > 0 && 2 * pauses.len() >= 3 * steps;
-    let in_loader = timeline.time_in_phase(Phase::Data, typical.span);
-    let is_loader = 2 * in_loader >= typical.span.length();
-    let is_in_model = is_in_model && !is_loader;
-    let follows_reply = !timeline.fetched_before(typical).is_empty();
-    let fix = if is_in_model {
-        scope.advice(
-            "if it is the same each time, build and upload it once; else compute it on the GPU",
-            &[(
-                PyTorch,
-                "if it is the same each time, build it once (register_buffer, with persistent=False so that \
-                 checkpoints still load); else create it on the GPU, with device=",
-            )],
-        )
-    } else {
-        scope.advice(
-            "prepare the next input in another thread while the GPU works, or make it on the GPU; if it is the same \
-             each time, upload it once",
-            &[
-                (
-                    PyTorch,
-                    "prepare it ahead, in a DataLoader with more num_workers (and persistent_workers=True; an \
-                     IterableDataset must split its data among them), or make it on the GPU; if it is the same each \
-                     time, build it once",
-                ),
-                (
-                    Jax,
-                    "prepare the next batches in other threads or processes, and start each jax.device_put a step \
-                     early",
-                ),
-            ],
-        )
+        .agg([col("pause"), len(), col("uploaded").median()])
+        .filter(col("len").gt_eq(lit(REPEATED as u32)).and(is_regular.or(col("uploaded").gt_eq(lit(BATCH_BYTES)))));
+    let diagnose = |pauses: &Pauses| {
+        let follows_reply = !view.timeline.fetched_before(pauses.typical()).is_empty();
+        let is_sure = !follows_reply && 2 * pauses.len() >= view.window.steps.len();
+        Diagnosis {
+            confidence: if is_sure { Confidence::High } else { Confidence::Medium },
+            ..pauses.diagnosis(Vec::new(), tell)
+        }
     };
-    let mut assumes = vec!["the data does not depend on the results just before it".to_owned()];
-    assumes.extend((!is_in_model && !is_loader).then(|| {
-        "the host works in these pauses: a server that waits for its next request looks the same, and needs no fix"
-            .to_owned()
-    }));
-    Candidate {
-        title: format!(
-            "the GPU waits while the host {}",
-            if is_in_model { "builds data to upload" } else { "prepares its input" }
-        ),
-        evidence: vec![format!(
-            "the host's own code typically takes {}{} before an upload of {size}; {}",
-            time(typical.span.length()),
-            if is_loader { format!(", {} of it in the data loader,", time(in_loader)) } else { String::new() },
+    Ok(Pauses::grouped_by(view, by_upload)?.iter().map(diagnose).collect())
+}
+
+fn tell(view: &View, claim: &Claim) -> Words {
+    let (timeline, steps, pauses) = (view.timeline, view.window.steps.len(), Pauses::new(view, claim.pauses.clone()));
+    let (typical, size) = (pauses.typical(), bytes(timeline.uploaded_after(pauses.typical())));
+    let in_loader = share(timeline.time_in_phase(Phase::Data, typical.span), typical.span.length());
+    // A loader runs once a step. What is built several times a step is part of the model.
+    let is_in_model = steps > 0 && 2 * pauses.len() >= 3 * steps && in_loader < 0.5;
+    let (case, does) =
+        if is_in_model { ("in-model", "builds data to upload") } else { ("input", "prepares its input") };
+    let server =
+        "the host works in these pauses: a server that waits for its next request looks the same, and needs no fix";
+    Words::titled(format!("the GPU waits while the host {does}"))
+        .because(format!(
+            "the host runs its own code before an upload of {size}, and the GPU idles for {}",
             pauses.idle_text()
-        )],
-        fix,
-        assumes,
-        confidence: if follows_reply || 2 * pauses.len() < steps { Confidence::Medium } else { Confidence::High },
-        ..pauses.candidate(Vec::new())
-    }
+        ))
+        .because((in_loader >= 0.5).then(|| format!("{} of such a pause is in the data loader", percent(in_loader))))
+        .case(case)
+        .assuming("the data does not depend on the results just before it")
+        .assuming_if(!is_in_model && in_loader < 0.5, server)
 }
 
 #[cfg(test)]

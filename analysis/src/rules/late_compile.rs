@@ -1,19 +1,12 @@
-use polars::prelude::{LazyFrame, PolarsResult, col, lit};
+use polars::prelude::{PolarsResult, col, lit};
+use unstall_ingest::Class;
 
-use super::pauses::Pauses;
-use super::rule::{Find, HOST_WORK, Rule};
-use crate::api::Class;
-use crate::candidate::{Candidate, Worth};
-use crate::frame::rows;
-use crate::ids::CallId;
-use crate::intervals::{Intervals, Span};
-use crate::items::{distinct, grouped};
+use crate::account::Claim;
+use crate::base::{CallId, Intervals, MS, Span, distinct, grouped, list, time};
+use crate::diagnosis::{Diagnosis, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Framework::{Jax, PyTorch};
-use crate::timeline::frames::Frames;
-use crate::units::{MS, list, time};
+use crate::timeline::Pause;
 
 pub(super) const RULE: Rule = Rule {
     id: "late-compile",
@@ -26,28 +19,29 @@ pub(super) const RULE: Rule = Rule {
     fix: "Pad inputs to a few fixed shapes, and run each of them once during the warm-up.",
     ignore_when: "The run is much longer than the capture, and soon has seen every shape.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-/// One row for each step that compiles, with all its long pauses.
-pub(super) fn query(_: &Scope, frames: &Frames) -> LazyFrame {
-    (frames.pauses.clone())
+struct Compilations {
+    /// The last long pause of each step that compiles.
+    ends: Vec<Pause>,
+    time: i64,
+}
+
+/// For each step that compiles, all its long pauses.
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let by_step = (view.frames.pauses.clone())
         .filter(col("step").is_not_null().and(col("idle").gt_eq(lit(10 * MS))))
         .group_by_stable([col("process"), col("step")])
         .agg([col("pause"), col("compiles").sum()])
-        .filter(col("compiles").gt(lit(0)))
-}
-
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let steps =
-        rows(query(scope, frames))?.iter().map(|step| Pauses::of(scope, step)).collect::<PolarsResult<Vec<_>>>()?;
-    let by_process = grouped(steps, |pauses| scope.timeline.process(pauses.typical().call));
-    Ok(by_process.iter().map(|steps| describe(scope, steps)).collect())
+        .filter(col("compiles").gt(lit(0)));
+    let by_process = grouped(Pauses::grouped_by(view, by_step)?, |pauses| view.timeline.process(pauses.typical().call));
+    Ok(by_process.iter().map(|steps| diagnose(view, steps)).collect())
 }
 
 /// From a step's first long pause to its last, and through the loads that follow.
-fn stall(scope: &Scope, pauses: &Pauses) -> Span {
-    let (timeline, last) = (&*scope.timeline, pauses.iter().last().unwrap_or(pauses.typical()));
+fn stall(view: &View, pauses: &Pauses) -> Span {
+    let (timeline, last) = (view.timeline, pauses.iter().last().unwrap_or(pauses.typical()));
     let loads = [last.call]
         .into_iter()
         .chain(timeline.calls_after(last.call))
@@ -62,12 +56,12 @@ fn stall(scope: &Scope, pauses: &Pauses) -> Span {
     Span::new(start, end.map_or(last.span.end, |call| timeline.calls[call].span.end))
 }
 
-fn describe(scope: &Scope, steps: &[Pauses]) -> Candidate {
-    let timeline = &*scope.timeline;
-    let stalls = Intervals::union(distinct(steps.iter().map(|pauses| stall(scope, pauses))), scope.window.span);
+fn diagnose(view: &View, steps: &[Pauses]) -> Diagnosis {
+    let timeline = view.timeline;
+    let stalls = Intervals::union(distinct(steps.iter().map(|pauses| stall(view, pauses))), view.window.span);
     // The compiler's own threads make calls too, and the program's other threads wait for it.
     let process = timeline.process(steps[0].typical().call);
-    let own = || scope.window.calls.iter().filter(|&call| timeline.process(call) == process);
+    let own = || view.window.calls.iter().filter(|&call| timeline.process(call) == process);
     let is_inside =
         |call: CallId| stalls.overlap(timeline.calls[call].span) >= timeline.calls[call].span.length().max(1);
     let trim = |call: CallId| Trim {
@@ -80,50 +74,41 @@ fn describe(scope: &Scope, steps: &[Pauses]) -> Candidate {
         Edit::Trim(own().map(trim).filter(|trim| trim.pause > 0 || trim.work > 0).collect()),
         Edit::Drop(calls.clone()),
     ];
+
     let longest = steps.iter().max_by_key(|pauses| pauses.idle()).unwrap_or(&steps[0]);
-    let numbers = steps.iter().filter_map(|pauses| scope.steps.as_ref()?.at(pauses.typical().span.end - 1));
-    let new_kernels = steps.iter().filter_map(|pauses| {
-        let later = timeline.calls.ids().starting_at(pauses.iter().last()?.call).iter().take(200);
-        later.filter_map(|call| timeline.launched(call)).find(|&op| timeline.is_first_run(op))
-    });
-    let new_kernels = timeline.op_names(new_kernels);
-    Candidate {
-        title: "steps after the warm-up stall for a compilation".to_owned(),
-        evidence: vec![format!(
-            "{} {} for {} in all, and then {}; that is how a compiler shows in a trace",
-            if steps.len() == 1 { "step" } else { "steps" },
-            list(&numbers.map(|step| step.to_string()).collect::<Vec<_>>())
-                + if steps.len() == 1 { " pauses" } else { " pause" },
-            time(stalls.length()),
-            if new_kernels.is_empty() {
-                "a module is loaded".to_owned()
-            } else {
-                format!("new kernels run ({new_kernels})")
-            }
-        )],
-        fix: scope.advice(
-            "compile every variant before the loop, and keep the compiler's cache on disk; pad inputs to a few fixed \
-             sizes, and mask the padding",
-            &[
-                (
-                    PyTorch,
-                    "run with TORCH_LOGS=recompiles to see what changed; pad inputs to a few fixed shapes (and mask \
-                     the padding) or pass dynamic=True, and run each shape once in the warm-up",
-                ),
-                (
-                    Jax,
-                    "run with JAX_LOG_COMPILES=1 to see what changed; pad inputs to a few fixed shapes, mask the \
-                     padding, and run each shape once in the warm-up",
-                ),
-            ],
-        ),
-        assumes: vec!["the pauses are compilation, and a longer run would keep meeting new variants".to_owned()],
+    let ends = steps.iter().filter_map(|pauses| pauses.iter().last().copied()).collect();
+    let pauses = distinct(steps.iter().flat_map(|pauses| pauses.ids.clone()));
+    Diagnosis {
         confidence: if steps.len() > 1 { Confidence::High } else { Confidence::Medium },
         count: steps.len(),
         worth: Worth::priced(stalls.length(), edits),
-        calls,
+        claim: Claim { pauses, ..Claim::of_calls(timeline, calls) },
         is_own_code: false,
-        ..longest.candidate(Vec::new())
+        ..longest.diagnosis(Vec::new(), Compilations { ends, time: stalls.length() })
+    }
+}
+
+impl Fault for Compilations {
+    fn tell(&self, &View { timeline, steps, .. }: &View, _: &Claim) -> Words {
+        let numbers = self.ends.iter().filter_map(|pause| Some(steps?.at(pause.span.end - 1)?.to_string()));
+        let numbers = list(&numbers.collect::<Vec<_>>());
+        let pause =
+            if self.ends.len() == 1 { format!("step {numbers} pauses") } else { format!("steps {numbers} pause") };
+        let new_kernels = timeline.op_names(self.ends.iter().filter_map(|pause| {
+            let later = timeline.calls.ids().starting_at(pause.call).iter().take(200);
+            later.filter_map(|call| timeline.launched(call)).find(|&op| timeline.is_first_run(op))
+        }));
+        let then = if new_kernels.is_empty() {
+            "a module is loaded".to_owned()
+        } else {
+            format!("new kernels run ({new_kernels})")
+        };
+        Words::titled("steps after the warm-up stall for a compilation")
+            .because(format!(
+                "{pause} for {} in all, and then {then}; that is how a compiler shows in a trace",
+                time(self.time)
+            ))
+            .assuming("the pauses are compilation, and a longer run would keep meeting new variants")
     }
 }
 

@@ -1,14 +1,9 @@
 use polars::prelude::{PolarsResult, col};
+use unstall_ingest::Class;
 
-use super::group::Group;
-use super::rule::{Find, IMPLICIT_SYNC, Rule};
-use crate::api::Class;
-use crate::candidate::{Candidate, REPEATED};
-use crate::frame::{ids, is_any};
-use crate::ids::WaitId;
+use crate::base::{REPEATED, WaitId, ids_in, is_any};
+use crate::diagnosis::{Diagnosis, IMPLICIT_SYNC, Method, Rule, View, Waits, Words};
 use crate::report::Role;
-use crate::scope::Scope;
-use crate::timeline::frames::Frames;
 
 pub(super) const RULE: Rule = Rule {
     id: "launch-blocking",
@@ -20,29 +15,29 @@ pub(super) const RULE: Rule = Rule {
     fix: "Unset `CUDA_LAUNCH_BLOCKING`.",
     ignore_when: "You are debugging.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
 /// One setting causes them all, so the launches are not split by site.
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let launches = frames.waits.clone().filter(is_any([Class::Launch, Class::GraphLaunch]).and(col("for_own_work")));
-    let rows: Vec<WaitId> = ids(launches, "wait")?;
-    if rows.len() < REPEATED {
-        return Ok(Vec::new());
-    }
-    let group = Group::new(scope, &rows);
-    let setting = if scope.timeline.capture.launch_blocking {
-        "the program ran with CUDA_LAUNCH_BLOCKING=1"
-    } else {
-        "that is what CUDA_LAUNCH_BLOCKING=1 does; the recorded environment lacks it, so the program may set it itself"
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let launches =
+        view.frames.waits.clone().filter(is_any([Class::Launch, Class::GraphLaunch]).and(col("for_own_work")));
+    let waits: Vec<WaitId> = ids_in(launches, "wait")?;
+    Ok(Vec::from_iter((waits.len() >= REPEATED).then(|| Waits::new(view, &waits).diagnosis(tell))))
+}
+
+fn tell(waits: &Waits) -> Words {
+    let setting = match waits.timeline.capture.launch_blocking {
+        true => "the program ran with CUDA_LAUNCH_BLOCKING=1",
+        false => {
+            "that is what CUDA_LAUNCH_BLOCKING=1 does; the recorded environment lacks it, so the program may set it \
+             itself"
+        }
     };
-    Ok(vec![Candidate {
-        title: "every launch waits for its kernel".to_owned(),
-        evidence: vec![group.story(), setting.to_owned()],
-        fix: "unset CUDA_LAUNCH_BLOCKING, in the shell, the job script and the program".to_owned(),
-        assumes: vec!["the program has the syncs that it needs, and does not rely on this setting".to_owned()],
-        ..group.candidate()
-    }])
+    Words::titled("every launch waits for its kernel")
+        .because(waits.story())
+        .because(setting.to_owned())
+        .assuming("the program has the syncs that it needs, and does not rely on this setting")
 }
 
 #[cfg(test)]

@@ -6,20 +6,15 @@ use polars::prelude::{PolarsResult, col, lit};
 use rayon::prelude::*;
 use unstall_ingest::Kind;
 
-use super::rule::{Find, Rule, SERIALIZATION};
-use crate::bandwidth::bus_rate;
-use crate::candidate::{Candidate, Example, Standing, Worth};
-use crate::frame::{Row, rows};
-use crate::ids::CallId;
-use crate::intervals::Span;
-use crate::items::{distinct, grouped};
+use crate::account::Claim;
+use crate::base::{
+    CallId, MIN_BURST, Row, SiteId, Span, counted, distinct, grouped, number, percent, rows, share, time,
+};
+use crate::diagnosis::{Diagnosis, Example, Fault, Method, Rule, SERIALIZATION, Standing, View, Words, Worth};
+use crate::libraries::{JAX, is_autograd, is_ddp};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Framework::{CuPy, Jax, PyTorch};
-use crate::timeline::Timeline;
-use crate::timeline::frames::Frames;
-use crate::units::{counted, number, percent, share, time};
+use crate::timeline::{Timeline, bus_rate};
 use parts::Part;
 
 pub(super) const RULE: Rule = Rule {
@@ -36,94 +31,34 @@ pub(super) const RULE: Rule = Rule {
     fix: "Issue fewer, larger pieces of work: a fused optimizer, one copy for many, `jax.jit`, or a CUDA graph.",
     ignore_when: "Shapes or control flow change from step to step.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-const MIN_BURST: u32 = 8;
-
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let starved = || col("found_gpu_idle");
-    let starving = (frames.bursts.clone())
-        .filter(starved().gt_eq(lit(MIN_BURST)).and(starved().gt_eq(col("launches") / lit(3u32))))
-        .select([col("first"), col("calls")]);
-    let calls = |burst: &Row| Ok(scope.timeline.calls_of_burst(burst.get("first")?, burst.get("calls")?));
-    let bursts = rows(starving)?.par_iter().map(calls).collect::<PolarsResult<Vec<_>>>()?;
-    let by_part = grouped(parts::split(&scope.timeline, &bursts), |&(part, _)| part);
-    let of_part = |stretches: &Vec<(Part, &[CallId])>| {
-        describe(scope, stretches[0].0, &stretches.iter().map(|&(_, calls)| calls).collect::<Vec<_>>())
-    };
-    Ok(by_part.par_iter().filter_map(of_part).collect())
+struct Launches {
+    part: Part,
+    count: usize,
+    launching: i64,
+    running: i64,
+    /// The share that is the backward pass.
+    backward: f64,
+    /// The ranges round most of them.
+    site: SiteId,
+    /// How many waits in a step rule a graph out.
+    waits: usize,
 }
 
-/// The title and the fix, and whether that fix must wait for others.
-fn advice(scope: &Scope, part: Part, ranges: &str) -> (&'static str, String, Standing) {
-    const KERNELS: &str = "the GPU drains faster than the host launches";
-    let waits = if part == Part::Rest { parts::waits_inside_a_step(scope) } else { 0 };
-    match (part, scope.timeline.framework) {
-        (Part::Optimizer, _) => (
-            "the optimizer launches small kernels for one parameter after another",
-            "create the optimizer with fused=True, or with foreach=True if it has no fused form".to_owned(),
-            Standing::Usual,
-        ),
-        (Part::Copies, PyTorch) if ranges.contains("DistributedDataParallel") || ranges.contains("ddp.reducer") => (
-            "DistributedDataParallel copies buffers and gradients one by one",
-            "pass it gradient_as_bucket_view=True, and forward_sync_buffers=False (before PyTorch 2.13, \
-             broadcast_buffers=False) if each rank may keep its own buffers"
-                .to_owned(),
-            Standing::Usual,
-        ),
-        (Part::Copies, _) => (
-            "many small copies cost more in calls than in transfer",
-            scope.advice(
-                "gather the pieces in one pinned buffer, and copy that with one call",
-                &[(PyTorch, "torch.stack or torch.cat the pieces first, and move them with one .to()")],
-            ),
-            Standing::Usual,
-        ),
-        (_, Jax) => (
-            "JAX dispatches operations one by one",
-            "put the whole step under one jax.jit, the optimizer's update too; or the loop itself, with lax.scan. \
-             Python in it runs only once, so pass state and random keys as arguments"
-                .to_owned(),
-            Standing::Usual,
-        ),
-        _ if waits > 0 => {
-            let meanwhile = scope.advice(
-                "fuse the kernels",
-                &[(PyTorch, "use larger batches, or torch.compile, which fuses the kernels between them")],
-            );
-            let waits = if waits == 1 {
-                "readback or blocking copy".to_owned()
-            } else {
-                format!("{} readbacks or blocking copies", number(waits as u64))
-            };
-            (
-                KERNELS,
-                format!(
-                    "first remove the {waits} in each step, as no CUDA graph can hold a wait; until then, {meanwhile}"
-                ),
-                Standing::Blocked,
-            )
-        }
-        _ => {
-            let others = [
-                (
-                    PyTorch,
-                    "replay the step as a CUDA graph, with torch.compile(mode=\"reduce-overhead\") or \
-                     torch.cuda.graph; that needs fixed shapes, so a decode loop needs a static KV cache. Each replay \
-                     overwrites its outputs, so clone those that you keep. Or use larger batches",
-                ),
-                (
-                    CuPy,
-                    "fuse the operations with cupy.fuse, or capture them with Stream.begin_capture and keep the \
-                        arrays that they use alive",
-                ),
-            ];
-            let cuda =
-                "capture the sequence in a CUDA graph (cudaStreamBeginCapture) and launch that, or fuse the kernels";
-            (KERNELS, scope.advice(cuda, &others), Standing::Usual)
-        }
-    }
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let starved = || col("found_gpu_idle");
+    let starving = (view.frames.bursts.clone())
+        .filter(starved().gt_eq(lit(MIN_BURST)).and(starved().gt_eq(col("launches") / lit(3u32))))
+        .select([col("first"), col("calls")]);
+    let calls = |burst: &Row| Ok(view.timeline.calls_of_burst(burst.get("first")?, burst.get("calls")?));
+    let bursts = rows(starving)?.par_iter().map(calls).collect::<PolarsResult<Vec<_>>>()?;
+    let by_part = grouped(parts::split(view.timeline, &bursts), |&(part, _)| part);
+    let of_part = |stretches: &Vec<(Part, &[CallId])>| {
+        diagnose(view, stretches[0].0, &stretches.iter().map(|&(_, calls)| calls).collect::<Vec<_>>())
+    };
+    Ok(by_part.par_iter().filter_map(of_part).collect())
 }
 
 /// As one copy, many pieces take only the time of their bytes.
@@ -136,8 +71,8 @@ fn fixed_costs(timeline: &Timeline, part: Part, nodes: &[CallId]) -> Vec<Trim> {
     nodes.iter().filter(|_| part == Part::Copies).filter_map(trim).collect()
 }
 
-fn describe(scope: &Scope, part: Part, runs: &[&[CallId]]) -> Option<Candidate> {
-    let timeline = &*scope.timeline;
+fn diagnose(view: &View, part: Part, runs: &[&[CallId]]) -> Option<Diagnosis> {
+    let timeline = view.timeline;
     let typical = runs.iter().skip(runs.len() / 2).take(100).max_by_key(|run| run.len())?;
     let ops = runs.iter().copied().flatten().filter_map(|&call| timeline.calls[call].op);
     let (nodes, (count, running)) = rayon::join(
@@ -150,50 +85,60 @@ fn describe(scope: &Scope, part: Part, runs: &[&[CallId]]) -> Option<Candidate> 
     let sampled = || nodes.iter().copied().step_by(nodes.len().div_ceil(10_000) | 1);
     let mut sites = grouped(sampled(), |&call| timeline.calls[call].site);
     sites.sort_by_key(|calls| Reverse(calls.len()));
-    let noun = if part == Part::Copies { "copy" } else { "launch" };
-    let mut evidence = vec![format!(
-        "{} come one every {} on average, and their work takes {} each, so the GPU waits for the next",
-        counted(count, noun),
-        time(launching.checked_div(count as i64)?),
-        time(running / count as i64)
-    )];
-    let backward =
-        sampled().filter(|&call| timeline.threads[timeline.calls[call].thread].name.starts_with("pt_autograd")).count();
-    evidence.extend((backward > 0).then(|| {
-        format!("{} of them are the backward pass", percent(share(backward as i64, sampled().count() as i64)))
-    }));
+
+    let sites: Vec<SiteId> = sites.iter().map(|calls| timeline.calls[calls[0]].site).collect();
+    let backward = sampled().filter(|&call| is_autograd(&timeline.threads[timeline.calls[call].thread].name)).count();
+    let backward = share(backward as i64, sampled().count() as i64);
     let shown = &typical[typical.len().saturating_sub(24) / 2..][..typical.len().min(24)];
-    let (title, fix, standing) = advice(scope, part, timeline.places[timeline.calls[sites[0][0]].site].path());
-    let mut assumes = vec![
-        "the profiler inflates this part, as it makes each launch slower; the range's lower end allows for that"
-            .to_owned(),
-    ];
-    assumes.extend((part == Part::Rest).then(|| {
-        "the sequence and its shapes are the same each time, and the host does nothing else between the launches"
-            .to_owned()
-    }));
-    Some(Candidate {
-        title: title.to_owned(),
-        evidence,
-        fix,
-        assumes,
+    let waits = if part == Part::Rest && timeline.framework != JAX { parts::waits_inside_a_step(view) } else { 0 };
+    let graph = |back_to_back: bool| Edit::Graph { calls: nodes.clone(), back_to_back };
+    let edits = vec![Edit::Trim(fixed_costs(timeline, part, &nodes)), graph(true)];
+    let fault = Launches { part, count, launching, running, backward, site: sites[0], waits };
+    (count > 0).then(|| Diagnosis {
         confidence: Confidence::Medium,
         count,
-        sites: sites.iter().map(|calls| timeline.calls[calls[0]].site).collect(),
-        worth: Worth::Priced {
-            size: launching - running,
-            cautious: Some(vec![Edit::Graph { calls: nodes.clone(), back_to_back: part == Part::Copies }]),
-            edits: vec![
-                Edit::Trim(fixed_costs(timeline, part, &nodes)),
-                Edit::Graph { calls: nodes, back_to_back: true },
-            ],
-            is_lower_bound: false,
-        },
-        standing,
+        sites,
+        worth: Worth::range(launching - running, vec![graph(part == Part::Copies)], edits),
+        standing: if waits > 0 { Standing::Blocked } else { Standing::Usual },
         dispatch: launching,
         example: Some(Example::of_call(shown[0], span(shown))),
-        ..Candidate::default()
+        claim: Claim { calls: nodes.clone(), ..Claim::default() },
+        ..Diagnosis::of(fault)
     })
+}
+
+impl Fault for Launches {
+    fn tell(&self, &View { timeline, .. }: &View, _: &Claim) -> Words {
+        let (case, title) = match self.part {
+            Part::Optimizer => ("optimizer", "the optimizer launches small kernels for one parameter after another"),
+            Part::Copies if is_ddp(timeline.places[self.site].path()) => {
+                ("ddp", "DistributedDataParallel copies buffers and gradients one by one")
+            }
+            Part::Copies => ("copies", "many small copies cost more in calls than in transfer"),
+            Part::Rest if timeline.framework == JAX => ("dispatch", "JAX dispatches operations one by one"),
+            Part::Rest => {
+                (if self.waits > 0 { "blocked" } else { "kernels" }, "the GPU drains faster than the host launches")
+            }
+        };
+        let many = counted(self.count, if self.part == Part::Copies { "copy" } else { "launch" });
+        let [period, each] = [self.launching, self.running].map(|all| time(all / self.count as i64));
+        let waits = format!("{} readbacks or blocking copies", number(self.waits as u64));
+        let same =
+            "the sequence and its shapes are the same each time, and the host does nothing else between the launches";
+        Words::titled(title)
+            .because(format!(
+                "{many} come one every {period} on average, and their work takes {each} each, so the GPU waits for the \
+                 next"
+            ))
+            .because((self.backward > 0.0).then(|| format!("{} of them are the backward pass", percent(self.backward))))
+            .case(case)
+            .naming("waits", if self.waits == 1 { "readback or blocking copy" } else { &waits })
+            .assuming(
+                "the profiler inflates this part, as it makes each launch slower; the range's lower end allows \
+                       for that",
+            )
+            .assuming_if(self.part == Part::Rest, same)
+    }
 }
 
 #[cfg(test)]

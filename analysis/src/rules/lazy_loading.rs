@@ -1,16 +1,10 @@
 use polars::prelude::{PolarsResult, col, lit};
 
-use super::rule::{Find, IMPLICIT_SYNC, Rule};
-use crate::candidate::{Anchor, Candidate, Example, Worth};
-use crate::frame::{Row, is, rows};
-use crate::ids::{CallId, OpId};
-use crate::intervals::Span;
-use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Cause;
-use crate::timeline::Framework::PyTorch;
-use crate::timeline::frames::Frames;
-use crate::units::{MS, time};
+use crate::account::Claim;
+use crate::base::{CallId, MS, OpId, Row, Span, distinct, is, rows, time};
+use crate::diagnosis::{Anchor, Diagnosis, Example, Fault, IMPLICIT_SYNC, Method, Rule, View, Words, Worth};
+use crate::report::Role;
+use crate::timeline::Trigger;
 
 pub(super) const RULE: Rule = Rule {
     id: "lazy-loading",
@@ -23,59 +17,56 @@ pub(super) const RULE: Rule = Rule {
           `CUDA_MODULE_LOADING=EAGER`.",
     ignore_when: "It happens once in a long run, and the running kernel does not depend on the new one.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
+struct Load {
+    late: OpId,
+    running: OpId,
+    held: i64,
+}
+
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     // Until its own stream had drained, it could not have started anyway.
     let held = col("queued_in_window").clip_max(col("stream_idle")).alias("held");
-    let late = (frames.held_back.clone())
-        .filter(is(Cause::KernelLoad))
+    let late = (view.frames.held_back.clone())
+        .filter(is(Trigger::KernelLoad))
         .select([col("op"), col("call"), col("after"), held])
         .limit(1000)
         .filter(col("held").gt_eq(lit(MS)));
-    rows(late)?.iter().map(|found| describe(scope, found)).collect()
+    let diagnose = |found: &Row| {
+        let (timeline, call): (_, CallId) = (view.timeline, found.get("call")?);
+        let load @ Load { late, running, held } =
+            Load { late: found.get("op")?, running: found.get("after")?, held: found.get("held")? };
+        let stretch =
+            Span::new(timeline.calls[call].span.start.min(timeline.ops[running].span.start), timeline.end_of(late));
+        Ok(Diagnosis {
+            worth: Worth::Held(held),
+            claim: Claim { calls: vec![call], ops: distinct([late, running]), ..Claim::default() },
+            example: Some(Example::of_op(
+                timeline,
+                late,
+                stretch,
+                Some((Anchor::CallStart(call), Anchor::OpEnd(running))),
+            )),
+            ..Diagnosis::of(load)
+        })
+    };
+    rows(late)?.iter().map(diagnose).collect()
 }
 
-fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
-    let timeline = &*scope.timeline;
-    let (op, running): (OpId, OpId) = (found.get("op")?, found.get("after")?);
-    let (call, held): (CallId, i64) = (found.get("call")?, found.get("held")?);
-    let (name, other) = (timeline.op_name(op), timeline.op_name(running));
-    let stretch = Span::new(timeline.calls[call].span.start.min(timeline.ops[running].span.start), timeline.end_of(op));
-    Ok(Candidate {
-        title: format!("{name} could not load while {other} ran"),
-        evidence: vec![
-            format!(
-                "this was the first launch of {name}, on {}, and it started {} late: just after {other} ended on {}",
-                timeline.stream_of(op),
-                time(held),
-                timeline.stream_of(running)
-            ),
-            format!(
-                "loading a kernel waits for all running ones; if {other} waits for {name}, only a time-out ends that \
-                 deadlock"
-            ),
-        ],
-        fix: scope.advice(
-            &format!(
-                "load {name} before {other} is launched, with cudaFuncGetAttributes or a warm-up launch, or run with \
-                 CUDA_MODULE_LOADING=EAGER"
-            ),
-            &[(
-                PyTorch,
-                "run one warm-up step before the work that has to overlap, or run with CUDA_MODULE_LOADING=EAGER",
-            )],
-        ),
-        assumes: vec![format!("{name} was meant to run beside {other}")],
-        confidence: Confidence::High,
-        count: 1,
-        worth: Worth::Held(held),
-        calls: vec![call],
-        ops: vec![running.min(op), running.max(op)],
-        example: Some(Example::of_op(timeline, op, stretch, Some((Anchor::CallStart(call), Anchor::OpEnd(running))))),
-        ..Candidate::default()
-    })
+impl Fault for Load {
+    fn tell(&self, &View { timeline, .. }: &View, _: &Claim) -> Words {
+        let [(late, on), (running, other)] =
+            [self.late, self.running].map(|op| (timeline.op_name(op), timeline.stream_of(op)));
+        Words::titled(format!("{late} could not load while {running} ran"))
+            .because(format!("this was the first launch of {late}, on {on}, and it started {} late: just after {running} ended on {other}", time(self.held)))
+            .because(format!("loading a kernel waits for all running ones; if {running} waits for {late}, only a \
+                              time-out ends that deadlock"))
+            .assuming(&format!("{late} was meant to run beside {running}"))
+            .naming("late", late)
+            .naming("running", running)
+    }
 }
 
 #[cfg(test)]

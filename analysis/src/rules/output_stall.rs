@@ -1,18 +1,11 @@
-use polars::prelude::{LazyFrame, PolarsResult, col, len, lit};
+use polars::prelude::{PolarsResult, col, len, lit};
 
-use super::pauses::Pauses;
-use super::rule::{Find, HOST_WORK, Rule};
-use crate::bandwidth::pinned_rate;
-use crate::candidate::{Candidate, REPEATED};
-use crate::frame::rows;
-use crate::ids::CallId;
-use crate::items::distinct;
+use crate::account::Claim;
+use crate::base::{CallId, REPEATED, bytes, counted, distinct, time};
+use crate::diagnosis::{Diagnosis, Fault, HOST_WORK, Method, Pauses, Rule, View, Words};
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Framework::{CuPy, Jax, PyTorch};
-use crate::timeline::frames::Frames;
-use crate::units::{bytes, counted, time};
+use crate::timeline::{Timeline, pinned_rate};
 
 pub(super) const RULE: Rule = Rule {
     id: "output-stall",
@@ -25,78 +18,55 @@ pub(super) const RULE: Rule = Rule {
     fix: "Copy into pinned buffers asynchronously, and hand them with an event to a thread that writes them.",
     ignore_when: "The next step depends on what the host does with the results.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-/// One row for each process that stalls so.
-pub(super) fn query(scope: &Scope, frames: &Frames) -> LazyFrame {
+struct Fetches {
+    occasions: usize,
+}
+
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     // Without a loop, a single one is the program's final result.
-    let fewest = if scope.steps.is_some() { 1 } else { REPEATED as u32 };
-    (frames.pauses.clone())
+    let fewest = if view.steps.is_some() { 1 } else { REPEATED as u32 };
+    let by_process = (view.frames.pauses.clone())
         .filter(col("in_loop").and(col("follows_download")))
         .group_by_stable([col("process")])
-        .agg([col("pause"), len().alias("pauses")])
-        .filter(col("pauses").gt_eq(lit(fewest)))
+        .agg([col("pause"), len()])
+        .filter(col("len").gt_eq(lit(fewest)));
+    Ok(Pauses::grouped_by(view, by_process)?.iter().map(|pauses| diagnose(view.timeline, pauses)).collect())
 }
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    rows(query(scope, frames))?.iter().map(|process| Ok(describe(scope, &Pauses::of(scope, process)?))).collect()
-}
-
-fn describe(scope: &Scope, pauses: &Pauses) -> Candidate {
-    let timeline = &*scope.timeline;
+fn diagnose(timeline: &Timeline, pauses: &Pauses) -> Diagnosis {
     // A checkpoint pauses between its tensors too. All that follow the same first download are one occasion.
     let fetches: Vec<Vec<CallId>> = pauses.iter().map(|pause| timeline.fetched_before(pause)).collect();
     let occasions = distinct(fetches.iter().filter_map(|calls| calls.last())).len();
-    let calls = distinct(fetches.iter().flatten().copied());
-    let (count, size) = (
-        calls.iter().filter(|&&call| timeline.calls[call].op.is_some()).count(),
-        timeline.bytes_of(calls.iter().copied()),
-    );
-    let rate = calls.iter().find_map(|&call| timeline.calls[call].op).map_or(1.0, |op| pinned_rate(timeline, op));
-    let edits = vec![Edit::Accelerate(calls.clone(), rate)];
-    let busy: i64 = pauses.iter().map(|pause| pause.span.length()).sum();
-    Candidate {
-        title: "the GPU waits while the host deals with results".to_owned(),
-        evidence: vec![format!(
-            "each time, the host fetches {} in {} and then runs its own code for {}; the GPU idles for {} in all",
-            bytes(size / occasions as u64),
-            counted(count.div_ceil(occasions), "copy"),
-            time(busy / occasions as i64),
-            time(pauses.idle())
-        )],
-        fix: scope.advice(
-            "copy into pinned buffers with cudaMemcpyAsync, and let another thread wait for an event and then write or \
-             process them; reuse a buffer only when that thread is done with it",
-            &[
-                (
-                    PyTorch,
-                    "copy into pinned tensors with non_blocking=True and record a torch.cuda.Event; let another thread \
-                     call its synchronize() before it saves or processes them, and reuse a tensor only after that. For \
-                     checkpoints there is torch.distributed.checkpoint.async_save; wait for its future before the next \
-                     save and at the end",
-                ),
-                (
-                    Jax,
-                    "call copy_to_host_async(), and save or process the arrays in another thread, without donating \
-                     them meanwhile; for checkpoints there is Orbax's AsyncCheckpointer, with wait_until_finished() at \
-                     the end",
-                ),
-                (
-                    CuPy,
-                    "copy with .get(out=pinned, blocking=False), and let another thread wait for an event and then \
-                     write or process it; reuse the array only after that",
-                ),
-            ],
-        ),
-        assumes: vec![
-            "the next step does not depend on what the host does with them, and that work keeps up beside the loop"
-                .to_owned(),
-        ],
+    let claim = Claim::of_calls(timeline, distinct(fetches.concat()));
+    let rate = claim.ops.first().map_or(1.0, |&op| pinned_rate(timeline, op));
+    let found = pauses.diagnosis(vec![Edit::Accelerate(claim.calls.clone(), rate)], Fetches { occasions });
+    Diagnosis {
         confidence: if occasions < REPEATED { Confidence::Medium } else { Confidence::High },
         count: occasions,
-        calls,
-        ..pauses.candidate(edits)
+        claim: Claim { pauses: found.claim.pauses.clone(), ..claim },
+        ..found
+    }
+}
+
+impl Fault for Fetches {
+    fn tell(&self, view: &View, claim: &Claim) -> Words {
+        let (idle, size) =
+            (Pauses::new(view, claim.pauses.clone()).idle(), view.timeline.bytes_of(claim.calls.clone()));
+        let (size, copies) =
+            (bytes(size / self.occasions as u64), counted(claim.ops.len().div_ceil(self.occasions), "copy"));
+        let [each, all] = [idle / self.occasions as i64, idle].map(time);
+        Words::titled("the GPU waits while the host deals with results")
+            .because(format!(
+                "each time, the host fetches {size} in {copies} and then runs its own code, while the GPU \
+                              idles for {each} on average, and {all} in all"
+            ))
+            .assuming(
+                "the next step does not depend on what the host does with them, and that work keeps up beside \
+                       the loop",
+            )
     }
 }
 

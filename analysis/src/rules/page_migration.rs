@@ -1,16 +1,12 @@
 use polars::prelude::{PolarsResult, col, len, lit};
 use unstall_ingest::{Direction, Kind};
 
-use super::rule::{Find, HOST_WORK, Rule};
-use crate::bandwidth::bus_rate;
-use crate::candidate::{Candidate, Example, REPEATED, Worth};
-use crate::frame::{is, rows};
-use crate::ids::OpId;
+use crate::account::Claim;
+use crate::base::{OpId, REPEATED, bytes, counted, is, rows, time};
+use crate::diagnosis::{Diagnosis, Fault, HOST_WORK, Method, Rule, View, Words, Worth};
 use crate::replay::{Edit, Trim};
 use crate::report::Role;
-use crate::scope::Scope;
-use crate::timeline::frames::Frames;
-use crate::units::{bytes, counted, time};
+use crate::timeline::bus_rate;
 
 pub(super) const RULE: Rule = Rule {
     id: "page-migration",
@@ -23,68 +19,67 @@ pub(super) const RULE: Rule = Rule {
     fix: "Prefetch with `cudaMemPrefetchAsync` in both directions, or move the host's part to the GPU.",
     ignore_when: "The data does not fit on the GPU, and which pages are needed cannot be known ahead.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    if scope.timeline.migrations.is_empty() {
+struct Migrations {
+    size: u64,
+    /// The time that kernels lose, and that the host does.
+    faulting: i64,
+    waiting: i64,
+}
+
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    if view.timeline.migrations.is_empty() {
         return Ok(Vec::new());
     }
     // Pages that a prefetch moves beside a kernel hold it up for little of its time.
-    let faulting = (frames.work.clone())
+    let faulting = (view.frames.work.clone())
         .filter(is(Kind::Kernel).and((col("migrating") * lit(5)).gt(col("duration"))))
         .group_by_stable([col("process")])
         .agg([col("op"), len().alias("kernels")])
         .filter(col("kernels").gt_eq(lit(REPEATED as u32)));
-    rows(faulting)?.iter().map(|process| Ok(describe(scope, process.get("op")?))).collect()
+    rows(faulting)?.iter().map(|process| Ok(diagnose(view, process.get("op")?))).collect()
 }
 
-fn describe(scope: &Scope, kernels: Vec<OpId>) -> Candidate {
-    let (timeline, migrations) = (&*scope.timeline, &scope.timeline.migrations);
+fn diagnose(view: &View, kernels: Vec<OpId>) -> Diagnosis {
+    let (timeline, migrations) = (view.timeline, &view.timeline.migrations);
     let process = timeline.stream(kernels[0]).process;
-    let pages = timeline.ops_in(scope.window.span).filter(|&op| timeline.shape(op).direction == Direction::Migration);
+    let pages = timeline.ops_in(view.window.span).filter(|&op| timeline.shape(op).direction == Direction::Migration);
     let size: u64 = pages.map(|op| timeline.shape(op).bytes).sum();
     let on_gpu = kernels.iter().filter_map(|&op| {
         Some(Trim { work: migrations.overlap(timeline.ops[op].span), ..Trim::of(timeline.ops[op].call?) })
     });
-    let own = scope.window.calls.iter().filter(|&call| timeline.process(call) == process);
+    let own = view.window.calls.iter().filter(|&call| timeline.process(call) == process);
     let on_host =
         own.filter_map(|call| Some(Trim { pause: migrations.overlap(timeline.pause_before(call)?), ..Trim::of(call) }));
     let trims: Vec<Trim> = on_gpu.chain(on_host.filter(|trim| trim.pause > 0)).collect();
     let (faulting, waiting): (i64, i64) =
         (trims.iter().map(|trim| trim.work).sum(), trims.iter().map(|trim| trim.pause).sum());
-    let prefetching = size as f64 / bus_rate(timeline.device(kernels[0]));
+    let prefetching: f64 = size as f64 / bus_rate(timeline.device(kernels[0]));
     let part = |time: i64| (time as f64 * (1.0 - prefetching / (faulting + waiting).max(1) as f64).max(0.0)) as i64;
     let prefetched =
         trims.iter().map(|trim| Trim { work: part(trim.work), pause: part(trim.pause), ..*trim }).collect();
-    let shown = kernels[kernels.len() / 2];
-    let mut evidence = vec![format!(
-        "{} migrate; {} of {} spend {} with pages on the move",
-        bytes(size),
-        counted(kernels.len(), "launch"),
-        timeline.op_names(kernels.iter().copied()),
-        time(faulting)
-    )];
-    evidence.extend((waiting > 0).then(|| {
-        format!("between them the host spends {} so, which shows that it uses the same memory", time(waiting))
-    }));
-    Candidate {
-        title: "managed memory migrates on demand, round after round".to_owned(),
-        evidence,
-        fix: "call cudaMemPrefetchAsync before the kernel and before the host reads; better still, do the host's part \
-              on the GPU, so that the pages stay"
-            .to_owned(),
-        assumes: vec!["a kernel or a thread mostly waits while its pages move".to_owned()],
-        count: kernels.len(),
-        worth: Worth::Priced {
-            size: faulting + waiting,
-            edits: vec![Edit::Trim(trims)],
-            cautious: Some(vec![Edit::Trim(prefetched)]),
-            is_lower_bound: false,
-        },
-        example: Some(Example::of_op(timeline, shown, timeline.ops[shown].span, None)),
-        ops: kernels,
-        ..Candidate::default()
+
+    Diagnosis {
+        worth: Worth::range(faulting + waiting, vec![Edit::Trim(prefetched)], vec![Edit::Trim(trims)]),
+        ..Diagnosis::of_work(view, kernels, Migrations { size, faulting, waiting })
+    }
+}
+
+impl Fault for Migrations {
+    fn tell(&self, view: &View, claim: &Claim) -> Words {
+        let (launches, names) = (counted(claim.ops.len(), "launch"), view.timeline.op_names(claim.ops.clone()));
+        let [faulting, waiting] = [self.faulting, self.waiting].map(time);
+        Words::titled("managed memory migrates on demand, round after round")
+            .because(format!(
+                "{} migrate; {launches} of {names} spend {faulting} with pages on the move",
+                bytes(self.size)
+            ))
+            .because((self.waiting > 0).then(|| {
+                format!("between them the host spends {waiting} so, which shows that it uses the same memory")
+            }))
+            .assuming("a kernel or a thread mostly waits while its pages move")
     }
 }
 

@@ -1,13 +1,9 @@
-use polars::prelude::col;
+use polars::prelude::{LazyFrame, PolarsResult, col};
+use unstall_ingest::Class;
 
-use super::group::Group;
-use super::rule::{EXPLICIT_SYNC, Find, Rule};
-use crate::api::Class;
-use crate::candidate::Candidate;
-use crate::frame::is;
+use crate::base::{counted, is};
+use crate::diagnosis::{EXPLICIT_SYNC, Method, Rule, Waits, Words};
 use crate::report::Role;
-use crate::timeline::Framework::PyTorch;
-use crate::units::counted;
 
 pub(super) const RULE: Rule = Rule {
     id: "polling",
@@ -19,33 +15,21 @@ pub(super) const RULE: Rule = Rule {
     fix: "Go on with the next step's host work and launches, and wait only where the result is needed.",
     ignore_when: "The thread does useful work between its queries.",
     role: Role::Slowdown,
-    find: Find::Waits { query: |waits| Ok(waits.filter(is(Class::Poll).and(col("needed").not()))), describe },
+    methods: &[Method::Waits(query, |waits| waits.diagnosis(tell))],
 };
 
-fn describe(group: &Group) -> Candidate {
-    let polls: usize =
-        group.calls().iter().filter_map(|call| group.timeline.rare.polls.get(call)).map(|&polls| polls as usize).sum();
-    Candidate {
-        title: format!("a loop of {} calls waits for the GPU", group.name()),
-        evidence: vec![
-            group.story(),
-            format!("{} in {}", counted(polls, "query"), counted(group.waits().len(), "loop")),
-        ],
-        fix: group.scope.advice(
-            "remove the loop: do the next step's host work first, and order other streams with cudaStreamWaitEvent; \
-             keep one wait where the host reads a result",
-            &[(
-                PyTorch,
-                "remove the loop around query(): do the next step's host work first, and order other streams with \
-                 wait_event; keep one wait where the host reads a result",
-            )],
-        ),
-        assumes: vec![
-            "the loop does nothing useful between queries, and what follows it does not need the result on the host"
-                .to_owned(),
-        ],
-        ..group.candidate()
-    }
+fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
+    Ok(waits.filter(is(Class::Poll).and(col("needed").not())))
+}
+
+fn tell(waits: &Waits) -> Words {
+    let polls: u32 = waits.iter().filter_map(|wait| waits.timeline.rare.polls.get(&wait.call)).sum();
+    Words::titled(format!("a loop of {} calls waits for the GPU", waits.name()))
+        .because(waits.story())
+        .because(format!("{} in {}", counted(polls as usize, "query"), counted(waits.iter().len(), "loop")))
+        .assuming(
+            "the loop does nothing useful between queries, and what follows it does not need the result on the host",
+        )
 }
 
 #[cfg(test)]

@@ -1,15 +1,11 @@
 use polars::prelude::{DataType, PolarsResult, col, len, lit};
-use unstall_ingest::Direction;
 
-use super::rule::{Find, Rule, SPIN_AND_HANG};
-use crate::candidate::{Candidate, Example, Worth};
-use crate::frame::{Row, rows};
-use crate::ids::{Id, OpId};
+use crate::account::{Claim, Frames};
+use crate::base::{Id, MIN_LAUNCHES, MS, OpId, Row, UNEVEN, counted, number, rows, time};
+use crate::diagnosis::{Diagnosis, Example, Fault, Method, Rule, SPIN_AND_HANG, View, Words, Worth};
+use crate::libraries::is_collective;
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Op;
-use crate::timeline::frames::{Frames, UNEVEN};
-use crate::units::{MS, counted, number, time};
+use crate::timeline::{Op, Timeline};
 
 pub(super) const RULE: Rule = Rule {
     id: "runaway-kernel",
@@ -21,10 +17,8 @@ pub(super) const RULE: Rule = Rule {
     fix: "Look at that launch's input: a loop bound, a convergence test that meets a NaN, a very uneven row.",
     ignore_when: "The launch really had that much more to do.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
-
-const MIN_LAUNCHES: u32 = 5;
 
 pub(super) struct Outliers {
     pub ops: Vec<OpId>,
@@ -49,60 +43,49 @@ pub(super) fn outliers(frames: &Frames, rare: f64) -> PolarsResult<Vec<Outliers>
     rows(by_shape)?.iter().map(read).collect()
 }
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let mut found = outliers(frames, 0.05)?;
-    // Describing one takes a pass over the work, and only a few are reported.
-    let held = |op: &OpId| scope.timeline.ops[*op].span.overlap(scope.window.span);
-    found.sort_by_cached_key(|outliers| -outliers.ops.iter().map(held).sum::<i64>());
-    Ok(found.into_iter().take(16).map(|outliers| describe(scope, outliers)).collect())
+/// A collective's length is its peers' doing, and `spinning-kernel` judges that.
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let found = outliers(&view.frames, 0.05)?.into_iter();
+    let own = found.filter(|outliers| !is_collective(&view.timeline.shape(outliers.ops[0]).name));
+    Ok(own.map(|outliers| diagnose(view, outliers.ops.clone(), outliers)).collect())
 }
 
-pub(super) fn describe(scope: &Scope, Outliers { ops, launches, median }: Outliers) -> Candidate {
-    let timeline = &*scope.timeline;
-    let op = ops.iter().copied().max_by_key(|&op| timeline.duration(op)).unwrap_or(ops[0]);
-    let (name, Op { span, shape, .. }) = (timeline.op_name(op), timeline.ops[op]);
-    let place = timeline.ops.iter().take(op.index()).filter(|other| other.shape == shape).count() + 1;
-    let mut evidence = vec![format!(
-        "launch {} of {}, at {}, took {}; the median with the same grid and block is {}",
-        number(place as u64),
-        number(launches as u64),
-        time(span.start),
-        time(span.length()),
-        time(median)
-    )];
-    evidence.extend((ops.len() > 1).then(|| format!("{} are such outliers", counted(ops.len(), "launch"))));
-    let mut during =
-        timeline.ops.ids().starting_at(op).iter().take_while(|&other| timeline.ops[other].span.start < span.end);
-    let migrates = during.any(|other| timeline.shape(other).direction == Direction::Migration);
-    evidence.extend(
-        migrates.then(|| "unified memory migrated while it ran, so it most likely waited for page faults".to_owned()),
-    );
-    Candidate {
-        title: format!(
-            "a launch of {name} took {} times as long as usual",
-            number((span.length() / median.max(1)) as u64)
-        ),
-        evidence,
-        fix: if migrates {
-            "prefetch its data with cudaMemPrefetchAsync"
-        } else {
-            "look at that launch's arguments and data: a loop bound, or a convergence test that is not met"
-        }
-        .to_owned(),
-        assumes: vec![
-            "launches of one shape should do about the same work; this one may be an honest outlier".to_owned(),
-        ],
+fn longest(timeline: &Timeline, ops: &[OpId]) -> OpId {
+    ops.iter().copied().max_by_key(|&op| timeline.duration(op)).unwrap_or(ops[0])
+}
+
+pub(super) fn diagnose(view: &View, ops: Vec<OpId>, fault: impl Fault + 'static) -> Diagnosis {
+    let (timeline, op) = (view.timeline, longest(view.timeline, &ops));
+    let held: i64 = ops.iter().map(|&op| timeline.ops[op].span.overlap(view.window.span)).sum();
+    Diagnosis {
         confidence: Confidence::Medium,
-        count: ops.len(),
-        worth: Worth::Held(
-            ops.iter()
-                .map(|&op| timeline.ops[op].span.overlap(scope.window.span))
-                .sum::<i64>()
-                .min(scope.window.length()),
-        ),
-        example: Some(Example::of_op(timeline, op, span, None)),
-        ops,
-        ..Candidate::default()
+        worth: Worth::Held(held.min(view.window.length())),
+        example: Some(Example::of_op(timeline, op, timeline.ops[op].span, None)),
+        ..Diagnosis::of_work(view, ops, fault)
+    }
+}
+
+impl Fault for Outliers {
+    fn tell(&self, &View { timeline, .. }: &View, _: &Claim) -> Words {
+        let op = longest(timeline, &self.ops);
+        let (name, Op { span, shape, .. }) = (timeline.op_name(op), timeline.ops[op]);
+        let place = timeline.ops.iter().take(op.index()).filter(|other| other.shape == shape).count() + 1;
+        let [place, all, times] =
+            [place as u64, self.launches as u64, (span.length() / self.median.max(1)) as u64].map(number);
+        let [start, length, usual] = [span.start, span.length(), self.median].map(time);
+        let migrates = timeline.migrations.overlap(span) > 0;
+        Words::titled(format!("a launch of {name} took {times} times as long as usual"))
+            .because(format!(
+                "launch {place} of {all}, at {start}, took {length}; the median with the same grid and block is {usual}"
+            ))
+            .because((self.ops.len() > 1).then(|| format!("{} are such outliers", counted(self.ops.len(), "launch"))))
+            .because(
+                migrates.then(|| {
+                    "unified memory migrated while it ran, so it most likely waited for page faults".to_owned()
+                }),
+            )
+            .case(if migrates { "migration" } else { "" })
+            .assuming("launches of one shape should do about the same work; this one may be an honest outlier")
     }
 }
 

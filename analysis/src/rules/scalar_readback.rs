@@ -1,14 +1,12 @@
-use polars::prelude::col;
+use polars::prelude::{LazyFrame, PolarsResult, col};
+use unstall_ingest::Class;
 
-use super::group::Group;
-use super::rule::{Find, IMPLICIT_SYNC, Rule};
-use crate::api::Class;
-use crate::candidate::{Candidate, Worth};
-use crate::ids::CallId;
-use crate::items::distinct;
+use crate::base::{CallId, IN_A_LOOP, distinct};
+use crate::diagnosis::{Diagnosis, IMPLICIT_SYNC, Method, Rule, Waits, Words, Worth};
+use crate::libraries::CUDA;
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
-use crate::timeline::Framework::{CuPy, Cuda, Jax, PyTorch};
+use crate::timeline::Timeline;
 
 pub(super) const RULE: Rule = Rule {
     id: "scalar-readback",
@@ -24,96 +22,79 @@ pub(super) const RULE: Rule = Rule {
           use it one step late, after waiting for an event behind the copy.",
     ignore_when: "The very next launch depends on the value, and the decision cannot move to the GPU.",
     role: Role::Slowdown,
-    find: Find::Waits { query: |waits| Ok(waits.filter(col("scalar").and(col("needed").not()))), describe },
+    methods: &[Method::Waits(query, diagnose)],
 };
 
-/// So many readbacks in a step come from a loop inside it.
-const IN_A_LOOP: usize = 16;
+fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
+    Ok(waits.filter(col("scalar").and(col("needed").not())))
+}
+
+#[derive(PartialEq)]
+enum Read {
+    Value,
+    /// One after another, many times a step.
+    Loop,
+    /// How many elements a mask selects.
+    Count,
+}
+
+fn read(waits: &Waits) -> Read {
+    match waits.view.window.steps.len() {
+        _ if 2 * waits.iter().filter(|wait| wait.signs.counts).count() > waits.iter().len() => Read::Count,
+        steps @ 1.. if waits.copies().len() >= IN_A_LOOP * steps => Read::Loop,
+        _ => Read::Value,
+    }
+}
 
 /// Takes away all that lies between two readbacks with no more than so many other calls between them.
-fn whole_loop(group: &Group, copies: &[CallId], others: usize) -> Edit {
+fn whole_loop(timeline: &Timeline, copies: &[CallId], others: usize) -> Edit {
     let body = |pair: &[CallId]| {
         // The next copy, the others, the sync, and the first copy.
-        let calls: Vec<CallId> =
-            [pair[1]].into_iter().chain(group.timeline.calls_before(pair[1])).take(others + 3).collect();
+        let calls: Vec<CallId> = [pair[1]].into_iter().chain(timeline.calls_before(pair[1])).take(others + 3).collect();
         let length = calls.iter().position(|&call| call == pair[0]).unwrap_or(0);
         calls.into_iter().take(length)
     };
     Edit::Graph { calls: distinct(copies.windows(2).flat_map(body)), back_to_back: true }
 }
 
-fn describe(group: &Group) -> Candidate {
-    let (timeline, copies, base) = (group.timeline, group.copies(), group.candidate());
-    let is_outside = group.class() == Class::OutsideWait;
-    let mut edits = vec![Edit::Unblock(group.calls())];
+fn diagnose(waits: &Waits) -> Diagnosis {
+    let (timeline, copies, size) = (waits.timeline, waits.copies(), waits.time_in_calls());
     // In a framework the fix removes the copy as well, and the Python around it, which the trace does not show.
-    let is_framework = timeline.framework != Cuda;
+    let is_framework = timeline.framework != CUDA;
+    let mut edits = vec![Edit::Unblock(waits.calls())];
     edits.extend(is_framework.then(|| Edit::Drop(copies.clone())));
-    let is_lower_bound = is_framework && group.blocked() < group.time_in_calls() * 3 / 4;
-    let through = timeline.names_of_calls(copies.iter().copied());
-    let mut assumes = vec!["the host does not need the value before its next launches".to_owned()];
-    assumes.extend(is_outside.then(|| {
-        "the thread's pause is a wait for this copy: it happens outside CUDA, so the trace only implies it".to_owned()
-    }));
-    let is_mask = 2 * group.waits().filter(|wait| wait.signs.counts).count() > group.waits().len();
-    let is_loop =
-        !is_mask && copies.len() >= IN_A_LOOP * group.scope.window.steps.len() && !group.scope.window.steps.is_empty();
     // A loop that only reads goes altogether. One that also launches something may, or may keep its launches.
-    let mut cautious = None;
-    if is_loop && is_framework {
-        cautious = Some([edits.clone(), vec![whole_loop(group, &copies, 0)]].concat());
-        edits.push(whole_loop(group, &copies, 2));
-    }
-    let (title, torch) = match () {
-        () if is_mask => (
-            "the host waits to learn how many elements a mask selects",
-            "x[mask], nonzero() and torch.where(mask) must read the count back: keep the shape fixed, with \
-             torch.where(mask, a, b) or masked_fill (for a mean, divide by mask.sum()); or sort once and read all the \
-             counts together",
-        ),
-        () if is_loop => (
-            "the host reads values from the GPU one by one",
-            "a Python loop calls .item(), float() or `if` on one tensor after another: compute on the whole tensor or \
-             on torch.stack of them, and read once, if at all",
-        ),
-        () => (
-            "the host waits for a value from the GPU",
-            "for .item(), float() or `if` on a tensor: keep it on the GPU (accumulate loss.detach()) and read it \
-             every N steps",
-        ),
-    };
-    Candidate {
-        title: title.to_owned(),
-        evidence: vec![group.story(), format!("it is for {} to the host, by {through}", group.copies_text())],
-        fix: group.scope.advice(
-            "keep the value on the device, or copy it with cudaMemcpyAsync into pinned memory and read it a step \
-             later, after cudaEventSynchronize on an event behind the copy; inside a library, use cuBLAS's device \
-             pointer mode, or CUB in place of a Thrust reduction",
-            &[
-                (PyTorch, torch),
-                (
-                    Jax,
-                    "keep the array instead of calling float(), print or np.asarray on it, and read it every N steps, \
-                     or call copy_to_host_async() and read it a step later",
-                ),
-                (
-                    CuPy,
-                    "keep the result as a CuPy array instead of calling float(), .get() or `if` on it, and test it \
-                     every N iterations",
-                ),
-            ],
-        ),
-        assumes,
-        confidence: if is_outside { Confidence::Medium } else { Confidence::High },
-        count: copies.len(),
-        worth: Worth::Priced {
-            size: group.time_in_calls(),
+    let with = |others: usize| [edits.clone(), vec![whole_loop(timeline, &copies, others)]].concat();
+    let worth = match is_framework && read(waits) == Read::Loop {
+        true => Worth::range(size, with(0), with(2)),
+        false => Worth::Priced {
+            size,
             edits,
-            is_lower_bound: is_lower_bound && cautious.is_none(),
-            cautious,
+            cautious: None,
+            is_lower_bound: is_framework && waits.blocked() < size * 3 / 4,
         },
-        ..base
-    }
+    };
+    let confidence = if waits.class() == Class::OutsideWait { Confidence::Medium } else { Confidence::High };
+    Diagnosis { confidence, count: copies.len(), worth, ..waits.diagnosis(tell) }
+}
+
+fn tell(waits: &Waits) -> Words {
+    let (case, title) = match read(waits) {
+        Read::Count => ("mask", "the host waits to learn how many elements a mask selects"),
+        Read::Loop => ("loop", "the host reads values from the GPU one by one"),
+        Read::Value => ("value", "the host waits for a value from the GPU"),
+    };
+    let outside = "the thread's pause is a wait for this copy: it happens outside CUDA, so the trace only implies it";
+    Words::titled(title)
+        .because(waits.story())
+        .because(format!(
+            "it is for {} to the host, by {}",
+            waits.copies_text(),
+            waits.timeline.names_of_calls(waits.copies())
+        ))
+        .case(case)
+        .assuming("the host does not need the value before its next launches")
+        .assuming_if(waits.class() == Class::OutsideWait, outside)
 }
 
 #[cfg(test)]

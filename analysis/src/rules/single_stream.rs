@@ -1,21 +1,16 @@
 use polars::prelude::{DataType, IntoLazy, PolarsResult, col, len, lit};
 use rustc_hash::FxHashSet;
-use unstall_ingest::Kind;
+use unstall_ingest::{Class, Kind};
 
-use super::rule::{Find, Rule, SERIALIZATION};
-use crate::api::Class;
-use crate::candidate::{Candidate, Example, REPEATED, Worth};
-use crate::frame::{Row, ids, is, is_any, rows};
-use crate::ids::{CallId, Id, Ids, OpId, StreamId};
-use crate::intervals::Span;
-use crate::items::grouped;
+use crate::account::Claim;
+use crate::base::{
+    CallId, Id, Ids, OpId, REAL_SHARE, REPEATED, Row, Span, StreamId, counted, grouped, ids_in, is, is_any, percent,
+    rows, time,
+};
+use crate::diagnosis::{Diagnosis, Example, Fault, Method, Rule, SERIALIZATION, View, Words, Worth};
 use crate::replay::{Edit, Split};
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::Framework::PyTorch;
-use crate::timeline::frames::Frames;
-use crate::timeline::{Cause, ENGINE_BYTES, Timeline};
-use crate::units::{counted, percent, time};
+use crate::timeline::{ENGINE_BYTES, Timeline, Trigger};
 
 pub(super) const RULE: Rule = Rule {
     id: "single-stream",
@@ -29,13 +24,14 @@ pub(super) const RULE: Rule = Rule {
     fix: "Give the copies streams of their own, tied to the kernels by events, or give each thread its own stream.",
     ignore_when: "Each upload depends on the download before it, or the threads' kernels depend on each other.",
     role: Role::Slowdown,
-    find: Find::Whole(|scope, frames| {
-        Ok([copies_between_kernels(scope, frames)?, threads_at_once(scope, frames)?].concat())
-    }),
+    methods: &[Method::Rows(copies_between_kernels), Method::Rows(threads_at_once)],
 };
 
-/// Copies, and kernels too, must take this share of a stream's time.
-const REAL_SHARE: f64 = 0.1;
+enum Shared {
+    /// Their time, and its share of the stream's.
+    ByCopies(i64, f64),
+    ByThreads(usize),
+}
 
 /// Work from the middle of a sorted list, so that the picture shows a few rounds.
 fn example(timeline: &Timeline, ops: &[OpId], rounds: usize) -> Example {
@@ -49,8 +45,8 @@ fn example(timeline: &Timeline, ops: &[OpId], rounds: usize) -> Example {
     )
 }
 
-fn copies_between_kernels(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let movable = (frames.transfers.clone())
+fn copies_between_kernels(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let movable = (view.frames.transfers.clone())
         .filter(col("bytes").gt(lit(ENGINE_BYTES as i64)))
         .filter(is(Class::AsyncCopy).and(col("pageable").or(col("in_exchange")).not()))
         .sort(["op"], Default::default())
@@ -60,20 +56,21 @@ fn copies_between_kernels(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Ca
     if movable.height() == 0 {
         return Ok(Vec::new());
     }
-    let kernels = frames.work.clone().filter(is_any([Kind::Kernel, Kind::Graph]));
+    let kernels = view.frames.work.clone().filter(is_any([Kind::Kernel, Kind::Graph]));
     let computing = kernels.group_by([col("stream")]).agg([col("duration").sum().alias("computing")]);
     let busy = || col("copying") + col("computing");
     let part = || col("copying").cast(DataType::Float64) / busy();
     // A stream among several that already overlap is part of a pipeline.
-    let is_alone = (lit(3) * busy() / lit(2)).gt(lit(scope.breakdown.busy()));
+    let is_alone = (lit(3) * busy() / lit(2)).gt(lit(view.account.busy()));
     let streams = (movable.lazy())
         .inner_join(computing, col("stream"), col("stream"))
         .filter(part().gt_eq(lit(REAL_SHARE)).and(part().lt_eq(lit(1.0 - REAL_SHARE))))
-        .filter(is_alone.and(busy().gt_eq(lit(scope.window.length() / 20))))
+        .filter(is_alone.and(busy().gt_eq(lit(view.window.length() / 20))))
         .with_column(part().alias("part"));
-    let found = rows(streams)?.iter().map(|stream| describe_copies(scope, stream)).collect::<PolarsResult<Vec<_>>>()?;
-    let mut found: Vec<Candidate> = found.into_iter().filter(|found| alternates(&scope.timeline, &found.ops)).collect();
-    found.sort_by_key(|found| found.ops[0]);
+    let found = rows(streams)?.iter().map(|stream| diagnose_copies(view, stream)).collect::<PolarsResult<Vec<_>>>()?;
+    let mut found: Vec<Diagnosis> =
+        found.into_iter().filter(|found| alternates(view.timeline, &found.claim.ops)).collect();
+    found.sort_by_key(|found| found.claim.ops[0]);
     Ok(found)
 }
 
@@ -85,35 +82,13 @@ fn alternates(timeline: &Timeline, copies: &[OpId]) -> bool {
     copies.windows(2).filter(has_work_between).nth(REPEATED - 1).is_some()
 }
 
-fn describe_copies(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
-    let (timeline, stream, copies): (_, _, Vec<OpId>) = (&*scope.timeline, found.get("stream")?, found.get("op")?);
-    let (copying, part) = (found.get("copying")?, found.get("part")?);
-    Ok(Candidate {
-        title: "copies and kernels take turns on one stream".to_owned(),
-        evidence: vec![format!(
-            "{} take {}, {} of the time of {}; its kernels wait meanwhile, although the GPU could do both",
-            counted(copies.len(), "async copy"),
-            time(copying),
-            percent(part),
-            timeline.stream_name(stream)
-        )],
-        fix: scope.advice(
-            "spread the chunks over three or four streams, or give uploads and downloads streams of their own, tied \
-             by events",
-            &[(
-                PyTorch,
-                "prefetch the next batch on a second torch.cuda.Stream; before you use it, call wait_stream on \
-                         the current stream, and record_stream(current stream) on each tensor, or its memory is reused \
-                         too early",
-            )],
-        ),
-        assumes: vec!["the chunks are independent, and there is device memory for several at once".to_owned()],
+fn diagnose_copies(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
+    let (copies, copying): (Vec<OpId>, i64) = (found.get("op")?, found.get("copying")?);
+    Ok(Diagnosis {
         confidence: Confidence::Medium,
-        count: copies.len(),
-        worth: Worth::priced(copying, vec![Edit::Split(stream, Split::Copies)]),
-        example: Some(example(timeline, &copies, 8)),
-        ops: copies,
-        ..Candidate::default()
+        worth: Worth::priced(copying, vec![Edit::Split(found.get("stream")?, Split::Copies)]),
+        example: Some(example(view.timeline, &copies, 8)),
+        ..Diagnosis::of_work(view, copies, Shared::ByCopies(copying, found.get("part")?))
     })
 }
 
@@ -126,13 +101,13 @@ struct Feeder {
     last: CallId,
 }
 
-fn threads_at_once(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let timeline = &*scope.timeline;
+fn threads_at_once(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let timeline = view.timeline;
     let thread_of = |call: CallId| timeline.calls[call].thread;
-    if timeline.threads_during(scope.window.calls) < 2 {
+    if timeline.threads_during(view.window.calls) < 2 {
         return Ok(Vec::new());
     }
-    let feeders = (frames.calls.clone())
+    let feeders = (view.frames.calls.clone())
         .filter(is_any([Class::Launch, Class::GraphLaunch]).and(col("stream").is_not_null()))
         .group_by([col("stream"), col("thread")])
         .agg([col("call").min().alias("first"), col("call").max().alias("last"), len().alias("launches")])
@@ -154,47 +129,47 @@ fn threads_at_once(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate
     };
     // Where the shared stream is the default one and fences the threads' own, that is the cause.
     let fenced: Vec<StreamId> =
-        ids(frames.held_back.clone().filter(is(Cause::Fence).and(col("on_default_stream"))), "stream")?;
-    let describe = |feeders: Vec<Feeder>| {
+        ids_in(view.frames.held_back.clone().filter(is(Trigger::Fence).and(col("on_default_stream"))), "stream")?;
+    let diagnose = |feeders: Vec<Feeder>| {
         if fenced.iter().filter(|&&stream| stream == feeders[0].stream).count() >= REPEATED {
             return None;
         }
         // They are sorted by their first launches, and a stream runs its work in order, so rivals lie close together.
         let near = |at: usize| &feeders[at.saturating_sub(NEIGHBOURS)..feeders.len().min(at + NEIGHBOURS)];
         let rivals = (0..feeders.len()).filter(|&at| near(at).iter().any(|b| are_rivals(&feeders[at], b))).count();
-        (rivals >= 2).then(|| describe_threads(scope, feeders[0].stream, rivals))?
+        (rivals >= 2).then(|| diagnose_threads(view, feeders[0].stream, rivals))?
     };
-    Ok(grouped(feeders, |feeder| feeder.stream).into_iter().filter_map(describe).collect())
+    Ok(grouped(feeders, |feeder| feeder.stream).into_iter().filter_map(diagnose).collect())
 }
 
-fn describe_threads(scope: &Scope, stream: StreamId, rivals: usize) -> Option<Candidate> {
-    let timeline = &*scope.timeline;
-    let ops: Vec<OpId> = timeline.ops_in(scope.window.span).filter(|&op| timeline.ops[op].stream == stream).collect();
-    let name = timeline.stream_name(stream);
-    (!ops.is_empty()).then(|| Candidate {
-        title: format!("{rivals} threads launch into one stream"),
-        evidence: vec![format!(
-            "they feed {name} at the same time, and it runs their work ({}) one piece after another",
-            timeline.op_names(ops.iter().copied())
-        )],
-        fix: scope.advice(
-            "give each thread its own stream, or compile with --default-stream per-thread; add an event wherever one \
-             needs another's results",
-            &[(
-                PyTorch,
-                "run each thread's work under `with torch.cuda.stream(torch.cuda.Stream())`; a tensor that \
-                         passes between streams needs wait_stream before its use, and record_stream",
-            )],
-        ),
-        assumes: vec!["the threads' work is independent".to_owned()],
-        count: ops.len(),
+fn diagnose_threads(view: &View, stream: StreamId, rivals: usize) -> Option<Diagnosis> {
+    let timeline = view.timeline;
+    let ops: Vec<OpId> = timeline.ops_in(view.window.span).filter(|&op| timeline.ops[op].stream == stream).collect();
+
+    (!ops.is_empty()).then(|| Diagnosis {
         worth: Worth::priced(
             ops.iter().map(|&op| timeline.duration(op)).sum(),
             vec![Edit::Split(stream, Split::Threads)],
         ),
         example: Some(example(timeline, &ops, 120)),
-        ..Candidate::default()
+        ..Diagnosis::of_work(view, ops, Shared::ByThreads(rivals))
     })
+}
+
+impl Fault for Shared {
+    fn tell(&self, &View { timeline, .. }: &View, Claim { ops, .. }: &Claim) -> Words {
+        let (stream, copies) = (timeline.stream_of(ops[0]), counted(ops.len(), "async copy"));
+        match *self {
+            Self::ByCopies(copying, part) => Words::titled("copies and kernels take turns on one stream")
+                .because(format!("{copies} take {}, {} of the time of {stream}; its kernels wait meanwhile, although the GPU could do both", time(copying), percent(part)))
+                .case("copies")
+                .assuming("the chunks are independent, and there is device memory for several at once"),
+            Self::ByThreads(rivals) => Words::titled(format!("{rivals} threads launch into one stream"))
+                .because(format!("they feed {stream} at the same time, and it runs their work ({}) one piece after another", timeline.op_names(ops.clone())))
+                .case("threads")
+                .assuming("the threads' work is independent"),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -1,21 +1,18 @@
 mod edits;
-mod families;
 
 use std::cmp::Reverse;
 
 use polars::prelude::{PolarsResult, Series, col, len, lit};
+use unstall_ingest::Chore;
 
-use super::rule::{Find, HOST_WORK, Rule};
-use crate::candidate::{Candidate, Example, REPEATED, Worth};
-use crate::frame::{Row, rows};
-use crate::ids::{BookkeepingId, CallId, CallNameId, Id};
-use crate::items::{distinct, grouped};
+use crate::account::Claim;
+use crate::base::{
+    BookkeepingId, CallId, CallNameId, Coded, REPEATED, Row, counted, distinct, grouped, list, percent, rows, share,
+    time,
+};
+use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Rule, View, Words, Worth};
 use crate::replay::{Edit, Trim};
 use crate::report::Role;
-use crate::scope::Scope;
-use crate::timeline::frames::Frames;
-use crate::units::{counted, list, percent, share, time};
-use families::{FAMILIES, GRAPHS, MODULES, OTHER};
 
 pub(super) const RULE: Rule = Rule {
     id: "slow-call",
@@ -28,99 +25,103 @@ pub(super) const RULE: Rule = Rule {
     fix: "Make the call once, before the loop, and keep its result.",
     ignore_when: "What the call sets up really differs in each step.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-/// Whether a call that issues nothing is of a kind whose meaning is known.
-pub(crate) fn is_known(name: &str) -> bool {
-    families::of(name).is_some() || name.contains("Profiler")
+struct Repeated {
+    chore: Option<Chore>,
+    /// Each name's time and count, from the most time.
+    by_name: Vec<(i64, usize, CallNameId)>,
+    /// Other threads' calls that it held up.
+    victims: Vec<Trim>,
 }
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let timeline = &*scope.timeline;
-    // Calls of no known family are each a kind of their own.
-    let kind = |(name, text): (CallNameId, &String)| families::of(text).unwrap_or(FAMILIES.len() + name.index()) as u32;
-    let kinds = Series::from_iter(timeline.call_names.entries().map(kind));
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    // Calls of no known chore are each a kind of their own.
+    let kind = |(name, text): (CallNameId, &String)| Chore::of(text).map_or(name.code(), |chore| !(chore as u32));
+    let kinds = Series::from_iter(view.timeline.call_names.entries().map(kind));
     // Without a loop to go by, start-up cannot be told apart, and that is where a program loads and allocates.
-    let recurs = match scope.steps {
+    let recurs = match view.steps {
         Some(_) => col("step").drop_nulls().n_unique().gt_eq(lit(REPEATED as u32)),
         None => len().gt_eq(lit(20)).and(col("sets_up").sum().eq(lit(0))),
     };
-    let by_kind = (frames.host_calls.clone())
+    let by_kind = (view.frames.host_calls.clone())
         .filter(col("in_loop").and(col("is_freed_again").not()))
         .group_by_stable([lit(kinds).gather(col("name"), false).alias("kind")])
         .agg([col("call"), col("short_call"), col("time").sum(), recurs.alias("recurs")])
-        .filter(col("recurs").and((col("time") * lit(50)).gt_eq(lit(scope.window.length()))));
-    rows(by_kind)?.iter().map(|kind| describe(scope, kind)).collect()
+        .filter(col("recurs").and((col("time") * lit(50)).gt_eq(lit(view.window.length()))));
+    rows(by_kind)?.iter().map(|kind| diagnose(view, kind)).collect()
 }
 
-fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
-    let (timeline, kind): (_, usize) = (&*scope.timeline, found.get("kind")?);
-    let (long, short): (Vec<CallId>, Vec<BookkeepingId>) = (found.get("call")?, found.get("short_call")?);
+fn diagnose(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
+    let (timeline, long, short): (_, Vec<CallId>, Vec<BookkeepingId>) =
+        (view.timeline, found.get("call")?, found.get("short_call")?);
     let short = || short.iter().map(|&id| &timeline.bookkeeping[id]);
     let times = long.iter().map(|&call| (timeline.calls[call].name, timeline.calls[call].span.length()));
-    let by_name = grouped(times.chain(short().map(|call| (call.name, call.length.into()))), |&(name, _)| name);
-    let mut by_name: Vec<(i64, usize, &String)> = by_name
-        .iter()
-        .map(|calls| (calls.iter().map(|call| call.1).sum(), calls.len(), &timeline.call_names[calls[0].0]))
-        .collect();
+    let groups = grouped(times.chain(short().map(|call| (call.name, call.length.into()))), |&(name, _)| name);
+    let mut by_name: Vec<(i64, usize, CallNameId)> =
+        groups.iter().map(|calls| (calls.iter().map(|call| call.1).sum(), calls.len(), calls[0].0)).collect();
     by_name.sort_by_key(|&named| Reverse(named));
-    let (spent, count, name) = by_name[0];
-    let family = FAMILIES.get(kind).unwrap_or(&OTHER);
-    let mut evidence = vec![format!(
-        "the loop {}: {} to {name} take {} each, {} in all",
-        family.does,
-        counted(count, "call"),
-        time(spent / count as i64),
-        time(spent)
-    )];
-    let others = by_name[1..]
-        .iter()
-        .filter(|other| 20 * other.0 >= spent)
-        .map(|(spent, _, name)| format!("{name} {}", time(*spent)));
-    evidence.extend(
-        Some(list(&others.collect::<Vec<_>>()))
-            .filter(|others| !others.is_empty())
-            .map(|others| format!("with them go {others}")),
-    );
+    let chore = Chore::of(&timeline.call_names[by_name[0].2]);
 
     let mut trims: Vec<Trim> = short().filter_map(|call| edits::shorter_pause(timeline, call)).collect();
     let victims: Vec<Trim> = long.iter().flat_map(|&call| edits::held_up(timeline, call)).collect();
-    if let Some(victim) = victims.first() {
-        evidence.push(format!(
-            "it holds a lock meanwhile, it seems: {} of {} returned only with it, after {} in all",
-            counted(victims.len(), "call"),
-            timeline.thread_of(victim.call),
-            time(victims.iter().map(|victim| victim.own).sum())
-        ));
-    }
-    let mut calls = long.clone();
-    if kind == MODULES {
-        calls = distinct(long.iter().flat_map(|&load| edits::set_up_around(timeline, load)));
-    }
+    let loads = chore == Some(Chore::Modules);
+    let calls =
+        if loads { distinct(long.iter().flat_map(|&load| edits::set_up_around(timeline, load))) } else { long.clone() };
     // What the host does between the calls that build a plan or a graph goes with them.
     let is_between =
         |&&call: &&CallId| timeline.calls[call].previous.is_some_and(|previous| calls.binary_search(&previous).is_ok());
-    let between = calls.iter().filter(|_| matches!(kind, MODULES | GRAPHS)).filter(is_between);
+    let between = calls.iter().filter(|_| loads || chore == Some(Chore::Graphs)).filter(is_between);
     trims.extend(between.map(|&call| Trim { pause: i64::MAX, ..Trim::of(call) }));
     let shown = long.get(long.len() / 2).copied().or(trims.get(trims.len() / 2).map(|trim| trim.call));
-    trims.extend(victims);
-    Ok(Candidate {
-        title: format!("{name} takes {} of the loop's time", percent(share(spent, scope.window.length()).min(1.0))),
-        evidence,
-        fix: scope.advice(family.fix, family.framework_fixes),
-        assumes: vec!["what these calls give is the same each time, or can be kept".to_owned()],
-        count,
-        worth: Worth::Priced {
-            size: found.get("time")?,
-            edits: vec![Edit::Drop(calls.clone()), Edit::Trim(trims)],
-            cautious: None,
-            is_lower_bound: kind == MODULES,
-        },
-        example: shown.map(|call| Example::around(scope, call)),
-        calls,
-        ..Candidate::default()
+    trims.extend(&victims);
+    let (size, edits) = (found.get("time")?, vec![Edit::Drop(calls.clone()), Edit::Trim(trims)]);
+    Ok(Diagnosis {
+        count: by_name[0].1,
+        worth: Worth::Priced { size, edits, cautious: None, is_lower_bound: loads },
+        example: shown.map(|call| Example::around(view, call)),
+        claim: Claim::of_calls(timeline, calls),
+        ..Diagnosis::of(Repeated { chore, by_name, victims })
     })
+}
+
+impl Fault for Repeated {
+    fn tell(&self, &View { timeline, window, .. }: &View, _: &Claim) -> Words {
+        let (case, does) = match self.chore {
+            Some(Chore::Modules) => {
+                ("modules", "loads or unloads a module, as making a cuFFT plan or a run-time kernel does")
+            }
+            Some(Chore::Graphs) => ("graphs", "builds its CUDA graph anew"),
+            Some(Chore::Pinning) => ("pinning", "pins host memory"),
+            Some(Chore::Pool) => {
+                ("pool", "takes memory from the system, as by default the pool gives it back at each sync")
+            }
+            Some(Chore::Allocation) => ("allocation", "allocates more device memory"),
+            Some(Chore::Properties) => ("properties", "asks for properties that never change"),
+            Some(Chore::FreeMemory) => ("free-memory", "asks the driver how much memory is free"),
+            Some(Chore::DeviceChoice) => ("device", "selects the device again"),
+            Some(Chore::Handles) => ("handles", "creates or destroys streams, events or other handles"),
+            None => ("", "makes this call"),
+        };
+        let ((spent, count, name), names) = (self.by_name[0], &timeline.call_names);
+        let (name, calls, each) = (&names[name], counted(count, "call"), time(spent / count as i64));
+        let others = self.by_name[1..].iter().filter(|other| 20 * other.0 >= spent);
+        let others: Vec<String> = others.map(|&(spent, _, name)| format!("{} {}", names[name], time(spent))).collect();
+        Words::titled(format!("{name} takes {} of the loop's time", percent(share(spent, window.length()).min(1.0))))
+            .because(format!("the loop {does}: {calls} to {name} take {each} each, {} in all", time(spent)))
+            .because((!others.is_empty()).then(|| format!("with them go {}", list(&others))))
+            .because(self.victims.first().map(|victim| {
+                let (calls, held) =
+                    (counted(self.victims.len(), "call"), time(self.victims.iter().map(|victim| victim.own).sum()));
+                format!(
+                    "it holds a lock meanwhile, it seems: {calls} of {} returned only with it, after {held} in all",
+                    timeline.thread_of(victim.call)
+                )
+            }))
+            .case(case)
+            .assuming("what these calls give is the same each time, or can be kept")
+    }
 }
 
 #[cfg(test)]

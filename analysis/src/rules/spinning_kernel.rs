@@ -1,19 +1,3 @@
-use polars::prelude::{DataType, PolarsResult, col, lit};
-use unstall_ingest::Direction;
-
-use super::rule::{Find, Rule, SPIN_AND_HANG};
-use super::runaway_kernel;
-use crate::api::is_collective;
-use crate::candidate::{Anchor, Candidate, Example, Worth};
-use crate::frame::{Row, rows};
-use crate::ids::OpId;
-use crate::intervals::{Intervals, Span};
-use crate::occupancy::fill;
-use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::frames::Frames;
-use crate::units::{counted, percent, time};
-
 pub(super) const RULE: Rule = Rule {
     id: "spinning-kernel",
     family: SPIN_AND_HANG,
@@ -27,14 +11,28 @@ pub(super) const RULE: Rule = Rule {
           what it waits for. For NCCL, find the rank that arrives last.",
     ignore_when: "It is a persistent kernel by design, and nothing else needs its stream.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-/// The greatest probability that all of a kernel's releases are chance.
-const CHANCE: f64 = 1e-3;
+use polars::prelude::{DataType, PolarsResult, col, lit};
+use unstall_ingest::Direction;
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    let timeline = &*scope.timeline;
+use super::runaway_kernel::{self, Outliers};
+use crate::account::Claim;
+use crate::base::{CHANCE, Intervals, OpId, REPEATED, Row, Span, counted, percent, rows, time};
+use crate::diagnosis::{Anchor, Diagnosis, Example, Fault, Method, Rule, SPIN_AND_HANG, View, Words, Worth};
+use crate::libraries::is_collective;
+use crate::report::{Confidence, Role};
+use crate::timeline::fill;
+
+/// What the middle launch ended with.
+struct Released {
+    by: OpId,
+    held: i64,
+}
+
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let timeline = view.timeline;
     if timeline.long_kernels.is_empty() {
         return Ok(Vec::new());
     }
@@ -42,87 +40,81 @@ fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
     let mostly = is_released().cast(DataType::Float64).mean().over([col("shape")])?.gt(lit(0.6));
     let all_by_chance = col("chance").log(lit(10.0)).sum().over([col("shape")])?;
     // Kernels that one kind of event releases are one finding.
-    let by_releaser = (frames.long_kernels.clone())
+    let by_releaser = (view.frames.long_kernels.clone())
         .filter(is_released().and(mostly))
         .filter(all_by_chance.lt_eq(lit(CHANCE.log10())).and(col("in_window")))
         .group_by_stable([col("releaser_name")])
         .agg([col("op"), col("releaser")]);
-    let describe = |row: &Row| Ok(released(scope, row.get("op")?, &row.get::<Vec<OpId>>("releaser")?));
-    let mut found = rows(by_releaser)?.iter().map(describe).collect::<PolarsResult<Vec<_>>>()?;
-    let uneven = runaway_kernel::outliers(frames, 0.5)?.into_iter();
-    let collectives = uneven.filter(|outliers| is_collective(&timeline.shape(outliers.ops[0]).name));
-    found.extend(collectives.map(|outliers| slow_collective(scope, outliers)));
+
+    let diagnose = |row: &Row| Ok(released(view, row.get("op")?, &row.get::<Vec<OpId>>("releaser")?));
+    let mut found = rows(by_releaser)?.iter().map(diagnose).collect::<PolarsResult<Vec<_>>>()?;
+    let uneven = runaway_kernel::outliers(&view.frames, 0.5)?.into_iter();
+    found.extend(uneven.filter(|outliers| is_collective(&timeline.shape(outliers.ops[0]).name)).map(|outliers| {
+        Diagnosis {
+            confidence: Confidence::Low,
+            in_collective: true,
+            ..runaway_kernel::diagnose(view, outliers.ops.clone(), SlowCollectives(outliers))
+        }
+    }));
     Ok(found)
 }
 
-const FIND_THE_PEER: &str =
-    "the fault is on the rank that arrives last: analyse all ranks' traces together to find it, and even out the work";
-
-fn released(scope: &Scope, ops: Vec<OpId>, releasers: &[OpId]) -> Candidate {
-    let timeline = &*scope.timeline;
-    let (op, releaser) = (ops[ops.len() / 2], releasers[ops.len() / 2]);
-    let (names, by) = (timeline.op_names(ops.iter().copied()), timeline.op_name(releaser));
-    let is_nccl = is_collective(&timeline.shape(op).name);
+fn released(view: &View, ops: Vec<OpId>, releasers: &[OpId]) -> Diagnosis {
+    let (timeline, op, by) = (view.timeline, ops[ops.len() / 2], releasers[ops.len() / 2]);
+    let in_collective = is_collective(&timeline.shape(op).name);
     // A collective does real work once its peer has arrived.
     let spin = |(&op, &releaser): (&OpId, &OpId)| {
         let span = timeline.ops[op].span;
-        Span { end: if is_nccl { timeline.ops[releaser].span.start } else { span.end }, ..span }
+        Span { end: if in_collective { timeline.ops[releaser].span.start } else { span.end }, ..span }
     };
-    let held = Intervals::union(ops.iter().zip(releasers).map(spin), scope.window.span).length();
-    let (what, fix) = match timeline.shape(releaser).direction {
-        _ if is_nccl => ("a peer".to_owned(), FIND_THE_PEER),
-        Direction::Upload => (
-            "the host".to_owned(),
-            "launch the kernel once the data is there, or make its stream wait with cuStreamWaitValue32; if it is \
-             persistent by design, ignore this",
-        ),
-        _ => (
-            by.clone(),
-            "record an event after the work that it waits for and use cudaStreamWaitEvent, so that no SM spins and no \
-             deadlock can arise",
-        ),
-    };
-    let mut evidence = vec![format!(
-        "{} ended together with {by} on {}, which most likely released {}",
-        counted(ops.len(), "launch"),
-        timeline.stream_of(releaser),
-        if ops.len() == 1 { "it" } else { "them" }
-    )];
-    let streams = timeline.streams_of(ops.iter().copied());
-    evidence
-        .push(format!("{names} held {streams} for {}, and counted as \"GPU utilization\" all that time", time(held)));
-    evidence.extend(
-        fill(timeline.shape(op), timeline.device(op)).map(|fill| format!("it fills {} of the SMs", percent(fill))),
-    );
-    Candidate {
-        title: format!("{names} {} for {what}", if names.contains(" and ") { "wait" } else { "waits" }),
-        evidence,
-        fix: fix.to_owned(),
-        assumes: vec!["the kernel loops on a flag: the trace shows only its timing, not its code".to_owned()],
-        confidence: if ops.len() >= 3 { Confidence::High } else { Confidence::Medium },
-        count: ops.len(),
-        in_collective: is_nccl,
+    let held = Intervals::union(ops.iter().zip(releasers).map(spin), view.window.span).length();
+    Diagnosis {
+        confidence: if ops.len() >= REPEATED { Confidence::High } else { Confidence::Medium },
+        in_collective,
         worth: Worth::Held(held),
         example: Some(Example::of_op(
             timeline,
             op,
             timeline.ops[op].span,
-            Some((Anchor::OpStart(op), Anchor::OpEnd(releaser))),
+            Some((Anchor::OpStart(op), Anchor::OpEnd(by))),
         )),
-        ops,
-        ..Candidate::default()
+        ..Diagnosis::of_work(view, ops, Released { by, held })
     }
 }
 
-fn slow_collective(scope: &Scope, outliers: runaway_kernel::Outliers) -> Candidate {
-    let base = runaway_kernel::describe(scope, outliers);
-    Candidate {
-        title: format!("{} waits for a peer", scope.timeline.op_name(base.ops[0])),
-        fix: FIND_THE_PEER.to_owned(),
-        assumes: vec!["these launches moved no more data than the others; the peer is not in this trace".to_owned()],
-        confidence: Confidence::Low,
-        in_collective: true,
-        ..base
+impl Fault for Released {
+    fn tell(&self, &View { timeline, .. }: &View, Claim { ops, .. }: &Claim) -> Words {
+        let (op, names, by) = (ops[ops.len() / 2], timeline.op_names(ops.clone()), timeline.op_name(self.by));
+        let (case, what) = match timeline.shape(self.by).direction {
+            _ if is_collective(&timeline.shape(op).name) => ("peer", "a peer"),
+            Direction::Upload => ("host", "the host"),
+            _ => ("work", by.as_str()),
+        };
+        let (launches, them) = (counted(ops.len(), "launch"), if ops.len() == 1 { "it" } else { "them" });
+        let (streams, other) = (timeline.streams_of(ops.clone()), timeline.stream_of(self.by));
+        Words::titled(format!("{names} {} for {what}", if names.contains(" and ") { "wait" } else { "waits" }))
+            .because(format!("{launches} ended together with {by} on {other}, which most likely released {them}"))
+            .because(format!(
+                "{names} held {streams} for {}, and counted as \"GPU utilization\" all that time",
+                time(self.held)
+            ))
+            .because(
+                fill(timeline.shape(op), timeline.device(op))
+                    .map(|fill| format!("it fills {} of the SMs", percent(fill))),
+            )
+            .case(case)
+            .assuming("the kernel loops on a flag: the trace shows only its timing, not its code")
+    }
+}
+
+struct SlowCollectives(Outliers);
+
+impl Fault for SlowCollectives {
+    fn tell(&self, view: &View, claim: &Claim) -> Words {
+        let title = format!("{} waits for a peer", view.timeline.op_name(claim.ops[0]));
+        Words { evidence: self.0.tell(view, claim).evidence, ..Words::titled(title) }
+            .case("peer")
+            .assuming("these launches moved no more data than the others; the peer is not in this trace")
     }
 }
 

@@ -1,17 +1,12 @@
 use polars::prelude::{PolarsResult, col, lit};
 use unstall_ingest::Kind;
 
-use super::rule::{Find, Rule, SERIALIZATION};
-use crate::candidate::{Candidate, Example, REPEATED, Worth};
-use crate::frame::{Row, is_any, rows};
-use crate::ids::OpId;
-use crate::items::distinct;
-use crate::occupancy::fill;
+use crate::account::Claim;
+use crate::base::{OpId, REPEATED, Row, counted, distinct, is_any, percent, rows};
+use crate::diagnosis::{Diagnosis, Example, Fault, Method, Rule, SERIALIZATION, View, Words, Worth};
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
-use crate::scope::Scope;
-use crate::timeline::frames::Frames;
-use crate::units::{counted, percent};
+use crate::timeline::fill;
 
 pub(super) const RULE: Rule = Rule {
     id: "time-slicing",
@@ -24,50 +19,45 @@ pub(super) const RULE: Rule = Rule {
     fix: "Give each process a GPU of its own, or run them under MPS.",
     ignore_when: "MPS is on already, which a trace does not show, or the sharing is meant.",
     role: Role::Slowdown,
-    find: Find::Whole(find),
+    methods: &[Method::Rows(find)],
 };
 
-fn find(scope: &Scope, frames: &Frames) -> PolarsResult<Vec<Candidate>> {
-    if distinct(scope.timeline.streams.iter().map(|stream| stream.process)).len() < 2 {
+struct Turns {
+    processes: usize,
+}
+
+fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    if distinct(view.timeline.streams.iter().map(|stream| stream.process)).len() < 2 {
         return Ok(Vec::new());
     }
     let held = col("op").filter(col("behind_other_process").or(col("alone").lt(col("duration") * lit(0.9))));
-    let shared = (frames.work.clone())
+    let shared = (view.frames.work.clone())
         .filter(is_any([Kind::Kernel, Kind::Graph]))
         .group_by_stable([col("device")])
-        .agg([
-            col("process").n_unique().alias("processes"),
-            held.clone(),
-            held.len().alias("held"),
-            col("duration").sum(),
-        ])
-        .filter(col("processes").gt(lit(1)).and(col("held").gt_eq(lit(REPEATED as u32))));
+        .agg([col("process").n_unique(), held.clone(), held.len().alias("held"), col("duration").sum()])
+        .filter(col("process").gt(lit(1)).and(col("held").gt_eq(lit(REPEATED as u32))));
+    let diagnose = |gpu: &Row| {
+        let ops: Vec<OpId> = gpu.get("op")?;
+        Ok(Diagnosis {
+            confidence: Confidence::Medium,
+            worth: Worth::priced(gpu.get("duration")?, vec![Edit::ShareGpus]),
+            example: view.timeline.ops[ops[ops.len() / 2]].call.map(|call| Example::around(view, call)),
+            ..Diagnosis::of_work(view, ops, Turns { processes: gpu.get("process")? })
+        })
+    };
     // One setting decides for the whole machine, so the first such GPU stands for all.
-    rows(shared)?.iter().take(1).map(|gpu| describe(scope, gpu)).collect()
+    rows(shared)?.iter().take(1).map(diagnose).collect()
 }
 
-fn describe(scope: &Scope, found: &Row) -> PolarsResult<Candidate> {
-    let (timeline, ops): (_, Vec<OpId>) = (&*scope.timeline, found.get("op")?);
-    let (shown, processes) = (ops[ops.len() / 2], found.get::<usize>("processes")?);
-    let room = fill(timeline.shape(shown), timeline.device(shown))
-        .map(|fill| format!("; {} fills {} of it", timeline.op_name(shown), percent(fill)));
-    Ok(Candidate {
-        title: format!("{processes} processes take turns on one time-sliced GPU"),
-        evidence: vec![format!(
-            "{} waited for another process's turn to end{}",
-            counted(ops.len(), "kernel"),
-            room.unwrap_or_default()
-        )],
-        fix: "give each process its own GPU (cudaSetDevice by its local rank, or CUDA_VISIBLE_DEVICES), or let them \
-              share it under MPS (nvidia-cuda-mps-control -d)"
-            .to_owned(),
-        assumes: vec!["MPS is off, and the processes do not wait for each other".to_owned()],
-        confidence: Confidence::Medium,
-        count: ops.len(),
-        worth: Worth::priced(found.get("duration")?, vec![Edit::ShareGpus]),
-        example: timeline.ops[shown].call.map(|call| Example::around(scope, call)),
-        ..Candidate::default()
-    })
+impl Fault for Turns {
+    fn tell(&self, &View { timeline, .. }: &View, Claim { ops, .. }: &Claim) -> Words {
+        let shown = ops[ops.len() / 2];
+        let fills = |fill: f64| format!("; {} fills {} of it", timeline.op_name(shown), percent(fill));
+        let room = fill(timeline.shape(shown), timeline.device(shown)).map(fills).unwrap_or_default();
+        Words::titled(format!("{} processes take turns on one time-sliced GPU", self.processes))
+            .because(format!("{} waited for another process's turn to end{room}", counted(ops.len(), "kernel")))
+            .assuming("MPS is off, and the processes do not wait for each other")
+    }
 }
 
 #[cfg(test)]

@@ -1,14 +1,10 @@
 use polars::prelude::{DataType, LazyFrame, PolarsResult, col, lit};
+use unstall_ingest::Class;
 
-use super::group::Group;
-use super::rule::{EXPLICIT_SYNC, Find, Rule};
-use crate::api::Class;
-use crate::candidate::Candidate;
-use crate::frame::is;
+use crate::base::{REPEATED, counted, is, time};
+use crate::diagnosis::{Diagnosis, EXPLICIT_SYNC, Method, Rule, Waits, Words};
 use crate::replay::Edit;
 use crate::report::Role;
-use crate::timeline::Framework::PyTorch;
-use crate::units::{counted, time};
 
 pub(super) const RULE: Rule = Rule {
     id: "wide-sync",
@@ -20,41 +16,30 @@ pub(super) const RULE: Rule = Rule {
     fix: "Wait for the one stream, or for an event.",
     ignore_when: "The host needs the results of all streams there.",
     role: Role::Slowdown,
-    find: Find::Waits { query, describe },
+    methods: &[Method::Waits(query, diagnose)],
 };
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
-    let syncs = waits.filter(is(Class::DeviceSync).and(col("followed")));
-    // In a fork and join, the streams end at about the same time, and the sync is meant for them all.
-    let for_others = col("blocked_by_others").gt(col("blocked") / lit(3));
-    let often = for_others.cast(DataType::UInt32).sum().over([col("site")])?.gt_eq(lit(3));
-    Ok(syncs.filter(often))
+    let syncs = waits.filter(is(Class::DeviceSync).and(col("followed")).and(col("wakes").not()));
+    Ok(syncs.filter(col("for_others").cast(DataType::UInt32).sum().over([col("site")])?.gt_eq(lit(REPEATED as u32))))
 }
 
-fn describe(group: &Group) -> Candidate {
-    let timeline = group.timeline;
-    let wide: Vec<_> = group.waits().filter(|wait| wait.blocked_by_others > 0).collect();
-    let mut evidence = vec![group.story()];
-    if let Some(own) = wide.iter().find_map(|wait| wait.own) {
-        evidence.push(format!(
-            "{} had drained, but {} waited {} more in all, for {}",
-            timeline.stream_of(own),
-            counted(wide.len(), "sync"),
-            time(wide.iter().map(|wait| wait.blocked_by_others).sum()),
-            timeline.op_names(wide.iter().filter_map(|wait| wait.awaited))
-        ));
-    }
-    Candidate {
-        title: format!("{} also waits for other streams", group.name()),
-        evidence,
-        fix: group.scope.advice(
-            "use cudaStreamSynchronize on the stream whose result the host needs",
-            &[(PyTorch, "call torch.cuda.current_stream().synchronize() in place of torch.cuda.synchronize()")],
-        ),
-        assumes: vec!["the host needs only the stream that it used last".to_owned()],
-        worth: group.worth(vec![Edit::Narrow(group.calls())]),
-        ..group.candidate()
-    }
+fn diagnose(waits: &Waits) -> Diagnosis {
+    Diagnosis { worth: waits.worth(vec![Edit::Narrow(waits.calls())]), ..waits.diagnosis(tell) }
+}
+
+fn tell(waits: &Waits) -> Words {
+    let (timeline, wide) = (waits.timeline, waits.iter().filter(|wait| wait.blocked_by_others > 0));
+    let more = wide.clone().find_map(|wait| wait.own).map(|own| {
+        let (syncs, longer) =
+            (counted(wide.clone().count(), "sync"), time(wide.clone().map(|wait| wait.blocked_by_others).sum()));
+        let others = timeline.op_names(wide.clone().filter_map(|wait| wait.awaited));
+        format!("{} had drained, but {syncs} waited {longer} more in all, for {others}", timeline.stream_of(own))
+    });
+    Words::titled(format!("{} also waits for other streams", waits.name()))
+        .because(waits.story())
+        .because(more)
+        .assuming("the host needs only the stream that it used last")
 }
 
 #[cfg(test)]

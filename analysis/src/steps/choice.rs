@@ -8,8 +8,7 @@ use rustc_hash::FxHashMap;
 use super::marks;
 use super::rhythm::Rhythm;
 use super::sequence::Sequence;
-use crate::intervals::Span;
-use crate::items::median;
+use crate::base::{Span, median};
 
 /// A loop that the work alone shows needs this many settled rounds.
 const FEWEST: usize = 3;

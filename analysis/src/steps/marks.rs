@@ -2,8 +2,8 @@
 
 use super::rhythm::Rhythm;
 use super::sequence::Sequence;
-use crate::ids::RangeNameId;
-use crate::timeline::{Layer, layer_of};
+use crate::base::RangeNameId;
+use crate::libraries::{Layer, layer_of};
 
 /// The places at which steps end: where the optimizer does, or else the model that takes the most time.
 fn ends(sequence: &Sequence) -> Vec<u32> {

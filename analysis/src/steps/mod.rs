@@ -7,14 +7,16 @@ mod choice;
 mod marks;
 mod rhythm;
 mod sequence;
+mod window;
 
 use std::ops::Range;
 
-use crate::intervals::{Intervals, Span};
-use crate::items::median;
+use crate::base::{Intervals, Span, median};
 use crate::timeline::Timeline;
 use choice::Choice;
 use sequence::Sequence;
+
+pub(crate) use window::{Window, all_work};
 
 /// Kernels that are first used within this many steps, or a fifth of all, are still part of the warm-up.
 const LONGEST_WARM_UP: usize = 10;
@@ -108,6 +110,11 @@ impl Loop {
         Span::new(self.bounds[steps.start], self.bounds[steps.end])
     }
 
+    /// The instants between its steps, and at its ends.
+    pub(crate) fn bounds(&self) -> &[i64] {
+        &self.bounds
+    }
+
     /// The step that is under way at a time.
     pub(crate) fn at(&self, time: i64) -> Option<usize> {
         self.bounds.partition_point(|&bound| bound <= time).checked_sub(1).filter(|&step| step < self.len())
@@ -130,8 +137,8 @@ mod tests {
     use unstall_ingest::Direction::Download;
 
     use super::Loop;
+    use crate::base::US;
     use crate::testing::{Tiny, once, rounds};
-    use crate::units::US;
 
     /// The steps of the warm-up, the steady steps, and the usual one's microseconds.
     fn found(tiny: Tiny) -> Option<(usize, usize, i64)> {

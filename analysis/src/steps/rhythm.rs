@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::sequence::{Sequence, Symbol};
-use crate::items::median;
+use crate::base::median;
 
 /// Two rounds are alike if their amounts of work differ by no more than this, in percent.
 const TOLERANCE: usize = 15;

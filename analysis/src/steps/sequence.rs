@@ -2,13 +2,13 @@
 
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use unstall_ingest::Kind;
+use unstall_ingest::{Class, Kind};
 
-use crate::api::Class;
-use crate::ids::{ById, CallId, ProcessId};
-use crate::timeline::{Timeline, is_autotuning};
+use crate::base::{ById, CallId, ProcessId};
+use crate::libraries::is_autotuning;
+use crate::timeline::Timeline;
 
-crate::ids::ids! {
+crate::base::declare_ids! {
     /// A kernel's full name, or a kind of copy, on one GPU. Sizes are left out, as they can differ from step to step.
     Symbol,
 }

@@ -1,20 +1,15 @@
 //! One occurrence of a finding as bars: recorded, and the same stretch replayed with the fix.
 
-use unstall_ingest::Kind;
+use unstall_ingest::{Class, Kind};
 
 use super::tracks::{Part, Track};
-use crate::api::Class;
-use crate::candidate::{Anchor, Example, OpenPlace};
-use crate::ids::{CallId, OpId};
-use crate::intervals::Span;
-use crate::items::grouped;
-use crate::ranking::Ranked;
+use crate::base::{CallId, OpId, Span, bytes, clip, grouped};
+use crate::diagnosis::{Anchor, Example, OpenPlace};
+use crate::ranking::{Ranked, Scope};
 use crate::replay::{Edit, Times};
 use crate::report::{Bar, BarKind, Excerpt, Point};
-use crate::scope::Scope;
+use crate::steps::Window;
 use crate::timeline::{LATE, Timeline};
-use crate::units::{bytes, clip};
-use crate::window::Window;
 
 const MAX_BARS: usize = 130;
 const MAX_LANES: usize = 10;
@@ -38,7 +33,7 @@ fn stretch_of(timeline: &Timeline, example: &Example) -> Span {
 }
 
 pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt {
-    let (timeline, candidate) = (&*scope.timeline, &ranked.candidate);
+    let (timeline, claim) = (&*scope.timeline, &ranked.diagnosis.claim);
     let window = Window::between(timeline, stretch_of(timeline, example));
     let alive = scope.model.with_those_alive_at(window.span.start, window.calls);
     let calls: Vec<CallId> = alive
@@ -54,7 +49,7 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
             let span = times.map_or(timeline.calls[call].span, |times| times.call(call));
             let is_blocked = timeline.wait_of(call).is_some_and(|wait| wait.blocked > 0)
                 && (times.is_none() || span.length() > LATE);
-            let marked = candidate.calls.binary_search(&call).is_ok();
+            let marked = claim.calls.binary_search(&call).is_ok();
             (
                 Track::thread(timeline, timeline.calls[call].thread),
                 bar(
@@ -71,7 +66,7 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
                 Kind::Copy | Kind::Memset => (BarKind::Copy, format!("{}, {}", shape.name, bytes(shape.bytes))),
                 _ => (BarKind::Kernel, timeline.op_name(op)),
             };
-            Some((Track::of_op(timeline, op, edits), bar(span, kind, label, candidate.ops.binary_search(&op).is_ok())))
+            Some((Track::of_op(timeline, op, edits), bar(span, kind, label, claim.ops.binary_search(&op).is_ok())))
         });
         calls
             .chain(ops)

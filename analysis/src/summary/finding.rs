@@ -1,24 +1,22 @@
-//! A ranked candidate as the report shows it.
+//! A ranked diagnosis as the report shows it.
 
-use unstall_ingest::{Source, shown_path};
+use unstall_ingest::Source;
 
 use super::excerpt;
 use super::lacks::stack_flags;
-use crate::candidate::{Candidate, Worth};
-use crate::ids::CallId;
-use crate::items::grouped;
-use crate::ranking::Ranked;
+use crate::base::{CallId, clip, grouped, percent, shorten};
+use crate::diagnosis::{Diagnosis, Worth};
+use crate::libraries::is_plumbing;
+use crate::ranking::{Ranked, Scope};
 use crate::report::{Confidence, Finding, Mask, Replay, Site, SiteKind};
-use crate::scope::Scope;
-use crate::timeline::{Place, Timeline, is_plumbing};
-use crate::units::{clip, percent, shorten};
+use crate::timeline::{Place, Timeline};
 
 /// A finding names so many further places.
 const MOST_OTHERS: usize = 50;
 
 pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, with_excerpt: bool) -> Finding {
-    let (timeline, candidate) = (&*scope.timeline, &ranked.candidate);
-    let (mut confidence, mut assumes) = (candidate.confidence, candidate.assumes.clone());
+    let (timeline, found) = (&*scope.timeline, &ranked.diagnosis);
+    let (mut confidence, mut assumes) = (found.confidence, ranked.words.assumes.clone());
     if let Some(replay) = replay.filter(|replay| ranked.saving.is_some() && !replay.is_faithful()) {
         confidence =
             if replay.error() > 0.1 || confidence < Confidence::High { Confidence::Low } else { Confidence::Medium };
@@ -27,15 +25,13 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
             percent(replay.error())
         ));
     }
-    if candidate.is_own_code && timeline.source == Source::TorchProfiler && !timeline.python.is_empty() {
+    if found.is_own_code && timeline.source == Source::TorchProfiler && !timeline.python.is_empty() {
         let stretch = "the host's time is as recorded, although with_stack can make Python three times slower; record \
                        without it for the true saving";
         assumes.push(stretch.to_owned());
     }
-    // A range narrower than the model's own error says nothing.
-    let range =
-        ranked.cautious_saving.zip(ranked.saving).filter(|(low, high)| high - low > scope.window.length() / 100);
-    let (held_ns, since_ns) = match candidate.worth {
+    let blocked = found.claim.waits.iter().map(|&wait| timeline.waits[wait].blocked).reduce(|a, b| a + b);
+    let (held_ns, since_ns) = match found.worth {
         Worth::Held(time) => (Some(time), None),
         Worth::Hung(Some(stood)) => (Some(stood.length()), Some(stood.start)),
         _ => (None, None),
@@ -43,31 +39,27 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
     Finding {
         rule: ranked.rule.id.to_owned(),
         role: ranked.rule.role,
-        in_collective: candidate.in_collective,
+        in_collective: found.in_collective,
         severity: ranked.severity,
         confidence,
-        count: candidate.count as u64,
+        count: found.count as u64,
         saving_ns: ranked.saving,
-        saving_range_ns: range.map(Into::into),
-        saving_is_lower_bound: matches!(candidate.worth, Worth::Priced { is_lower_bound: true, .. }),
+        saving_range_ns: ranked.range(scope.window.length()).map(Into::into),
+        saving_is_lower_bound: matches!(found.worth, Worth::Priced { is_lower_bound: true, .. }),
         masked_by: ranked.mask.as_ref().map(|mask| Mask { rule: mask.rule.id.to_owned(), adds_ns: mask.adds }),
         covered_by: ranked.covered_by.map(|rule| rule.id.to_owned()),
         accepted: None,
-        blocked_ns: candidate.blocked,
+        blocked_ns: blocked,
         held_ns,
         since_ns,
-        title: candidate.title.clone(),
-        site: site(timeline, candidate),
-        evidence: candidate.evidence.clone(),
-        waiting: candidate.waiting.clone(),
-        fix: candidate.fix.clone(),
-        otherwise: candidate.otherwise.clone(),
+        title: ranked.words.title.clone(),
+        site: site(timeline, found),
+        evidence: ranked.words.evidence.clone(),
+        waiting: ranked.words.waiting.clone(),
+        fix: ranked.words.fix.clone(),
+        otherwise: ranked.words.otherwise.clone(),
         assumes,
-        excerpt: candidate
-            .example
-            .as_ref()
-            .filter(|_| with_excerpt)
-            .map(|example| excerpt::cut(scope, ranked, example)),
+        excerpt: found.example.as_ref().filter(|_| with_excerpt).map(|example| excerpt::cut(scope, ranked, example)),
     }
 }
 
@@ -87,7 +79,7 @@ fn exact_site(timeline: &Timeline, place: &Place) -> Option<Site> {
     match place {
         Place::Line { file, line, function, path } => Some(Site {
             kind: SiteKind::Line,
-            source: Some(format!("{}:{line}", clip(shown_path(file), 300))),
+            source: place.source(),
             text: timeline.line_text(file, *line).map(|text| clip(text, 200)),
             function: Some(shorten(function, 80)),
             operation: Some(path.clone()).filter(|path| !path.is_empty()),
@@ -111,15 +103,15 @@ fn vague_site(timeline: &Timeline, place: &Place, call: CallId) -> Site {
     Site { label, kind, neighbours, hint, ..Site::default() }
 }
 
-fn site(timeline: &Timeline, candidate: &Candidate) -> Site {
-    let given = || candidate.place.as_ref().and_then(|place| exact_site(timeline, place));
-    let Some(call) = candidate.example.as_ref().and_then(|example| example.call) else {
+fn site(timeline: &Timeline, found: &Diagnosis) -> Site {
+    let given = || found.place.as_ref().and_then(|place| exact_site(timeline, place));
+    let Some(call) = found.example.as_ref().and_then(|example| example.call) else {
         return given().unwrap_or_default();
     };
     // The backward pass can launch the most, and has no Python line.
-    let first_line = candidate.sites.iter().find(|&&site| matches!(timeline.places[site], Place::Line { .. }));
-    let place = &timeline.places[first_line.or(candidate.sites.first()).copied().unwrap_or(timeline.calls[call].site)];
-    let others = candidate.sites.iter().map(|&site| timeline.places[site].label());
+    let first_line = found.sites.iter().find(|&&site| matches!(timeline.places[site], Place::Line { .. }));
+    let place = &timeline.places[first_line.or(found.sites.first()).copied().unwrap_or(timeline.calls[call].site)];
+    let others = found.sites.iter().map(|&site| timeline.places[site].label());
     let others = grouped(others.filter(|label| !label.is_empty() && *label != place.label()), String::clone);
     Site {
         nvtx: ranges_around(timeline, call),

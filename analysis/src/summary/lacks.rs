@@ -1,28 +1,23 @@
 //! What a capture lacks, and how to record it.
 
-use unstall_ingest::{Kind, Source};
+use unstall_ingest::{Chore, Class, Kind, Source};
 
-use crate::api::Class;
-use crate::ids::CallId;
-use crate::items::grouped;
+use crate::base::{CallId, MS, counted, grouped, list, shorten, time};
+use crate::libraries::CUDA;
 use crate::report::Lack;
-use crate::rules::is_known;
-use crate::timeline::{Framework, Timeline};
-use crate::units::{MS, counted, list, shorten, time};
-use crate::window::Window;
+use crate::steps::Window;
+use crate::timeline::Timeline;
 
 /// How to record stacks for this program.
 pub(super) fn stack_flags(timeline: &Timeline) -> &'static str {
-    if timeline.framework == Framework::Cuda {
-        timeline.advice().native_stacks
-    } else {
-        timeline.advice().python_stacks
-    }
+    if timeline.framework == CUDA { timeline.advice().native_stacks } else { timeline.advice().python_stacks }
 }
 
 /// Calls whose meaning unstall does not know, and that take real time.
 fn unknown_calls(timeline: &Timeline, window: &Window) -> Option<String> {
-    let is_unknown = |&call: &CallId| timeline.calls[call].class == Class::Other && !is_known(timeline.call_name(call));
+    let is_known = timeline.call_names.map(|name| Chore::of(name).is_some() || name.contains("Profiler"));
+    let is_unknown =
+        |&call: &CallId| timeline.calls[call].class == Class::Other && !is_known[timeline.calls[call].name];
     let by_name = grouped(
         timeline.other_calls(window.calls).filter(|&call| timeline.calls[call].op.is_none()).filter(is_unknown),
         |&call| timeline.calls[call].name,
@@ -38,12 +33,12 @@ fn unknown_calls(timeline: &Timeline, window: &Window) -> Option<String> {
 }
 
 pub(super) fn lacks(timeline: &Timeline, window: &Window) -> Vec<Lack> {
-    if timeline.dump.is_some() {
+    if timeline.source == Source::CoreDump {
         let what = "all but one moment: earlier and queued kernels, the host's calls, and all times".to_owned();
         return vec![Lack { what, how: "`unstall run --timeout 30s -- PROGRAM`".to_owned() }];
     }
     let advice = timeline.advice();
-    let has_stacks = if timeline.framework == Framework::Cuda || timeline.source == Source::Recorder {
+    let has_stacks = if timeline.framework == CUDA || timeline.source == Source::Recorder {
         timeline.has_native_stacks()
     } else {
         !timeline.python.is_empty()

@@ -2,17 +2,13 @@
 
 use std::ops::Range;
 
-use unstall_ingest::Kind;
+use unstall_ingest::{Class, Kind};
 
-use crate::api::Class;
-use crate::ids::{ById, CallId, Id, Ids, StreamId, ThreadId};
-use crate::intervals::Span;
-use crate::occupancy;
+use crate::base::{ById, CallId, Id, Ids, Span, StreamId, ThreadId, counted};
+use crate::ranking::Scope;
 use crate::replay::Times;
 use crate::report::{Activity, GpuUse, Lane, Overview};
-use crate::scope::Scope;
 use crate::timeline::Call;
-use crate::units::counted;
 
 const SLICES: usize = 300;
 const THREAD_LANES: usize = 4;
@@ -77,7 +73,7 @@ pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
         *any = end.max(*any);
         in_graphs += if timeline.shape(op).kind == Kind::Graph { timeline.duration(op) } else { 0 };
         let share = *fills[timeline.ops[op].shape]
-            .get_or_insert_with(|| occupancy::fill(timeline.shape(op), timeline.device(op)));
+            .get_or_insert_with(|| crate::timeline::fill(timeline.shape(op), timeline.device(op)));
         if let Some(share) = share {
             fill.add(Span::new(start, end), share);
             filled += share * (end - start) as f64;
@@ -92,7 +88,7 @@ pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
     // A few kernels beside whole graphs say little of how full the GPU was.
     let sm_fill = (known > in_graphs).then(|| ((filled / known as f64).min(1.0) * 1e6).ceil() / 1e6);
     GpuUse {
-        busy_ns: scope.breakdown.busy(),
+        busy_ns: scope.account.busy(),
         sm_fill,
         busy_series: busy.percentages(),
         fill_series: sm_fill.map(|_| fill.percentages()).unwrap_or_default(),

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::ids::{ById, RangeNameId};
-use crate::intervals::Span;
+use crate::base::{ById, RangeNameId, Span};
+use crate::libraries::{Layer, Phase, is_autograd, layer_of};
+use crate::ranking::Scope;
 use crate::report::{PartRow, Parts};
-use crate::scope::Scope;
-use crate::timeline::{Layer, Phase, Range, Timeline, layer_of};
+use crate::timeline::{Range, Timeline};
 
 const ROWS: usize = 40;
 
@@ -100,15 +100,15 @@ pub(super) fn describe(scope: &Scope) -> Option<Parts> {
     let mut tally = Tally { window, meanings, by_phase: BTreeMap::new(), by_name, last: (None, 0) };
     let (mut open, mut ranges) = (timeline.threads.each_with(Vec::new()), timeline.ranges().peekable());
     let mut gpu_times = timeline.calls.each_with(0);
-    for op in timeline.ops_in(window).map(|op| &timeline.ops[op]) {
-        op.call.into_iter().for_each(|call| gpu_times[call] += op.span.overlap(window));
+    for row in scope.account.rows.iter().filter(|row| !row.cause.is_idle()) {
+        scope.account.call(row).into_iter().for_each(|call| gpu_times[call] += scope.account.mean(row.span.length()));
     }
     for (call, &gpu) in timeline.calls.iter().zip(gpu_times.iter()).filter(|&(_, &gpu)| gpu > 0) {
         while let Some(range) = ranges.next_if(|range| range.span.start <= call.span.start) {
             tally.enter(range, &mut open[range.thread]);
         }
         let within = open[call.thread].iter().rfind(|(end, _)| *end > call.span.start);
-        let phase = timeline.threads[call.thread].is_autograd().then_some(Phase::Backward);
+        let phase = is_autograd(&timeline.threads[call.thread].name).then_some(Phase::Backward);
         tally.add(within.map_or(Within { phase, ..Within::default() }, |&(_, within)| within), gpu, 0);
     }
     ranges.for_each(|range| tally.enter(range, &mut open[range.thread]));
@@ -130,8 +130,8 @@ pub(super) fn describe(scope: &Scope) -> Option<Parts> {
 
 #[cfg(test)]
 mod tests {
+    use crate::base::US;
     use crate::testing::rounds;
-    use crate::units::US;
 
     /// A launch takes the host 10. The window begins with the first kernel, after the first launch.
     #[test]

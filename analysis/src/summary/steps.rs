@@ -3,13 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::api::Class;
-use crate::intervals::Span;
-use crate::report::{Share, ShareGroup, SlowStep, Steps};
-use crate::scope::Scope;
+use crate::base::{MS, Span};
+use crate::ranking::Scope;
+use crate::report::{PortionKind, Share, ShareGroup, SlowStep, Steps};
+use crate::steps::all_work;
 use crate::timeline::Timeline;
-use crate::units::{MS, shorten};
-use crate::window::all_work;
 
 /// The most step times that a report lists.
 const TIMES: usize = 300;
@@ -54,26 +52,18 @@ fn kernel_time(timeline: &Timeline, step: Span) -> i64 {
     timeline.ops_in(step).filter(|&op| timeline.computes(op)).map(|op| timeline.ops[op].span.overlap(step)).sum()
 }
 
-/// Where a step's time went: on the GPU by name, and on the host while the GPU idled.
-fn parts(scope: &Scope, step: Span) -> BTreeMap<(ShareGroup, String), i64> {
-    let (timeline, mut parts) = (&*scope.timeline, BTreeMap::new());
-    let mut add = |group: ShareGroup, label: String, time: i64| *parts.entry((group, label)).or_default() += time;
-    for op in timeline.ops_in(step) {
-        let group = if timeline.computes(op) { ShareGroup::Kernel } else { ShareGroup::Copy };
-        add(group, timeline.op_name(op), timeline.ops[op].span.overlap(step));
-    }
-    for call in timeline.calls_in(step).iter().filter(|&call| timeline.calls[call].class != Class::Unrecorded) {
-        let own = timeline.calls[call].span.length() - timeline.wait_of(call).map_or(0, |wait| wait.blocked);
-        add(ShareGroup::Host, format!("calls to {}", shorten(timeline.call_name(call), 60)), own);
-    }
-    for pause in scope.breakdown.pauses.iter().filter(|pause| pause.span.meets(step)) {
-        let label = if pause.idle >= MS {
-            format!("host code {}", timeline.whereabouts(pause.call))
-        } else {
-            "host code".to_owned()
+/// A step's rows of the account, by name.
+fn parts(Scope { account, timeline, .. }: &Scope, step: Span) -> BTreeMap<(ShareGroup, String), i64> {
+    let mut parts = BTreeMap::new();
+    for row in account.within(step) {
+        let key = match (row.cause.kind(), account.call(row)) {
+            (PortionKind::Kernel, _) => (ShareGroup::Kernel, account.name(row)),
+            (PortionKind::Copy, _) => (ShareGroup::Copy, account.name(row)),
+            (PortionKind::Host, Some(call)) => (ShareGroup::Host, format!("host code {}", timeline.whereabouts(call))),
+            (PortionKind::Call | PortionKind::Wait, _) => (ShareGroup::Host, format!("calls to {}", account.name(row))),
+            _ => (ShareGroup::Idle, "gaps between GPU work".to_owned()),
         };
-        // A thread of a pool may have slept through many steps, while others kept the GPU busy.
-        add(ShareGroup::Host, label, Span::new(pause.span.end - pause.idle, pause.span.end).overlap(step));
+        *parts.entry(key).or_default() += account.mean(row.span.length());
     }
     parts
 }

@@ -3,11 +3,9 @@
 use rustc_hash::FxHashMap;
 use unstall_ingest::{Kind, Trace};
 
-use crate::intervals::Span;
-use crate::items::split_first;
+use crate::base::{Span, clip, number, split_first};
+use crate::libraries::tell_apart;
 use crate::report::{TableRow, Tables};
-use crate::timeline::tell_apart;
-use crate::units::{clip, number};
 
 const ROWS: usize = 100;
 const NAME_CHARS: usize = 500;

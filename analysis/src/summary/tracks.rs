@@ -1,6 +1,6 @@
 //! The lanes of a picture: threads, streams, and the streams that a fix would add.
 
-use crate::ids::{OpId, StreamId, ThreadId};
+use crate::base::{OpId, StreamId, ThreadId};
 use crate::replay::{Edit, Split};
 use crate::report::Lane;
 use crate::timeline::Timeline;

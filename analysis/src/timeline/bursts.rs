@@ -1,8 +1,10 @@
 //! A burst is a thread's run of calls that only queue work, with no wait and no long pause among them.
 
-use super::{Cause, Framework, LONG_GAP, Timeline};
-use crate::api::Class;
-use crate::ids::{CallId, Id, Ids};
+use unstall_ingest::Class;
+
+use super::{Timeline, Trigger};
+use crate::base::{CallId, Id, Ids, LONG_GAP};
+use crate::libraries::JAX;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Burst {
@@ -16,11 +18,11 @@ pub(crate) struct Burst {
 impl Timeline {
     /// XLA hands parts of one operation to a pool of threads, and puts further calls between its launches.
     fn bursts_span_threads(&self) -> bool {
-        self.framework == Framework::Jax
+        self.framework == JAX
     }
 
     /// Those of more than one call, by their first.
-    pub(super) fn bursts(&self, calls: Ids<CallId>) -> Vec<Burst> {
+    pub(crate) fn bursts(&self, calls: Ids<CallId>) -> Vec<Burst> {
         let (is_pooled, mut ended) = (self.bursts_span_threads(), Vec::new());
         // For each thread or process: the open burst, and when its last call returned.
         let mut open = vec![None::<(Burst, i64)>; self.threads.len().max(self.processes.len())];
@@ -37,7 +39,7 @@ impl Timeline {
             };
             // A launch that takes long pays for something else, such as its kernel's first use.
             let belongs = queues && call.wait.is_none() && !call.loads && call.span.length() <= LONG_GAP;
-            if !belongs || open.is_some_and(|(_, last)| call.span.start - last > self.framework.longest_dispatch()) {
+            if !belongs || open.is_some_and(|(_, last)| call.span.start - last > self.framework.longest_dispatch) {
                 end(open);
             }
             if belongs {
@@ -45,7 +47,7 @@ impl Timeline {
                     open.get_or_insert((Burst { first: id, calls: 0, launches: 0, found_gpu_idle: 0 }, 0));
                 burst.calls += 1;
                 burst.launches += u32::from(call.op.is_some());
-                burst.found_gpu_idle += u32::from(call.op.is_some_and(|op| self.ops[op].cause == Cause::Launch));
+                burst.found_gpu_idle += u32::from(call.op.is_some_and(|op| self.ops[op].cause == Trigger::Launch));
                 *last = call.span.end;
             }
         }
@@ -68,7 +70,7 @@ impl Timeline {
 
 #[cfg(test)]
 mod tests {
-    use crate::ids::Id;
+    use crate::base::Id;
     use crate::testing::once;
 
     #[test]

@@ -1,10 +1,9 @@
 //! Small facts about all calls and all work. Each spares several rules a pass over millions of rows.
 
-use unstall_ingest::Kind;
+use unstall_ingest::{Class, Kind};
 
 use super::Timeline;
-use crate::api::Class;
-use crate::ids::{ById, CallId, Id, Ids, OpId, ShapeId, StreamId, ThreadId};
+use crate::base::{ById, CallId, Id, Ids, OpId, ShapeId, StreamId, ThreadId};
 
 /// A thread's calls.
 #[derive(Clone, Copy)]

@@ -1,8 +1,9 @@
 //! Whether the host's and the GPU's clocks agree.
 
+use unstall_ingest::Class;
+
 use super::Timeline;
-use crate::api::Class;
-use crate::items::distinct;
+use crate::base::distinct;
 
 /// Rows that contradict each other in time.
 pub(crate) struct Skew {

@@ -1,11 +1,11 @@
 //! NCCL's kernels, finished or not, each with what the program asked for.
 
 use rustc_hash::FxHashMap;
-use unstall_ingest::{Request, Verb};
+use unstall_ingest::{Class, Request, Verb};
 
 use super::Timeline;
-use crate::api::is_collective;
-use crate::ids::{CallId, Id, OpId, ShapeId, ThreadId};
+use crate::base::{CallId, Id, OpId, ShapeId, Span, ThreadId};
+use crate::libraries::is_collective;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Collective {
@@ -34,14 +34,14 @@ fn by_launch(timeline: &Timeline) -> FxHashMap<CallId, Request> {
             *known = Some(known.map_or(request, |known| join(known, request)));
         }
         // What was asked during a graph's capture is not for the launch that follows.
-        let request = waiting[call.thread].take().filter(|_| call.class != crate::api::Class::GraphLaunch);
+        let request = waiting[call.thread].take().filter(|_| call.class != Class::GraphLaunch);
         found.extend(request.map(|request| (id, request)));
     }
     found
 }
 
 /// The finished ones by start, and then the others in the order of their calls.
-pub(super) fn find(timeline: &Timeline) -> Vec<Collective> {
+pub(super) fn find(timeline: &super::draft::Draft) -> Vec<Collective> {
     let is_nccl = timeline.shapes.map(|shape| is_collective(&shape.name));
     if timeline.requests.is_empty() && !is_nccl.iter().any(|&is| is) {
         return Vec::new();
@@ -56,7 +56,7 @@ pub(super) fn find(timeline: &Timeline) -> Vec<Collective> {
     let finished = timeline.ops.entries().filter(|(_, op)| is_nccl[op.shape]);
     let mut all: Vec<Collective> =
         finished.filter_map(|(id, op)| Some(of(op.call?, Some(id), Some(op.shape)))).collect();
-    let pending = timeline.rare.pending.iter().filter(|work| is_nccl[work.shape]);
+    let pending = timeline.remains.pending.iter().filter(|work| is_nccl[work.shape]);
     all.extend(pending.map(|work| of(work.call, None, Some(work.shape))));
     let is_unnamed = |call: &&CallId| {
         requests.contains_key(call) && timeline.processes[timeline.process(**call)].last_seen.is_none()
@@ -66,8 +66,14 @@ pub(super) fn find(timeline: &Timeline) -> Vec<Collective> {
     let twin = |call: CallId| {
         all.iter().rev().take(4096).find(|known| words(&known.request) == words(&requests[&call]))?.shape
     };
-    let unnamed: Vec<Collective> =
-        timeline.rare.unfinished.iter().filter(is_unnamed).take(1024).map(|&call| of(call, None, twin(call))).collect();
+    let unnamed: Vec<Collective> = timeline
+        .remains
+        .unfinished
+        .iter()
+        .filter(is_unnamed)
+        .take(1024)
+        .map(|&call| of(call, None, twin(call)))
+        .collect();
     all.extend(unnamed);
     all
 }
@@ -79,8 +85,16 @@ impl Collective {
         match (self.request.verb, kernel.and_then(|name| name.split('_').nth(1))) {
             (Verb::Send, _) => "ncclSend".to_owned(),
             (Verb::Receive, _) => "ncclRecv".to_owned(),
-            (_, Some(operation)) => format!("nccl{}", crate::units::clip(operation, 40)),
-            _ => crate::units::clip(kernel.unwrap_or("NCCL call"), 60),
+            (_, Some(operation)) => format!("nccl{}", crate::base::clip(operation, 40)),
+            _ => crate::base::clip(kernel.unwrap_or("NCCL call"), 60),
         }
+    }
+}
+
+impl Timeline {
+    /// Those that run in a span, each with its kernel.
+    pub(crate) fn collectives_in(&self, span: Span) -> impl Iterator<Item = (&Collective, OpId)> + Clone {
+        let finished = self.collectives.iter().filter_map(|collective| Some((collective, collective.op?)));
+        finished.filter(move |&(_, op)| self.ops[op].span.meets(span))
     }
 }

@@ -6,10 +6,9 @@ use std::collections::BinaryHeap;
 use unstall_ingest::{Device, Direction, Kind, Shape};
 
 use super::draft::Draft;
-use super::{CLOCK_SLACK, Cause, LATE};
-use crate::ids::{Id, OpId, ProcessId};
-use crate::intervals::Span;
-use crate::occupancy::Load;
+use super::{CLOCK_SLACK, LATE, Trigger};
+use crate::base::{Id, OpId, ProcessId, Span};
+use crate::timeline::Load;
 
 /// Smaller copies do not go through a copy engine.
 pub(crate) const ENGINE_BYTES: u64 = 64 << 10;
@@ -118,7 +117,7 @@ impl Gpu {
     fn start_kernel(&mut self, id: OpId, load: Load, draft: &mut Draft) -> bool {
         let (op, process) = (draft.ops[id], draft.stream(id).process);
         // With programmatic dependent launch, a kernel starts before the one ahead of it has ended.
-        let ahead = draft.end_of(op.after.filter(|_| op.cause == Cause::Stream));
+        let ahead = draft.end_of(op.after.filter(|_| op.cause == Trigger::Stream));
         if ahead > op.span.start {
             draft.ops[id].set_alone((op.span.end - ahead).max(0));
             return true;
@@ -175,13 +174,13 @@ pub(super) fn undo(draft: &mut Draft) {
             Engine::None => continue,
         };
         let is_foreign = last.is_some_and(|last| draft.stream(last).process != stream.process);
-        let is_late = op.cause == Cause::Unexplained;
+        let is_late = op.cause == Trigger::Unexplained;
         let waited = op.call.map_or(0, |call| op.span.start - draft.calls[call].span.end);
         // Where event waits name no stream, one of them is the likelier cause.
         if is_late && draft.rare.inferred_waits > 0 && tie_to_last_end(draft, id, (waited / 20).max(4 * LATE)) {
-            draft.ops[id].cause = Cause::Event;
+            draft.ops[id].cause = Trigger::Event;
         } else if is_late && (was_full || is_foreign) && draft.end_of(*last) > recently {
-            (draft.ops[id].cause, draft.ops[id].after) = (Cause::Capacity, *last);
+            (draft.ops[id].cause, draft.ops[id].after) = (Trigger::Capacity, *last);
         } else if is_late {
             tie_to_last_end(draft, id, CLOCK_SLACK);
         } else if let Some(call) = op.call.filter(|_| !had_room && draft.end_of(*last) > op.span.start + LATE) {

@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 use unstall_ingest::{NONE, Samples, Targets, Trace};
 
 use super::{OpenCall, Sample, Stream, Thread, Timeline};
-use crate::ids::{ById, CallId, Id, OpId, ProcessId, StreamId, TargetId};
-use crate::intervals::Span;
+use crate::base::{ById, CallId, Id, OpId, ProcessId, Span, StreamId, TargetId};
+use crate::libraries::tell_apart;
+use crate::timeline::Remains;
 
 /// What a sync, a query, an event record or an event wait was aimed at.
 #[derive(Clone, Copy)]
@@ -23,6 +24,7 @@ pub(super) struct Target {
 
 pub(super) struct Draft {
     timeline: Timeline,
+    pub remains: Remains,
     pub targets: Targets,
     pub call_targets: ById<CallId, Option<TargetId>>,
     by_end: OnceLock<Vec<OpId>>,
@@ -66,7 +68,7 @@ impl Draft {
             overheads: trace.overheads,
             call_names: trace.call_names.into(),
             range_names: trace.range_names.into(),
-            shapes: trace.shapes.into_iter().map(super::functors::tell_apart).collect(),
+            shapes: trace.shapes.into_iter().map(tell_apart).collect(),
             stacks: trace.stacks.into(),
             processes: trace.processes.into(),
             threads: trace.threads.into_iter().map(thread).collect(),
@@ -74,14 +76,13 @@ impl Draft {
             devices: trace.devices.into(),
             capture: trace.capture,
             totals: trace.totals,
-            damage: trace.damage,
-            open_calls: trace.open_calls.iter().map(open_call).collect(),
-            dump: trace.dump,
             requests: trace.requests,
             lines: trace.lines,
             ..Timeline::default()
         };
-        Self { timeline, targets: trace.targets, call_targets: ById::default(), by_end: OnceLock::new() }
+        let open_calls = trace.open_calls.iter().map(open_call).collect();
+        let remains = Remains { open_calls, dump: trace.dump, damage: trace.damage, ..Remains::default() };
+        Self { timeline, remains, targets: trace.targets, call_targets: ById::default(), by_end: OnceLock::new() }
     }
 
     pub(super) fn target(&self, target: TargetId) -> Target {
@@ -110,8 +111,8 @@ impl Draft {
         ended.iter().rev().copied().take_while(move |&op| self.end_of(op) >= span.start)
     }
 
-    pub(super) fn finish(self) -> Timeline {
-        self.timeline
+    pub(super) fn finish(self) -> (Timeline, Remains) {
+        (self.timeline, self.remains)
     }
 }
 

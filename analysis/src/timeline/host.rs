@@ -5,16 +5,17 @@ use std::ops::Range;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use unstall_ingest::table::Col;
-use unstall_ingest::{Calls, NONE, Overhead, OverheadKind, Request, Trace, Work};
+use unstall_ingest::{Calls, Class, NONE, Overhead, OverheadKind, Request, Trace, Work};
 
 use super::census::WorkCensus;
 use super::draft::Draft;
-use super::{Bookkeeping, Call, Cause, Op, Pending};
-use crate::api::{Class, NOT_READY};
-use crate::errors::is_error;
-use crate::ids::{BookkeepingId, ById, CallId, Id, OpId, ProcessId, SiteId, StackId, StreamId, TargetId, ThreadId};
-use crate::intervals::{Reach, Span};
-use crate::units::{MS, US};
+use super::{Bookkeeping, Call, Op, Pending, Trigger};
+use crate::base::{
+    BookkeepingId, ById, CallId, Id, MS, OpId, ProcessId, Reach, SiteId, Span, StackId, StreamId, TargetId, ThreadId,
+    US,
+};
+use crate::libraries::NOT_READY;
+use crate::libraries::errors::is_error;
 
 /// A call that does nothing to the GPU is bookkeeping unless it takes this long.
 const NOTABLE: i64 = 20 * US;
@@ -216,7 +217,7 @@ fn pick_calls(
             picker.draft.rare.requests.insert(id, request);
         }
         for work in &pending[by_pending.find(process, correlation)] {
-            picker.draft.rare.pending.push(Pending {
+            picker.draft.remains.pending.push(Pending {
                 call: id,
                 stream: Id::known(work.stream),
                 shape: Id::known(work.shape),
@@ -240,7 +241,7 @@ pub(super) fn prepare(mut trace: Trace) -> (Draft, Aside) {
             stream: Id::known(stream[row]),
             shape: Id::known(shape[row]),
             call: None,
-            cause: Cause::Launch,
+            cause: Trigger::Launch,
             after: None,
             lost: 0.0,
         };

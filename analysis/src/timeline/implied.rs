@@ -2,14 +2,12 @@
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use unstall_ingest::Direction;
+use unstall_ingest::{Class, Direction};
 
 use super::draft::{Draft, Target};
 use super::host::{MIN_POLLS, POLL_PERIOD};
-use super::{Call, LATE, LONG_GAP, Thread};
-use crate::api::Class;
-use crate::ids::{ById, CallId, Id, Ids, OpId, TargetId, ThreadId};
-use crate::intervals::Span;
+use super::{Call, LATE, Thread};
+use crate::base::{ById, CallId, Id, Ids, LONG_GAP, OpId, Span, TargetId, ThreadId};
 
 pub(super) fn add(draft: &mut Draft) {
     let listed = draft.calls.ids();
@@ -26,7 +24,7 @@ pub(super) fn add(draft: &mut Draft) {
         call.previous = last[call.thread].replace(id);
         call.previous.into_iter().for_each(|previous| next[previous] = Some(id));
         if call.op.is_none() && call.class.issues_work() && call.status == 0 {
-            draft.rare.unfinished.push(id);
+            draft.remains.unfinished.push(id);
         }
     }
     draft.next_calls = next;
@@ -182,8 +180,8 @@ fn reorder(draft: &mut Draft) {
     draft.calls.sort_by_key(|call| call.span.start);
     draft.calls.iter_mut().flat_map(|call| &mut call.follows).for_each(|call| *call = moved[*call]);
     draft.ops.iter_mut().flat_map(|op| &mut op.call).for_each(|call| *call = moved[*call]);
+    draft.remains.pending.iter_mut().for_each(|work| work.call = moved[work.call]);
     let rare = &mut draft.rare;
-    rare.pending.iter_mut().for_each(|work| work.call = moved[work.call]);
     rare.requests = rare.requests.drain().map(|(call, request)| (moved[call], request)).collect();
     rare.polls = rare.polls.drain().map(|(call, polls)| (moved[call], polls)).collect();
     rare.lock_waits = rare.lock_waits.drain().map(|(call, wait)| (moved[call], wait)).collect();
@@ -200,6 +198,5 @@ mod tests {
         let timeline = once(|t| t.launch("step", 100).with(|trace| trace.work.correlation[0] = 99)).timeline();
         let stand_in = &timeline.calls[timeline.ops.first().unwrap().call.unwrap()];
         assert_eq!((stand_in.class, stand_in.span.start), (Class::Unrecorded, 10_000));
-        assert_eq!(timeline.rare.unfinished.len(), 1);
     }
 }

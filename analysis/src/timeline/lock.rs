@@ -4,11 +4,10 @@
 //! the lock, so it is taken to begin when the other returned. The wait then counts as part of the pause before it.
 
 use rayon::prelude::*;
+use unstall_ingest::Class;
 
 use super::draft::Draft;
-use crate::api::Class;
-use crate::ids::CallId;
-use crate::units::MS;
+use crate::base::{CallId, MS};
 
 /// A launch that takes longer waits for something else, such as room in its queue.
 const LONGEST_WAIT: i64 = 2 * MS;

@@ -1,24 +1,22 @@
 //! What every rule needs, worked out once: each call's class, work and site, what each blocking call waited for,
 //! and why each piece of GPU work started when it did.
 
+mod bandwidth;
 mod bursts;
 mod census;
 mod clocks;
 mod collectives;
 mod contention;
 mod draft;
-pub(crate) mod frames;
-mod framework;
-mod functors;
 mod host;
 mod implied;
 mod lock;
 mod names;
 mod needs;
+mod occupancy;
 mod order;
 mod pauses;
 mod queues;
-mod range_names;
 mod releases;
 mod rows;
 mod sites;
@@ -31,40 +29,33 @@ use std::sync::OnceLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unstall_ingest::{
-    Advice, Capture, Damage, Device, Direction, Dump, Frame, Kind, Overhead, Process, RangeName, Ranges, Shape,
+    Advice, Capture, Class, Damage, Device, Direction, Dump, Ending, Frame, Kind, Overhead, Process, RangeName, Ranges,
+    Request, Shape, Source, Totals, Trace,
 };
-use unstall_ingest::{Ending, Request, Source, Totals, Trace};
 
-use crate::api::Class;
-use crate::ids::{
-    BookkeepingId, ById, CallId, CallNameId, DeviceId, ExchangeId, Id, Ids, OpId, ProcessId, RangeNameId, ShapeId,
-    SiteId,
+use crate::base::{
+    BookkeepingId, ById, CallId, CallNameId, DeviceId, ExchangeId, Id, Ids, Intervals, OpId, ProcessId, RangeNameId,
+    Reach, ShapeId, SiteId, Span, StackId, StreamId, ThreadId, US, WaitId, distinct,
 };
-use crate::ids::{StackId, StreamId, ThreadId, WaitId};
-use crate::intervals::{Intervals, Reach, Span};
-use crate::items::distinct;
-use crate::units::US;
+use crate::libraries::{Library, Signature};
+
+pub(crate) use bandwidth::{bus_rate, pinned_rate};
 pub(crate) use collectives::Collective;
 pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};
-pub(crate) use framework::{Framework, is_autotuning};
-pub(crate) use functors::{bare_name, tell_apart};
-pub(crate) use needs::Exchange;
+pub(crate) use needs::{Exchange, is_exchange};
+pub(crate) use occupancy::{Load, fill, resident_blocks};
 pub(crate) use pauses::Pause;
-pub(crate) use range_names::{Layer, Phase, is_plumbing, layer_of};
 pub(crate) use releases::LongKernel;
 pub(crate) use rows::{
-    Block, Bookkeeping, Call, Cause, Op, OpenCall, Pending, Range, Sample, Signs, Stream, Thread, Wait,
+    Block, Bookkeeping, Call, Op, OpenCall, Pending, Range, Sample, Signs, Stream, Thread, Trigger, Wait,
 };
-pub(crate) use stacks::{Place, place_of, user_frame};
-pub(crate) use waits::SCALAR_BYTES;
+pub(crate) use stacks::{Place, place_of};
 pub(crate) use wakeups::Wakeup;
 
 /// The host's and the GPU's clocks agree to about this.
 pub(crate) const CLOCK_SLACK: i64 = 20 * US;
 /// Work that starts later than this after all that it depends on has waited for something else.
 pub(crate) const LATE: i64 = 50 * US;
-/// A shorter pause between two calls is the thread's own work.
-pub(crate) const LONG_GAP: i64 = 200 * US;
 
 /// Facts about few calls.
 #[derive(Default)]
@@ -81,14 +72,22 @@ pub(crate) struct Rare {
     pub backlogs: Vec<(CallId, usize)>,
     /// Each host function, with the work that it followed.
     pub callbacks: Vec<(CallId, Option<OpId>)>,
-    /// Successful launches that have no GPU work, in order.
-    pub unfinished: Vec<CallId>,
-    /// The work that is not known to have ended, in order. Only `unstall run` records it.
-    pub pending: Vec<Pending>,
     /// What was asked of NCCL, where the trace names the launch.
     pub requests: FxHashMap<CallId, Request>,
     /// How many syncs and event waits named no stream or event, so that their target is inferred.
     pub inferred_waits: usize,
+}
+
+/// What is left unfinished or damaged in a trace. Progress is judged by it, and no rule sees it.
+#[derive(Default)]
+pub(crate) struct Remains {
+    /// Successful launches that have no GPU work, in order.
+    pub unfinished: Vec<CallId>,
+    /// The work that is not known to have ended, in order. Only `unstall run` records it.
+    pub pending: Vec<Pending>,
+    pub open_calls: Vec<OpenCall>,
+    pub dump: Option<Dump>,
+    pub damage: BTreeMap<Damage, u64>,
 }
 
 #[derive(Default)]
@@ -112,7 +111,7 @@ pub(crate) struct Timeline {
     /// Each range's name with its counters taken out; none for a library's own ranges.
     pub range_labels: ById<RangeNameId, Option<String>>,
     pub queues: queues::Queues,
-    pub framework: Framework,
+    pub framework: &'static Library,
     pub rare: Rare,
     pub call_census: census::CallCensus,
     pub work_census: census::WorkCensus,
@@ -138,15 +137,12 @@ pub(crate) struct Timeline {
     pub devices: ById<DeviceId, Device>,
     pub capture: Capture,
     pub totals: Totals,
-    pub damage: BTreeMap<Damage, u64>,
-    pub open_calls: Vec<OpenCall>,
-    pub dump: Option<Dump>,
     requests: Vec<Request>,
     pub lines: BTreeMap<(String, u32), String>,
 }
 
 impl Timeline {
-    pub(crate) fn new(trace: Trace) -> Self {
+    pub(crate) fn new(trace: Trace) -> (Self, Remains) {
         let (mut draft, aside) = host::prepare(trace);
         let explain = || {
             implied::add(&mut draft);
@@ -155,7 +151,7 @@ impl Timeline {
         };
         draft.bookkeeping = rayon::join(explain, || aside.into_rows()).1;
         sites::assign(&mut draft);
-        draft.framework = Framework::detect(&draft);
+        draft.framework = Library::recognise(&draft.signature());
         let of_host = || rayon::join(|| wakeups::find(&draft), || needs::exchanges(&draft));
         let of_work = || (draft.migration_times(), releases::find(&draft), collectives::find(&draft));
         let of_both = || rayon::join(of_host, of_work);
@@ -164,6 +160,23 @@ impl Timeline {
         waits::finish(&mut draft);
         needs::find(&mut draft);
         draft.finish()
+    }
+
+    fn signature(&self) -> Signature<'_> {
+        let mut is_used = self.stacks.each_with(false);
+        let stacks = self.call_stacks.iter().copied().chain(self.python.iter().map(|stamp| stamp.stack));
+        stacks.flatten().for_each(|stack| is_used[stack] = true);
+        let frames: Vec<&Frame> =
+            self.stacks.entries().filter(|&(id, _)| is_used[id]).flat_map(|(_, all)| all).collect();
+        let is_python = |name: &str| name.is_empty() || name.contains("python") || name.ends_with(".py");
+        let mut workers = self.used_streams().map(|stream| self.processes[stream.process].name.as_str());
+        Signature {
+            may_be_python: workers.any(is_python) || frames.iter().any(|frame| frame.file.ends_with(".py")),
+            frames,
+            threads: self.threads.iter().map(|thread| thread.name.as_str()).collect(),
+            ranges: &self.range_names,
+            kernels: &self.shapes,
+        }
     }
 
     fn migration_times(&self) -> Intervals {

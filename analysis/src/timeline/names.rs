@@ -5,9 +5,7 @@ use std::cmp::Reverse;
 use unstall_ingest::StreamKind;
 
 use super::{Stream, Timeline};
-use crate::ids::{CallId, OpId, StreamId, ThreadId};
-use crate::items::grouped;
-use crate::units::{bytes, counted, list, shorten};
+use crate::base::{CallId, OpId, StreamId, ThreadId, bytes, counted, grouped, list, shorten};
 
 impl Stream {
     fn shown_number(&self) -> u32 {
@@ -69,7 +67,7 @@ impl Timeline {
 
     /// The streams of some work: `streams 13 and 14`, or a count of many.
     pub(crate) fn streams_of(&self, ops: impl IntoIterator<Item = OpId>) -> String {
-        let streams = crate::items::distinct(ops.into_iter().map(|op| self.ops[op].stream));
+        let streams = crate::base::distinct(ops.into_iter().map(|op| self.ops[op].stream));
         let mut numbers: Vec<u32> = streams.iter().map(|&stream| self.streams[stream].shown_number()).collect();
         numbers.sort_unstable();
         match streams.len() {

@@ -1,16 +1,10 @@
 //! The signs that the host uses what it waits for. Such a wait cannot simply be removed.
 
-use unstall_ingest::Direction;
+use unstall_ingest::{Class, Direction};
 
-use super::waits::SCALAR_BYTES;
-use super::{Framework, Timeline};
-use crate::api::Class;
-use crate::ids::{ById, CallId, ExchangeId, OpId, WaitId};
-use crate::intervals::Span;
-use crate::items::{distinct, grouped};
-
-/// So many different grids after one readback are no coincidence.
-const VARIED_GRIDS: usize = 8;
+use super::Timeline;
+use crate::base::{ById, CallId, ExchangeId, OpId, SCALAR_BYTES, Span, VARIED_GRIDS, WaitId, distinct, grouped};
+use crate::libraries::CUDA;
 
 /// Data comes down, and about as much goes up before the next kernel: a halo exchange, an optimizer on the CPU, or
 /// a round trip in which the host does not touch the data at all.
@@ -111,7 +105,7 @@ fn sizing_launches(timeline: &Timeline) -> Vec<WaitId> {
         let grids = distinct(group.iter().map(|(_, shape)| shape.blocks)).len();
         let changes = group.windows(2).filter(|pair| pair[0].1.blocks != pair[1].1.blocks).count();
         // A framework's loop over a model's parameters goes through the same few grids again and again.
-        let is_cyclic = timeline.framework != Framework::Cuda && grids < group.len() / 5;
+        let is_cyclic = timeline.framework != CUDA && grids < group.len() / 5;
         grids >= VARIED_GRIDS && 4 * changes >= group.len() && !is_cyclic
     };
     by_launch.into_iter().filter(sizes_the_launch).flatten().map(|(id, _)| id).collect()

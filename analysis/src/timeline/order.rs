@@ -5,14 +5,12 @@ mod blocking;
 mod starts;
 mod state;
 
-use unstall_ingest::StreamKind;
+use unstall_ingest::{Class, StreamKind};
 
 use super::census::CallCensus;
 use super::draft::Draft;
 use super::queues::Queues;
-use crate::api::Class;
-use crate::ids::{CallId, OpId, StreamId};
-use crate::units::US;
+use crate::base::{CallId, OpId, StreamId, US};
 use state::{EventWait, Follower};
 
 /// A launch that takes this long, with this much queued ahead of it, waited for room in the queue.

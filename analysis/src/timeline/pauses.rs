@@ -1,15 +1,11 @@
 //! What comes before and after a pause of the host, which tells what the host was doing.
 
-use unstall_ingest::Direction;
+use unstall_ingest::{Class, Direction};
 
-use super::{LONG_GAP, Phase, SCALAR_BYTES, Timeline};
-use crate::api::Class;
-use crate::ids::CallId;
-use crate::intervals::{Intervals, Span};
-use crate::units::MS;
+use super::Timeline;
+use crate::base::{COMPILATION, CallId, Intervals, LONG_GAP, SCALAR_BYTES, Span};
+use crate::libraries::{Phase, is_autotuning};
 
-/// Compiling takes this long or more. Loading a kernel that was compiled before takes less.
-const COMPILATION: i64 = 50 * MS;
 /// How many calls are searched for the copies that belong together.
 const REACH: usize = 2000;
 
@@ -19,7 +15,7 @@ pub(crate) struct Pause {
     /// The call that ended it.
     pub call: CallId,
     pub span: Span,
-    /// For how much of it.
+    /// For how much of it, summed over the GPUs.
     pub idle: i64,
 }
 
@@ -96,6 +92,6 @@ impl Timeline {
         // An autotuner fills its buffers first.
         let next_kernel = self.calls_from(pause.call).take(64).find_map(|call| self.launched(call));
         self.calls_from(pause.call).find(is_work).is_some_and(is_new)
-            || next_kernel.is_some_and(|op| super::is_autotuning(self.shape(op)))
+            || next_kernel.is_some_and(|op| is_autotuning(self.shape(op)))
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unstall_ingest::Kind;
 
 use super::{CLOCK_SLACK, Timeline};
-use crate::ids::{ById, ContextId, StreamId};
+use crate::base::{ById, ContextId, StreamId};
 
 const DEFAULT_CONNECTIONS: u32 = 8;
 

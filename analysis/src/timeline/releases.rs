@@ -4,11 +4,9 @@ use rayon::prelude::*;
 use unstall_ingest::{Direction, Kind};
 
 use super::draft::Draft;
-use crate::api::is_collective;
-use crate::ids::{Id, OpId};
-use crate::intervals::Span;
-use crate::occupancy;
-use crate::units::{MS, US};
+use crate::base::{Id, MS, OpId, Span, US};
+use crate::libraries::is_collective;
+use crate::timeline::fill;
 
 /// A shorter kernel holds nothing up for long, whether or not it spins.
 const LONG: i64 = MS;
@@ -42,7 +40,7 @@ fn releases(draft: &Draft, other: OpId, op: OpId) -> bool {
         return false;
     }
     // A kernel that fills the GPU holds others back until its last blocks leave, so they end with it.
-    let leaves_room = occupancy::fill(shape, draft.device(op)).is_some_and(|fill| fill < 0.5);
+    let leaves_room = fill(shape, draft.device(op)).is_some_and(|fill| fill < 0.5);
     let is_short = short.span.length() <= SHORT;
     if peer.kind == Kind::Kernel {
         let ran_apart = short.span.end <= long.span.end && (short.span.start - long.span.start).abs() > SHORT;

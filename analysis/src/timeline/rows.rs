@@ -1,11 +1,11 @@
 //! The rows of a timeline.
 
-use unstall_ingest::StreamKind;
+use unstall_ingest::{Class, StreamKind};
 
-use crate::api::Class;
-use crate::ids::{CallId, CallNameId, ContextId, DeviceId, Id, OpId, ProcessId, RangeNameId};
-use crate::ids::{ShapeId, SiteId, StackId, StreamId, ThreadId, WaitId};
-use crate::intervals::Span;
+use crate::base::{
+    CallId, CallNameId, ContextId, DeviceId, Id, OpId, ProcessId, RangeNameId, ShapeId, SiteId, Span, StackId,
+    StreamId, ThreadId, WaitId,
+};
 
 /// A call that matters. A run of polls is one call.
 #[derive(Clone, Copy, Debug)]
@@ -87,7 +87,7 @@ pub(crate) struct Op {
     pub shape: ShapeId,
     /// Page migrations have none.
     pub call: Option<CallId>,
-    pub cause: Cause,
+    pub cause: Trigger,
     /// The work whose start or end let it start.
     pub after: Option<OpId>,
     /// The time that it lost to other work on its GPU. Most lose none, and an `f32` keeps the rows small.
@@ -107,7 +107,7 @@ impl Op {
 
 /// Why a piece of GPU work started when it did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub(crate) enum Trigger {
     Launch,
     Stream,
     Fence,
@@ -119,7 +119,7 @@ pub(crate) enum Cause {
     Unexplained,
 }
 
-impl Cause {
+impl Trigger {
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Launch => "launch",
@@ -204,13 +204,6 @@ pub(crate) struct Thread {
     pub process: ProcessId,
     pub tid: u32,
     pub name: String,
-}
-
-impl Thread {
-    /// PyTorch runs the backward pass on it.
-    pub(crate) fn is_autograd(&self) -> bool {
-        self.name.starts_with("pt_autograd")
-    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -3,14 +3,12 @@
 use std::iter::Peekable;
 
 use rustc_hash::FxHashMap;
+use unstall_ingest::Class;
 
-use super::range_names::{Layer, layer_of, path};
 use super::stacks::place_of;
 use super::{Call, Place, Range, Sample, Timeline};
-use crate::api::Class;
-use crate::ids::{ById, CallId, Id, RangeNameId, SiteId, StackId, ThreadId};
-use crate::intervals::Span;
-use crate::units::US;
+use crate::base::{ById, CallId, Id, RangeNameId, SiteId, Span, StackId, ThreadId, US};
+use crate::libraries::{Layer, is_autograd, layer_of, range_path};
 
 /// A Python stack is stamped within this of its call's start.
 const STAMP_SLACK: i64 = 5 * US;
@@ -78,7 +76,7 @@ impl Places {
         if let Some(&site) = self.by_path.get(&self.scratch) {
             return site;
         }
-        let text = path(self.scratch.iter().filter_map(|&name| self.parts[name].as_ref()));
+        let text = range_path(self.scratch.iter().filter_map(|&name| self.parts[name].as_ref()));
         let site = self.site(if text.is_empty() { Place::Unknown } else { Place::Nvtx(text) });
         self.by_path.insert(self.scratch.clone(), site);
         site
@@ -176,7 +174,7 @@ fn waiting_threads(timeline: &Timeline) -> ById<ThreadId, Option<ThreadId>> {
     {
         mains[thread.process] = Some(id);
     }
-    timeline.threads.map(|thread| mains[thread.process].filter(|_| thread.is_autograd()))
+    timeline.threads.map(|thread| mains[thread.process].filter(|_| is_autograd(&thread.name)))
 }
 
 /// Fills in the places, and the site of each call.

@@ -1,46 +1,9 @@
-//! Places in a program, and which frame of a stack is the user's.
+//! Places in a program.
 
-use unstall_ingest::{Frame, Shape, is_library_file};
+use unstall_ingest::{Frame, Shape, is_library_file, shown_path};
 
-use crate::units::{clip, shorten};
-
-const LIBRARY_BINARIES: [&str; 20] = [
-    "libcu",
-    "libnv",
-    "libnccl",
-    "libtorch",
-    "libc10",
-    "libToolsInjection",
-    "libunstall",
-    "libc.",
-    "libc-",
-    "libstdc++",
-    "libpthread",
-    "libpython",
-    "python",
-    "ld-",
-    "[",
-    "libgomp",
-    "libomp",
-    "libacc",
-    "nvcuda",
-    "cudart",
-];
-const LIBRARY_FUNCTIONS: [&str; 13] = [
-    "thrust::",
-    "cub::",
-    "cuda::",
-    "std::",
-    "at::",
-    "c10::",
-    "torch::",
-    "Kokkos::",
-    "__",
-    "_start",
-    "cublas",
-    "cufft",
-    "libcudart",
-];
+use crate::base::{clip, shorten};
+use crate::libraries::{file_name, qualified, user_frame};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Place {
@@ -84,6 +47,15 @@ impl Place {
         }
     }
 
+    /// `file:line`, with the folders that a report may show.
+    pub(crate) fn source(&self) -> Option<String> {
+        if let Self::Line { file, line, .. } = self {
+            Some(format!("{}:{line}", clip(shown_path(file), 300)))
+        } else {
+            None
+        }
+    }
+
     pub(crate) fn label(&self) -> String {
         match self {
             Self::Unknown => String::new(),
@@ -92,39 +64,6 @@ impl Place {
             Self::Line { file, line, .. } => format!("{}:{line}", clip(file_name(file), 80)),
         }
     }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
-}
-
-/// A function's qualified name, without the return type that a template's symbol begins with.
-fn qualified(symbol: &str) -> &str {
-    let mut depth = 0;
-    let mut begin = 0;
-    for (at, c) in symbol.char_indices() {
-        match c {
-            '<' => depth += 1,
-            '>' => depth -= 1,
-            '(' if depth == 0 => break,
-            ' ' if depth == 0 => begin = at + 1,
-            _ => {}
-        }
-    }
-    &symbol[begin..]
-}
-
-/// Whether a native frame is the user's own code.
-pub(crate) fn user_frame(frame: &Frame) -> bool {
-    let function = qualified(&frame.function);
-    let is_api = ["cuda", "cu"]
-        .iter()
-        .any(|prefix| function.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(char::is_uppercase)));
-    !frame.function.is_empty()
-        && !is_api
-        && !LIBRARY_FUNCTIONS.iter().any(|prefix| function.starts_with(prefix))
-        && !LIBRARY_BINARIES.iter().any(|prefix| file_name(&frame.file).starts_with(prefix))
-        && !is_library_file(&frame.file)
 }
 
 /// The innermost frame of the user's own code.

@@ -1,18 +1,13 @@
 //! Describes each call that can block by what surrounds it. The rules about waiting query that.
 
 use rustc_hash::FxHashMap;
-use unstall_ingest::{Direction, StreamKind};
+use unstall_ingest::{Class, Direction, StreamKind};
 
-use super::{Block, Framework, Timeline, Wait};
-use crate::api::Class;
-use crate::ids::{ById, CallId, OpId, ProcessId, SiteId, StreamId, ThreadId, WaitId};
-use crate::items::distinct;
-use crate::units::US;
-
-/// A sync this soon before or after a copy is there for the copy's sake.
-const STRAIGHT: i64 = 100 * US;
-/// A download up to this size is a scalar or a handful of them.
-pub(crate) const SCALAR_BYTES: u64 = 128;
+use super::{Block, Timeline, Wait};
+use crate::base::{
+    ById, CallId, OpId, ProcessId, SCALAR_BYTES, STRAIGHT, SiteId, StreamId, ThreadId, WaitId, distinct,
+};
+use crate::libraries::{PYTORCH, selects_by_mask};
 
 /// Completes what [`look_back`] began.
 pub(super) fn finish(timeline: &mut Timeline) {
@@ -159,13 +154,8 @@ fn look_ahead(timeline: &mut Timeline) {
         let next_call = timeline.next_call(call);
         let next = next_call.and_then(|next| next_work.from(timeline, next));
         let ordered = next.map(|next| is_ordered(timeline, awaited, next));
-        // PyTorch's `nonzero` counts with one of CUB's reductions, and then selects with these.
-        let selects = |next: OpId| {
-            ["DeviceCompact", "DeviceSelect", "write_indices"]
-                .iter()
-                .any(|name| timeline.shape(next).name.starts_with(name))
-        };
-        signs.counts = signs.scalar && timeline.framework == Framework::PyTorch && next.is_some_and(selects);
+        let selects = |next: OpId| selects_by_mask(timeline.shape(next));
+        signs.counts = signs.scalar && timeline.framework == PYTORCH && next.is_some_and(selects);
         signs.unmaps = timeline.calls[call].class.is_sync()
             && next_call.is_some_and(|next| timeline.calls[next].class == Class::Unmap);
         signs.ordered &= ordered == Some(true);

@@ -4,11 +4,10 @@
 //! does so nearly every time that it pauses before the same call, was woken by it.
 
 use rustc_hash::FxHashMap;
+use unstall_ingest::Class;
 
-use super::{LONG_GAP, Timeline};
-use crate::api::Class;
-use crate::ids::{CallId, ThreadId};
-use crate::units::MS;
+use super::Timeline;
+use crate::base::{CallId, LONG_GAP, MS, ThreadId};
 
 const LONGEST_DELAY: i64 = MS;
 /// Tenths of a call's pauses that must end this way.

@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use unstall_ingest::{printable, shown_path};
 
+use crate::base::list;
 use crate::report::{Finding, Report, Role, Severity, Status};
 use crate::rules::has_one_fix;
-use crate::units::{counted, list};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,21 +54,18 @@ fn accept(finding: &mut Finding, entries: &[Acceptance]) {
 
 /// Makes the accepted findings notes. The saving of the rest together is then at most the sum of theirs.
 pub fn apply(report: &mut Report, accepted: &[Acceptance]) {
-    let alarms = report.alarms().count();
+    let mut hidden: Vec<Finding> = report.alarms().cloned().collect();
     report.findings.iter_mut().for_each(|finding| accept(finding, accepted));
-    let fewer = alarms - report.alarms().count();
-    if fewer == 0 {
+    hidden.retain(|finding| !report.alarms().any(|left| (&left.rule, &left.site) == (&finding.rule, &finding.site)));
+    if hidden.is_empty() {
         return;
     }
     report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     report.combined_saving_ns =
         report.combined_saving_ns.min(report.alarms().filter_map(|finding| finding.saving_ns).sum());
     report.overview.predicted.clear();
+    report.combined_saving_range_ns = None;
     if report.verdict.status == Status::Slow {
-        let (accepted, first) = (counted(fewer, "accepted finding"), report.alarms().next());
-        report.verdict.text = match first {
-            Some(first) => format!("The main cause, apart from {accepted}: {}.", first.title),
-            None => format!("It is slower than it need be, but only for {accepted}."),
-        };
+        report.verdict = crate::verdict::judge(report, &hidden, "is accepted", false);
     }
 }

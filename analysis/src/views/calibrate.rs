@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use unstall_ingest::{Device, Direction, Kind, Trace};
+use unstall_ingest::{Class, Device, Direction, Kind, Trace};
 
-use crate::api::Class;
-use crate::ids::{CallId, Id, Ids};
-use crate::intervals::Span;
+use crate::base::{CallId, Id, Ids, LONG_GAP, Span};
+use crate::libraries::CUDA;
 use crate::replay::Samples;
-use crate::timeline::{Block, Cause, Framework, LONG_GAP, Timeline};
+use crate::timeline::{Block, Timeline, Trigger};
 
 /// A copy from this size on shows the bandwidth, and one up to this size the fixed cost.
 const LARGE_COPY: u64 = 1 << 20;
@@ -28,13 +27,9 @@ pub struct Measurements {
 }
 
 impl Measurements {
-    pub fn add(&mut self, trace: Trace) {
-        self.try_add(trace);
-    }
-
     /// False if the trace is of no use.
-    pub fn try_add(&mut self, trace: Trace) -> bool {
-        let timeline = Timeline::new(trace);
+    pub fn add(&mut self, trace: Trace) -> bool {
+        let (timeline, _) = Timeline::new(trace);
         self.device = self.device.take().or_else(|| timeline.devices.iter().find(|device| device.sms > 0).cloned());
         self.gpus.extend(timeline.devices.iter().map(|device| device.name.clone()).filter(|name| !name.is_empty()));
         self.gpus.sort();
@@ -43,7 +38,7 @@ impl Measurements {
         if timeline.has_native_stacks() {
             return false;
         }
-        let limit = if timeline.framework == Framework::Cuda { PER_TRACE } else { PER_FRAMEWORK_TRACE };
+        let limit = if timeline.framework == CUDA { PER_TRACE } else { PER_FRAMEWORK_TRACE };
         for (name, samples) in measure(&timeline) {
             self.samples.entry(name).or_default().extend(samples.iter().step_by(samples.len().div_ceil(limit).max(1)));
         }
@@ -69,7 +64,7 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
     let mut add = |name: &'static str, value: i64| found.entry(name).or_default().push(value);
     let mut has_freed = false;
     // Between the calls of a framework lies its own dispatch, which is not the machine's timing.
-    let is_native = timeline.framework == Framework::Cuda;
+    let is_native = timeline.framework == CUDA;
     for call in timeline.calls.ids().iter() {
         let (Span { start, end }, class, wait) =
             (timeline.calls[call].span, timeline.calls[call].class, timeline.wait_of(call));
@@ -89,12 +84,12 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
         if let Some(op) = timeline.calls[call].op.filter(|_| class == Class::Launch && is_plain) {
             let last = timeline.calls_before(call).take(8).find(|&other| timeline.calls[other].class == class);
             let pause = last.map_or(i64::MAX, |last| start - timeline.calls[last].span.end);
-            if last.is_some() && last == previous && pause < Framework::Cuda.longest_dispatch() {
+            if last.is_some() && last == previous && pause < CUDA.longest_dispatch {
                 if is_native {
                     add("call_gap", pause);
                 }
                 add(
-                    if timeline.ops[op].cause == Cause::Launch { "launch_call_idle" } else { "launch_call_queued" },
+                    if timeline.ops[op].cause == Trigger::Launch { "launch_call_idle" } else { "launch_call_queued" },
                     own,
                 );
             } else {
@@ -118,7 +113,7 @@ fn measure(timeline: &Timeline) -> BTreeMap<&'static str, Vec<i64>> {
             Direction::Upload | Direction::Download if shape.bytes <= SMALL_COPY => add("small_copy", time),
             Direction::Upload if shape.bytes >= LARGE_COPY && !shape.pageable => add("upload_per_mib", per_mib),
             Direction::Download if shape.bytes >= LARGE_COPY && !shape.pageable => add("download_per_mib", per_mib),
-            _ if shape.kind == Kind::Kernel && shape.blocks == 1 && time < 2 * crate::units::US => {
+            _ if shape.kind == Kind::Kernel && shape.blocks == 1 && time < 2 * crate::base::US => {
                 add("empty_kernel", time)
             }
             _ => {}

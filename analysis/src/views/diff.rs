@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::base::{percent, share};
 use crate::report::{Finding, Mask, Report, SCHEMA_VERSION, Severity, Status, TableRow, WindowKind};
-use crate::units::{percent, share};
+
 pub use noise::Spread;
 pub use parts::Part;
 
@@ -250,7 +251,7 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
 pub fn compare_with_many(baselines: &[Report], after: &Report) -> Diff {
     let slowdown = |diff: &Diff| diff.slowdown().unwrap_or(f64::INFINITY);
     let mut diffs: Vec<Diff> = baselines.iter().map(|before| compare(before, after)).collect();
-    let mut caveats = crate::items::distinct(diffs.iter().flat_map(|diff| diff.caveats.clone()));
+    let mut caveats = crate::base::distinct(diffs.iter().flat_map(|diff| diff.caveats.clone()));
     diffs.sort_by(|a, b| slowdown(a).total_cmp(&slowdown(b)));
     // Each baseline's time, as a share of the new run's, from the slowest.
     let times: Vec<f64> = diffs.iter().filter_map(Diff::slowdown).map(|slowdown| 1.0 / (1.0 + slowdown)).collect();

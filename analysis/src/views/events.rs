@@ -1,18 +1,16 @@
 //! The window's calls, work, ranges and findings one by one, for a timeline viewer.
 
 use rustc_hash::FxHashMap;
+use unstall_ingest::Class;
 
-use super::what_if::Changes;
-use crate::Error;
-use crate::api::Class;
-use crate::candidate::OpenPlace;
-use crate::ids::{CallId, Id, OpId, ThreadId};
-pub use crate::intervals::Span;
-use crate::ranking::{Ranked, Ranking};
+use crate::base::{CallId, Error, Id, OpId, ThreadId};
+use crate::diagnosis::OpenPlace;
+use crate::ranking::{Changes, Ranked, Ranking, Scope};
 use crate::replay::Times;
 use crate::report::{Severity, WindowKind};
-use crate::scope::Scope;
 use crate::timeline::Timeline;
+
+pub use crate::base::Span;
 
 /// A row of the viewer. `group` 0 holds the findings; the others are a process's host or one of its GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -148,23 +146,23 @@ impl Walker<'_, '_> {
 
     fn finding(&mut self, place: usize, found: &Ranked) {
         let names = || ("Findings".to_owned(), format!("{}[{}]", found.severity.name(), found.rule.id));
-        let (candidate, end) = (&found.candidate, self.timeline.capture.end);
-        let open = candidate.example.iter().flat_map(|example| &example.open);
+        let (diagnosis, end) = (&found.diagnosis, self.timeline.capture.end);
+        let open = diagnosis.example.iter().flat_map(|example| &example.open);
         let mut spans: Vec<Span> = (open.filter(|open| !matches!(open.place, OpenPlace::Queue)))
             .map(|open| Span::new(open.since, end))
-            .chain(candidate.calls.iter().map(|&call| self.call_span(call)))
-            .chain(candidate.ops.iter().filter_map(|&op| self.op_span(op)))
+            .chain(diagnosis.claim.calls.iter().map(|&call| self.call_span(call)))
+            .chain(diagnosis.claim.ops.iter().filter_map(|&op| self.op_span(op)))
             .collect();
         if spans.is_empty() && self.times.is_none() {
-            spans.extend(candidate.example.as_ref().map(|example| example.stretch));
+            spans.extend(diagnosis.example.as_ref().map(|example| example.stretch));
         }
         spans.sort_unstable();
         let mut free = i64::MIN;
         for span in spans {
             if span.start >= free {
                 let track = self.place(own_track(0, place), span, names);
-                let details = if free == i64::MIN { vec![("fix", found.candidate.fix.clone())] } else { Vec::new() };
-                (self.visit)(Event::Slice { track, span, name: &found.candidate.title, category: "finding", details });
+                let details = if free == i64::MIN { vec![("fix", found.words.fix.clone())] } else { Vec::new() };
+                (self.visit)(Event::Slice { track, span, name: &found.words.title, category: "finding", details });
                 free = span.end;
             }
         }

@@ -6,16 +6,16 @@ mod stretch;
 
 use serde::Serialize;
 
-use crate::intervals::Span;
-use crate::ranking::{Ranked, Ranking};
+use crate::base::Span;
+use crate::ranking::{Ranked, Ranking, Scope};
 use crate::report::{BarKind, Finding, Report, Status};
-use crate::scope::Scope;
+use crate::steps::{Window, all_work};
 use crate::timeline::Timeline;
-use crate::window::{Window, all_work};
-pub use lanes::Lane;
 use lanes::Lanes;
 use rows::{Rows, Sweep};
 use stretch::Packer;
+
+pub use lanes::Lane;
 pub use stretch::Stretch;
 
 /// The bars that a page holds, at about 30 bytes each. A trace with half as many is there whole.
@@ -81,11 +81,11 @@ fn example_wishes<'a>(timeline: &Timeline, ranking: Option<&'a Ranking>, report:
     let mut unused: Vec<&Ranked> = ranking.iter().flat_map(|ranking| &ranking.findings).collect();
     let wish = |(number, finding): (usize, &'a Finding)| {
         let is_it = |found: &&Ranked| {
-            (found.rule.id, &found.candidate.title, found.saving, found.candidate.count as u64)
+            (found.rule.id, &found.words.title, found.saving, found.diagnosis.count as u64)
                 == (&finding.rule, &finding.title, finding.saving_ns, finding.count)
         };
         let ranked = unused.iter().position(is_it).map(|at| unused.remove(at));
-        let example = ranked.and_then(|found| found.candidate.example.as_ref());
+        let example = ranked.and_then(|found| found.diagnosis.example.as_ref());
         let drawn = finding.excerpt.as_ref().map(|cut| Span::new(cut.from_ns, cut.to_ns));
         let span = drawn.or(example.map(|example| example.stretch)).filter(|span| span.length() > 0)?;
         let call = example.and_then(|example| example.call);
@@ -113,7 +113,7 @@ fn ration(timeline: &Timeline, wishes: &mut [Wish]) {
 
 fn example(scope: &Scope, lanes: &mut Lanes, report: &Report, wish: &Wish) -> Option<Example> {
     let (timeline, (number, finding, ranked)) = (&*scope.timeline, wish.finding?);
-    let (rows, blamed) = (Rows::of(scope, wish.span), ranked.map(|found| &found.candidate));
+    let (rows, blamed) = (Rows::of(scope, wish.span), ranked.map(|found| &found.diagnosis.claim));
     let mut recorded = Packer::new(timeline, lanes, wish.span).recorded(&rows, blamed);
     if let Some(cut) = &finding.excerpt {
         let open = cut.recorded.iter().filter(|bar| matches!(bar.kind, BarKind::Unfinished | BarKind::Queued));

@@ -3,16 +3,15 @@
 use polars::prelude::{AnyValue, Column, DataFrame, IntoLazy, NamedFrom, PolarsError, PolarsResult, Series};
 use polars::sql::SQLContext;
 use serde_json::Value;
-use unstall_ingest::Kind;
+use unstall_ingest::{Class, Kind};
 
-use crate::api::Class;
-use crate::ids::{CallId, Id, OpId};
-use crate::intervals::Span;
+use crate::account::Claims;
+use crate::base::{ById, CallId, Error, Id, OpId, SiteId, Span};
+use crate::libraries::bare_name;
+use crate::ranking::Scope;
 use crate::report::Finding;
-use crate::scope::Scope;
-use crate::timeline::{Bookkeeping, Call, Timeline, bare_name};
-use crate::window::Window;
-use crate::{Error, occupancy};
+use crate::steps::Window;
+use crate::timeline::{Bookkeeping, Call, Timeline, fill};
 
 pub enum Cell {
     Null,
@@ -89,7 +88,7 @@ macro_rules! frame {
     };
 }
 
-fn site_labels(timeline: &Timeline) -> crate::ids::ById<crate::ids::SiteId, Option<String>> {
+fn site_labels(timeline: &Timeline) -> ById<SiteId, Option<String>> {
     timeline.places.map(|place| Some(place.label()).filter(|label| !label.is_empty()))
 }
 
@@ -161,7 +160,7 @@ fn work(timeline: &Timeline, window: &Window) -> PolarsResult<DataFrame> {
         "site" => launch(op).and_then(|call| sites[timeline.calls[call].site].as_deref()),
         "blocks" => timeline.shape(op).blocks as i64,
         "threads" => i64::from(timeline.shape(op).threads),
-        "sm_fill" => occupancy::fill(timeline.shape(op), timeline.device(op)),
+        "sm_fill" => fill(timeline.shape(op), timeline.device(op)),
         "bytes" => timeline.shape(op).bytes as i64,
         "stream" => timeline.stream(op).number.map(i64::from),
         "gpu" => i64::from(timeline.device(op).id),
@@ -222,6 +221,27 @@ fn gaps(scope: &Scope, window: &Window) -> PolarsResult<DataFrame> {
     })
 }
 
+/// Always of the window that is judged.
+fn account(scope: &Scope, claims: Option<&Claims>) -> PolarsResult<DataFrame> {
+    let (Scope { account, timeline, .. }, sites) = (scope, site_labels(&scope.timeline));
+    let gpus = account.gpus.iter().filter(|_| claims.is_some());
+    let rows: Vec<_> =
+        gpus.flat_map(|(gpu, rows)| account.rows[rows.clone()].iter().map(move |row| (*gpu, row))).collect();
+    let stacks = timeline.places.map(|place| [place.path().to_owned(), place.source().unwrap_or_default()].join(" > "));
+    frame!(rows, |(gpu, row)| {
+        "start_ns" => row.span.start,
+        "end_ns" => row.span.end,
+        "duration_ns" => row.span.length(),
+        "cause" => serde_json::json!(row.cause).as_str().map(str::to_owned),
+        "name" => account.name(row),
+        "site" => sites[account.site(row)].as_deref(),
+        "stack" => stacks[account.site(row)].trim_matches([' ', '>']),
+        "step" => scope.steps.as_ref().and_then(|found| found.at(row.span.start)).map(|step| step as i64),
+        "rule" => claims.and_then(|claims| claims.rule(row)),
+        "gpu" => gpu.map(|gpu| i64::from(timeline.devices[gpu].id)),
+    })
+}
+
 fn findings(findings: &[Finding]) -> PolarsResult<DataFrame> {
     let rows: Vec<&Finding> = findings.iter().collect();
     frame!(rows, |finding| {
@@ -241,7 +261,13 @@ pub(crate) fn may_read(sql: &str, table: &str) -> bool {
     sql.to_lowercase().contains(table)
 }
 
-pub(crate) fn run(scope: &Scope, is_whole: bool, found: &[Finding], sql: &str) -> Result<Answer, Error> {
+pub(crate) fn run(
+    scope: &Scope,
+    is_whole: bool,
+    found: &[Finding],
+    claims: Option<&Claims>,
+    sql: &str,
+) -> Result<Answer, Error> {
     let (timeline, mut context) = (&*scope.timeline, SQLContext::new());
     let whole = is_whole.then(|| Window::between(timeline, Span::ALL));
     let (window, nothing) = (
@@ -256,6 +282,7 @@ pub(crate) fn run(scope: &Scope, is_whole: bool, found: &[Finding], sql: &str) -
         ("ranges", ranges(timeline, of("ranges"))),
         ("steps", steps(scope, of("steps"))),
         ("gaps", gaps(scope, of("gaps"))),
+        ("account", account(scope, claims)),
         ("findings", findings(found)),
     ] {
         context.register(name, table?.lazy());

@@ -4,6 +4,7 @@
 //! for nothing without a limit, and gives up records sooner than fail. It is the only crate with `unsafe` code.
 //! Nothing here is a stable interface; the format is.
 
+pub mod calls;
 pub mod format;
 #[cfg(target_os = "linux")]
 mod inject;

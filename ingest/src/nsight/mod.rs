@@ -23,7 +23,7 @@ use std::path::Path;
 use crate::builder::{Bounds, TraceBuilder};
 use crate::formats::{self, Format};
 use crate::{Cause, Options, Source};
-use db::{Db, Row, Select};
+use db::{Db, Select};
 use part::Slice;
 use reader::Reader;
 
@@ -96,17 +96,4 @@ fn read(path: &Path, options: &Options) -> Result<TraceBuilder, Cause> {
     trace.stacks = reader.stacks.keys();
     trace.damage = db.damage();
     Ok(trace)
-}
-
-/// Fetches the large tables' columns that [`crate::open`] uses, row by row, and keeps nothing: a yardstick.
-pub fn bare_read(path: &Path) -> Result<u64, Cause> {
-    let (db, mut rows) = (Db::open(path)?, 0);
-    for select in LARGE {
-        let fetch = |count: &mut u64, row: Row| {
-            (0..select.columns.len()).for_each(|column| _ = std::hint::black_box(row.int(column)));
-            *count += 1;
-        };
-        db.scan(select, db::ALL, fetch, |count, _| rows += count);
-    }
-    Ok(rows)
 }

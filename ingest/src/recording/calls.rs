@@ -7,7 +7,7 @@ use super::log::Numbers;
 use super::pending::{Issued, Outstanding};
 use super::shared::{ShapeKey, Shared};
 use crate::builder::{Call, MISSING, Target};
-use crate::{Kind, NONE, OpenCall};
+use crate::{Class, Kind, NONE, OpenCall};
 
 /// What a call does to the work that is outstanding.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,20 +24,17 @@ enum Effect {
 }
 
 fn effect(name: &str) -> Effect {
-    let has = |part: &str| name.contains(part);
-    match () {
-        () if has("GraphLaunch") => Effect::Issues(Kind::Graph),
-        () if ["HostFunc", "AddCallback", "StreamWait", "BatchMemOp", "WaitExternal"].into_iter().any(has) => {
-            Effect::Marks
-        }
-        () if has("Launch") => Effect::Issues(Kind::Kernel),
-        () if has("Memcpy") => Effect::Issues(Kind::Copy),
-        () if has("Memset") => Effect::Issues(Kind::Memset),
-        () if has("EventRecord") => Effect::Records,
-        () if has("Synchronize") || has("Query") => Effect::Drains,
-        () if has("BeginCapture") => Effect::BeginsCapture,
-        () if has("EndCapture") => Effect::EndsCapture,
-        () => Effect::None,
+    match Class::of(name) {
+        Class::GraphLaunch => Effect::Issues(Kind::Graph),
+        Class::Launch => Effect::Issues(Kind::Kernel),
+        Class::Copy | Class::AsyncCopy => Effect::Issues(Kind::Copy),
+        Class::Memset => Effect::Issues(Kind::Memset),
+        Class::Record => Effect::Records,
+        Class::BeginCapture => Effect::BeginsCapture,
+        Class::EndCapture => Effect::EndsCapture,
+        class if class.is_marker() => Effect::Marks,
+        class if class.is_sync() || class == Class::Query => Effect::Drains,
+        _ => Effect::None,
     }
 }
 

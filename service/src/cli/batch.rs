@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use unstall_analysis::Analysis;
+use unstall_analysis::job::Member;
 use unstall_analysis::report::Status;
 use unstall_analysis::units::{counted, list};
-use unstall_analysis::views::job::Member;
 
 use super::index;
 use super::input::Input;

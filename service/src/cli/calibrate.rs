@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let (mut measured, mut used) = (Measurements::default(), 0);
     for entry in &listed.inputs {
         let open = || unstall_ingest::open(&entry.path, &Request::default().reading());
-        if super::progress::during("measuring", |_| open().map(|trace| measured.try_add(trace)))? {
+        if super::progress::during("measuring", |_| open().map(|trace| measured.add(trace)))? {
             used += 1;
         } else {
             tell(&format!("Passed over {}: it was recorded with stacks, which slow every call down.", entry.name));

@@ -20,7 +20,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     print(&match rules().iter().find(|rule| Some(rule.id) == args.rule.as_deref()) {
         Some(rule) => text::rule(rule),
-        None if args.markdown => markdown::rules(rules()),
-        None => text::rule_list(rules()),
+        None if args.markdown => markdown::rules(&rules()),
+        None => text::rule_list(&rules()),
     })
 }

@@ -2,9 +2,9 @@
 
 use clap::ValueEnum;
 use unstall_analysis::job::number_ranges;
+use unstall_analysis::job::{Job, Member};
 use unstall_analysis::report::{Severity, Status};
 use unstall_analysis::units::{percent, share};
-use unstall_analysis::views::job::{Job, Member};
 
 use super::print::{Judged, Outcome};
 use crate::messages::tell;

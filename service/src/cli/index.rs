@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
-use unstall_analysis::views::job::{self, Job, Member};
+use unstall_analysis::job::{self, Job, Member};
 use unstall_ingest::without_home;
 
 use super::print::{Format, print};

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rayon::iter::Either;
 use rayon::prelude::*;
-use unstall_analysis::views::job::Member;
+use unstall_analysis::job::Member;
 use unstall_ingest::printable;
 
 use super::gates::Gates;

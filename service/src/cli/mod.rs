@@ -77,9 +77,6 @@ enum Command {
     /// Pack the logs of a run whose unstall was killed
     #[command(hide = true, name = crate::recorder::keeper::COMMAND)]
     Rescue { logs: std::path::PathBuf, target: std::path::PathBuf },
-    /// Only read an export's rows, as the benchmark's floor
-    #[command(hide = true)]
-    BareRead { trace: std::path::PathBuf },
     /// Print the JSON Schema of a report
     Schema,
     /// Print a completion script for a shell
@@ -110,7 +107,6 @@ impl Cli {
             Command::Calibrate(args) => calibrate::run(&args),
             Command::Worker => crate::http::worker::work().map(|()| Outcome::Done),
             Command::Rescue { logs, target } => Logs::rescue(logs, target).map(|()| Outcome::Done),
-            Command::BareRead { trace } => print(&format!("{} rows\n", unstall_ingest::bare_read(&trace)?)),
             Command::Schema => print(&crate::render::json(&schemars::schema_for!(unstall_analysis::Report))?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

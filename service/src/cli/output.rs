@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use unstall_analysis::views::job::Member;
+use unstall_analysis::job::Member;
 use unstall_analysis::{Analysis, Error, Report};
 use unstall_ingest::Source;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use unstall_analysis::views::what_if::{Changes, Speedup};
+use unstall_analysis::{Changes, Speedup};
 
 use super::input::Input;
 use super::print::{Outcome, print};

@@ -7,8 +7,8 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
+use unstall_analysis::job::{Job, Member, merge};
 use unstall_analysis::views::diff::{Diff, compare};
-use unstall_analysis::views::job::{Job, Member, merge};
 use utoipa::IntoParams;
 
 use super::error::ApiError;

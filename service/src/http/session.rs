@@ -8,9 +8,6 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use super::Shared;
 use super::error::ApiError;
 
-/// The first release's name for the cookie, which is still accepted.
-const COOKIE: &str = "unstall_session";
-
 pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
@@ -28,7 +25,7 @@ pub fn timeline_key(token: Option<&str>, id: &str) -> blake3::Hash {
 /// A host's ports share their cookies, so the name has the port in it.
 fn cookie_name(headers: &HeaderMap) -> String {
     let host = header_text(headers, "host").and_then(|host| host.parse::<Authority>().ok());
-    format!("{COOKIE}_{}", host.and_then(|host| host.port_u16()).unwrap_or(0))
+    format!("unstall_session_{}", host.and_then(|host| host.port_u16()).unwrap_or(0))
 }
 
 pub fn is_signed_in(headers: &HeaderMap, token: &str) -> bool {
@@ -39,14 +36,15 @@ pub fn is_signed_in(headers: &HeaderMap, token: &str) -> bool {
     let all = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     let own_name = cookie_name(headers);
     let cookies = all.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
-    let own = cookies.filter(|(name, _)| [COOKIE, &own_name].contains(name));
+    let own = cookies.filter(|(name, _)| *name == own_name);
     let mut given = own.filter_map(|(_, value)| blake3::Hash::from_hex(value).ok());
     bearer.is_some_and(|(_, given)| session(given.trim()) == session(token))
         || given.any(|given| given == session(token))
 }
 
-fn set_cookie(headers: &HeaderMap, name: &str, value: &str) -> (header::HeaderName, String) {
+fn set_cookie(headers: &HeaderMap, value: &str) -> (header::HeaderName, String) {
     let is_secure = header_text(headers, "origin").is_some_and(|origin| origin.starts_with("https:"));
+    let name = cookie_name(headers);
     let secure = if is_secure { "; Secure" } else { "" };
     (header::SET_COOKIE, format!("{name}={value}; Path=/; HttpOnly; SameSite=Lax{secure}"))
 }
@@ -55,13 +53,13 @@ fn set_cookie(headers: &HeaderMap, name: &str, value: &str) -> (header::HeaderNa
 #[utoipa::path(post, path = "/api/session", responses((status = 204, description = "The cookie is set"), (status = 401, description = "Wrong token", body = ApiError)))]
 pub async fn sign_in(State(service): Shared, headers: HeaderMap) -> Response {
     let token = service.settings.token.as_deref();
-    let cookie = token.map(|token| set_cookie(&headers, &cookie_name(&headers), &session(token).to_hex()));
+    let cookie = token.map(|token| set_cookie(&headers, &session(token).to_hex()));
     (StatusCode::NO_CONTENT, AppendHeaders(cookie)).into_response()
 }
 
 /// Drop the cookie.
 #[utoipa::path(delete, path = "/api/session", responses((status = 204, description = "The cookie is gone")))]
 pub async fn sign_out(headers: HeaderMap) -> Response {
-    let cookies = [COOKIE, &cookie_name(&headers)].map(|name| set_cookie(&headers, name, "; Max-Age=0"));
+    let cookies = [set_cookie(&headers, "; Max-Age=0")];
     (StatusCode::NO_CONTENT, AppendHeaders(cookies)).into_response()
 }

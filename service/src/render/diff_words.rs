@@ -70,7 +70,7 @@ pub fn gate(diff: &Diff) -> Option<String> {
 }
 
 pub fn parts_heading(diff: &Diff) -> String {
-    format!("What changed on the critical path{}", if diff.before.step_ns.is_some() { ", in a step" } else { "" })
+    format!("What changed{}", if diff.before.step_ns.is_some() { " in a step" } else { "" })
 }
 
 fn what(part: &Part) -> String {
@@ -79,7 +79,8 @@ fn what(part: &Part) -> String {
         PortionKind::Copy => ("", "other copies"),
         PortionKind::Wait => ("waits in ", "other waits"),
         PortionKind::Call => ("calls to ", "other calls"),
-        PortionKind::Host => ("host code ", "other host code"),
+        PortionKind::Host if part.name.starts_with("before ") => ("host code ", ""),
+        PortionKind::Host => ("host code in ", "other host code"),
         _ => ("", "gaps between queued work"),
     };
     let site = if part.site.is_empty() || part.name.ends_with(&part.site) {

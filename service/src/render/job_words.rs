@@ -1,9 +1,9 @@
 //! The phrases about a job that every format shares.
 
 use unstall_analysis::job::number_ranges;
-use unstall_analysis::report::{Lateness, Status};
+use unstall_analysis::job::{Job, Member, Shared};
+use unstall_analysis::report::Status;
 use unstall_analysis::units::{counted, percent, share, time};
-use unstall_analysis::views::job::{Job, Member, Shared};
 
 /// `rank 3`, `ranks 0-63`, or the traces' names.
 pub fn members(job: &Job, places: &[usize]) -> String {
@@ -82,18 +82,9 @@ pub fn highlights(job: &Job) -> Vec<String> {
 
 /// A member's part in its job, and the member to look at if that is another.
 pub fn part(job: &Job, place: usize) -> Option<(String, Option<usize>)> {
-    let ranks = job.ranks.as_ref()?;
-    let late: Vec<usize> = ranks.late.iter().map(|late| late.who.member).collect();
-    let (role, culprit) = match &ranks.hang {
-        Some(hang) if hang.absent.iter().any(|absent| absent.who.member == place) => ("the others wait for it", None),
-        Some(hang) if hang.inside.iter().any(|who| who.member == place) => {
-            ("it hangs because it waits for a peer", hang.absent.first().map(|absent| absent.who.member))
-        }
-        Some(hang) => ("it is not among those that hang", hang.absent.first().map(|absent| absent.who.member)),
-        None if late.is_empty() => ("it keeps pace with the others", None),
-        None if ranks.lateness == Lateness::InTurn => ("the ranks wait for each other in turn", None),
-        None if late.contains(&place) => ("it is late, and the others wait for it", None),
-        None => ("it waits for another, so the savings below count only once that is fixed", late.first().copied()),
-    };
-    Some((format!("This is {} of a job: {role}. {}", members(job, &[place]), ranks.headline), culprit))
+    let (ranks, member) = (job.ranks.as_ref()?, &job.members[place]);
+    Some((
+        format!("This is {} of a job. {} {}", members(job, &[place]), member.verdict, ranks.headline),
+        member.waits_for,
+    ))
 }

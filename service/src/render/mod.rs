@@ -1,5 +1,6 @@
 //! Reports as text, Markdown, HTML, PNG, CSV and Chrome trace JSON.
 
+mod account_words;
 mod canvas;
 mod charts;
 mod diff_words;

@@ -5,8 +5,8 @@ use std::io::Write;
 use anyhow::Result;
 use serde_json::Value;
 use textwrap::core::display_width;
+use unstall_analysis::job::Job;
 use unstall_analysis::units::{clip, share};
-use unstall_analysis::views::job::Job;
 use unstall_analysis::views::query::{Answer, Cell};
 use unstall_ingest::printable;
 

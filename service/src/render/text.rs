@@ -3,14 +3,14 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
+use unstall_analysis::Prediction;
+use unstall_analysis::job::Job;
 use unstall_analysis::report::{Finding, Replay, Severity, Status};
 use unstall_analysis::units::{percent, share, time};
 use unstall_analysis::views::diff::Diff;
-use unstall_analysis::views::job::Job;
-use unstall_analysis::views::what_if::Prediction;
 use unstall_analysis::{Report, Rule};
 
-use super::{diff_words, job_words, words};
+use super::{account_words, diff_words, job_words, words};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -86,6 +86,19 @@ pub fn report(report: &Report) -> String {
         page.line(&report.verdict.text);
     }
     words::left_out(report).iter().for_each(|line| page.line(line));
+    let account = account_words::lines(report);
+    if !account.is_empty() {
+        page.line(&format!("\n{BOLD}{}{BOLD:#}", account_words::heading(report)));
+    }
+    for line in account {
+        let rule = line.rule.map_or(String::new(), |rule| format!("  → {rule}"));
+        let text = format!("{:12} {}{rule}", line.what, line.detail);
+        page.wrapped(
+            &format!("  {:>7}  ", account_words::each(report, line.time_ns)),
+            &" ".repeat(24),
+            text.trim_end(),
+        );
+    }
     let (detailed, brief): (Vec<&Finding>, Vec<&Finding>) =
         report.findings.iter().partition(|finding| words::is_detailed(finding, report));
     for finding in &detailed {
@@ -108,7 +121,6 @@ pub fn report(report: &Report) -> String {
         page.line(&format!("\n{heading}"));
         slowest.iter().for_each(|line| page.wrapped("  ", "    ", line));
     }
-    words::phases(report).iter().for_each(|line| page.line(&format!("\n{line}")));
     let unchecked = report.trace.unchecked.as_ref().map(|what| format!("Not in this kind of trace: {what}."));
     let hint = report.alarms().find_map(|finding| finding.site.hint.as_ref()).map(|hint| format!("Hint: {hint}."));
     let footer: Vec<String> = report
@@ -215,7 +227,7 @@ pub fn rule(rule: &Rule) -> String {
     page.text
 }
 
-pub fn rule_list(rules: &[Rule]) -> String {
+pub fn rule_list(rules: &[&Rule]) -> String {
     let mut page = Page::new();
     rules.iter().for_each(|rule| page.wrapped(&format!("{BOLD}{:25}{BOLD:#}", rule.id), &" ".repeat(25), rule.summary));
     page.text

@@ -17,10 +17,10 @@ pub fn gpus(names: &[String]) -> Option<String> {
 pub fn headline(report: &Report) -> Vec<String> {
     let mut parts: Vec<String> = gpus(&report.trace.gpus).into_iter().collect();
     let mut usage = report.window_steps().map_or(time(report.window_ns()), |steps| {
-        // Rare stalls show in the mean only.
+        // Every other figure of a step is a mean too, as only means add up.
         let is_uneven = share(steps.mean_ns - steps.median_ns, steps.median_ns).abs() > 0.1;
-        let mean = if is_uneven { format!(" ({} on average)", time(steps.mean_ns)) } else { String::new() };
-        format!("{} of {}{mean}", counted(steps.count as usize, "step"), time(steps.median_ns))
+        let median = if is_uneven { format!(" on average (median {})", time(steps.median_ns)) } else { String::new() };
+        format!("{} of {}{median}", counted(steps.count as usize, "step"), time(steps.mean_ns))
     });
     if report.trace.source == TraceSource::CoreDump {
         usage = "core dump".to_owned();
@@ -36,7 +36,7 @@ pub fn headline(report: &Report) -> Vec<String> {
             &report.gpu.sm_fill.map_or(", SM fill unknown".to_owned(), |fill| format!(", SMs {} full", percent(fill)));
     }
     parts.push(usage);
-    parts.extend(report.predicted_ns().map(|predicted| format!("about {} if fixed", report.per_step(predicted))));
+    parts.extend(report.prediction().map(|fixed| format!("{fixed} if fixed")));
     parts
 }
 
@@ -68,7 +68,7 @@ pub fn slow_steps(report: &Report) -> Option<(String, Vec<String>)> {
         format!("step {} took {}{extra}", step.number, time(step.time_ns))
     };
     let heading = format!(
-        "{} of {} took 1.5 times the usual {} or more; 95% took at most {}.",
+        "{} of {} took 1.5 times the median, {}, or more; 95% took at most {}.",
         number(steps.slow),
         counted(steps.count as usize, "step"),
         time(steps.median_ns),
@@ -147,16 +147,6 @@ pub fn place(finding: &Finding, report: &Report) -> String {
             .map(|blocked| format!("{} blocked", report.per_step(blocked))),
     );
     parts.join(" · ")
-}
-
-/// The GPU's and the host's time in each phase, if there are several.
-pub fn phases(report: &Report) -> Option<String> {
-    let phases = &report.parts.as_ref().filter(|parts| parts.phases.len() > 1)?.phases;
-    let steps = report.window_steps().map(|steps| steps.count as i64);
-    let each = |ns: i64| time(ns / steps.unwrap_or(1).max(1));
-    let listed: Vec<String> =
-        phases.iter().map(|row| format!("{} {} / {}", row.name, each(row.gpu_ns), each(row.host_ns))).collect();
-    Some(format!("GPU / host time{}: {}.", if steps.is_some() { " a step" } else { "" }, listed.join(", ")))
 }
 
 /// The label of the paragraph that is a source line.

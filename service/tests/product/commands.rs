@@ -139,7 +139,8 @@ fn export_has_findings_and_arrows_and_can_apply_a_fix() {
     };
     let (recorded, fixed) = (export(&[]), export(&["--fix", "allocator-sync"]));
     let count = |key: &str, value: &str| recorded.iter().filter(|event| event[key] == value).count();
-    assert_eq!([count("cat", "gpu"), count("cat", "finding"), count("ph", "s"), count("ph", "f")], [60; 4]);
+    // The finding marks each free, and each allocation that follows one.
+    assert_eq!([count("cat", "gpu"), count("cat", "finding"), count("ph", "s"), count("ph", "f")], [60, 119, 60, 60]);
     let last = |events: &[serde_json::Value]| {
         events
             .iter()

@@ -54,7 +54,10 @@ fn the_largest_part_is_the_cause() {
     assert_eq!(parts("wave_snapshots")[0]["name"], "copy to host");
     // CuPy copies an array into pinned memory before it uploads that.
     let round_trip = parts("image_pipeline");
-    assert_eq!([0, 1].map(|at| round_trip[at]["name"].clone()), ["before copy to device", "copy to host"]);
+    assert_eq!(
+        [0, 1].map(|at| round_trip[at]["name"].clone()),
+        ["before a copy to device of 16.0 MiB", "copy to host"]
+    );
 }
 
 #[test]

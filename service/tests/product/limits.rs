@@ -37,7 +37,7 @@ fn another_programs_cookie_does_not_hide_ours() {
         headers.split("set-cookie: ").nth(1).unwrap().split(';').next().unwrap().split_once('=').unwrap();
     let status =
         |name: &str| server.ask("GET /api/traces", &[&format!("Cookie: town=Malmö; {name}={value}")], &[]).status;
-    assert_eq!([name, "unstall_session", "unstall_session_1"].map(status), [200, 200, 401]);
+    assert_eq!([name, "unstall_session", "unstall_session_1"].map(status), [200, 401, 401]);
 }
 
 #[test]

@@ -42,6 +42,16 @@ fn fault(bytes: &[u8]) -> Option<String> {
     }
 }
 
+/// Without this, an unstall that refused every file would pass the tests below.
+#[test]
+fn unmutated_files_are_judged_and_a_healthy_one_is_noticed() {
+    for source in SOURCES {
+        let verdict = report(&Folder::new().write("trace", plain(source)))["verdict"].take();
+        assert!(["slow", "hung", "failed"].contains(&verdict["status"].as_str().unwrap()), "{source}: {verdict}");
+    }
+    assert!(fault(&unpacked("free_in_loop.fixed")).is_some());
+}
+
 /// `MUTATIONS=5000` runs more.
 #[test]
 fn zeroed_cut_and_garbled_files_give_no_panic_and_no_false_health() {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use unstall_ingest::{Direction, StreamKind};
 
 use super::Device;
-use crate::ids::{ById, CallId, ContextId, DeviceId, Id, ProcessId, StreamId, ThreadId};
+use crate::base::{ById, CallId, ContextId, DeviceId, Id, ProcessId, StreamId, ThreadId};
 use crate::replay::Model;
 use crate::replay::edit::{Plan, Split};
 use crate::replay::model::Action;

@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 use unstall_ingest::Kind;
 
-use crate::ids::CallId;
-use crate::items::grouped;
-use crate::scope::Scope;
-use crate::timeline::{Framework, Timeline};
+use crate::base::{CallId, grouped};
+use crate::diagnosis::View;
+use crate::libraries::{JAX, PYTORCH, is_in_optimizer, updates_one_parameter};
+use crate::timeline::Timeline;
 
 /// An optimizer's marks lie no further apart than this many launches, and there are at least so many in a row.
 const SPACING: usize = 12;
@@ -20,24 +20,17 @@ pub(super) enum Part {
     Rest,
 }
 
-/// Whether a launch shows a PyTorch optimizer that goes through the parameters one by one.
-fn marks_optimizer(timeline: &Timeline, call: CallId, is_optimizer_site: bool) -> bool {
-    timeline.launched(call).map(|op| timeline.shape(op)).is_some_and(|shape| {
-        // Adam, RMSprop and Adagrad all end each update with this operator.
-        !shape.name.starts_with("multi_tensor_apply") && (is_optimizer_site || shape.full_name.contains("addcdiv"))
-    })
-}
-
 /// Cuts each burst into stretches of one part.
 pub(super) fn split<'a>(timeline: &Timeline, bursts: &'a [Vec<CallId>]) -> Vec<(Part, &'a [CallId])> {
-    let sites = timeline
-        .places
-        .map(|place| ["optimizer.step", "torch.optim."].iter().any(|name| place.path().to_lowercase().contains(name)));
-    let shapes = timeline.shapes.iter().any(|shape| shape.full_name.contains("addcdiv"));
-    let may_optimize = timeline.framework == Framework::PyTorch && (shapes || sites.contains(&true));
+    let sites = timeline.places.map(|place| is_in_optimizer(place.path()));
+    let shapes = timeline.shapes.map(|shape| [false, true].map(|inside| updates_one_parameter(shape, inside)));
+    let may_optimize = timeline.framework == PYTORCH && (shapes.contains(&[true; 2]) || sites.contains(&true));
     let mut parts = Vec::new();
     for burst in bursts {
-        let is_mark = |&at: &usize| marks_optimizer(timeline, burst[at], sites[timeline.calls[burst[at]].site]);
+        let is_mark = |&at: &usize| {
+            let inside = usize::from(sites[timeline.calls[burst[at]].site]);
+            timeline.launched(burst[at]).is_some_and(|op| shapes[timeline.ops[op].shape][inside])
+        };
         let marks: Vec<usize> = (0..if may_optimize { burst.len() } else { 0 }).filter(is_mark).collect();
         let mut done = 0;
         for run in marks.chunk_by(|a, b| b - a <= SPACING).filter(|run| run.len() >= FEWEST_MARKS) {
@@ -53,7 +46,7 @@ pub(super) fn split<'a>(timeline: &Timeline, bursts: &'a [Vec<CallId>]) -> Vec<(
         let kinds = calls.iter().filter_map(|&call| timeline.calls[call].op).map(|op| timeline.shape(op).kind);
         let (copies, all) =
             kinds.fold((0, 0), |(copies, all), kind| (copies + usize::from(kind == Kind::Copy), all + 1));
-        if timeline.framework != Framework::Jax && 4 * copies >= 3 * all {
+        if timeline.framework != JAX && 4 * copies >= 3 * all {
             *part = Part::Copies;
         }
     });
@@ -62,9 +55,9 @@ pub(super) fn split<'a>(timeline: &Timeline, bursts: &'a [Vec<CallId>]) -> Vec<(
 
 /// The readbacks and blocking copies of a usual step, which a CUDA graph cannot hold. It is 0 if all are at the
 /// step's two ends, where they can stay outside the graph.
-pub(super) fn waits_inside_a_step(scope: &Scope) -> usize {
-    let (timeline, steps) = (&*scope.timeline, &scope.window.steps);
-    let Some(found) = scope.steps.as_ref().filter(|_| !steps.is_empty()) else { return 0 };
+pub(super) fn waits_inside_a_step(view: &View) -> usize {
+    let (timeline, steps) = (view.timeline, &view.window.steps);
+    let Some(found) = view.steps.filter(|_| !steps.is_empty()) else { return 0 };
     let time = found.usual(steps.clone());
     let usual = steps.clone().find(|&step| found.span(step).length() == time);
     let calls = timeline.calls_in(found.span(usual.unwrap_or(steps.start)));

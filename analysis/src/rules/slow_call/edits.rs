@@ -1,12 +1,10 @@
 //! What goes away with a slow call.
 
-use unstall_ingest::Direction;
+use unstall_ingest::{Class, Direction};
 
-use crate::api::Class;
-use crate::ids::CallId;
-use crate::intervals::Span;
+use crate::base::{CallId, LONG_GAP, Span};
 use crate::replay::Trim;
-use crate::timeline::{Bookkeeping, CLOCK_SLACK, LONG_GAP, Timeline};
+use crate::timeline::{Bookkeeping, CLOCK_SLACK, Timeline};
 
 /// A plan's tables are no larger than this.
 const TABLE_BYTES: u64 = 1 << 20;

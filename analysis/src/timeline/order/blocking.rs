@@ -1,13 +1,10 @@
 //! Which calls hold their thread, and until what.
 
-use unstall_ingest::Direction;
+use unstall_ingest::{Class, Direction};
 
 use super::state::{Follower, Last};
-use crate::api::Class;
-use crate::ids::{ById, CallId, ContextId, OpId, ProcessId};
-use crate::intervals::Span;
+use crate::base::{ById, CallId, ContextId, OpId, ProcessId, Span, US};
 use crate::timeline::{Block, CLOCK_SLACK, LATE, Signs, Timeline, Wait};
-use crate::units::US;
 
 /// An upload from pageable memory up to this size needs no staging. `cudaMemcpyAsync` then returns at once, but
 /// `cudaMemcpy` waits for its stream at any size: `small_uploads.cu` measures both.

@@ -3,35 +3,34 @@
 use unstall_ingest::Kind;
 
 use super::state::{Follower, Last};
-use crate::ids::{CallId, OpId, StreamId};
-use crate::occupancy::Load;
-use crate::timeline::{CLOCK_SLACK, Cause, LATE};
+use crate::base::{CallId, OpId, StreamId};
+use crate::timeline::{CLOCK_SLACK, LATE, Load, Trigger};
 
 /// The last thing that a piece of work had to wait for.
 #[derive(Clone, Copy)]
 struct Release {
     time: i64,
-    cause: Cause,
+    cause: Trigger,
     after: Last,
 }
 
 impl Follower<'_> {
     /// The cause of a start, and the work that it came after.
-    pub(super) fn explain(&mut self, id: CallId, op: OpId, stream: StreamId) -> (Cause, Last) {
+    pub(super) fn explain(&mut self, id: CallId, op: OpId, stream: StreamId) -> (Trigger, Last) {
         let start = self.draft.ops[op].span.start;
         let release = self.last_release(id, op, stream);
         if let Some(running) = self.held_by_load(id, op, stream, release.time) {
-            return (Cause::KernelLoad, Some(running));
+            return (Trigger::KernelLoad, Some(running));
         }
-        if let Some(function) = self.streams[stream].host_function.filter(|_| release.cause != Cause::Launch) {
+        if let Some(function) = self.streams[stream].host_function.filter(|_| release.cause != Trigger::Launch) {
             self.draft.rare.holds.insert(function, (start - release.time).max(0));
-            (Cause::HostFunction, release.after)
+            (Trigger::HostFunction, release.after)
         } else if start - release.time <= LATE {
             (release.cause, release.after)
         } else if self.draft.calls[id].span.end > start - LATE {
-            (Cause::Launch, None)
+            (Trigger::Launch, None)
         } else {
-            (Cause::Unexplained, release.after)
+            (Trigger::Unexplained, release.after)
         }
     }
 
@@ -42,13 +41,13 @@ impl Follower<'_> {
         let (call, start) = (draft.calls[id].span, draft.ops[op].span.start);
         // A call that blocks had issued its work long before it returned.
         let issued = if call.end > start { start.min(call.start + CLOCK_SLACK) } else { call.end };
-        let mut last = Release { time: issued, cause: Cause::Launch, after: None };
-        let mut consider = |time: i64, cause: Cause, after: Last| {
+        let mut last = Release { time: issued, cause: Trigger::Launch, after: None };
+        let mut consider = |time: i64, cause: Trigger, after: Last| {
             if time > last.time {
                 last = Release { time, cause, after };
             }
         };
-        consider(draft.end_of(state.tail).min(start), Cause::Stream, state.tail);
+        consider(draft.end_of(state.tail).min(start), Trigger::Stream, state.tail);
         state.waits.retain(|wait| {
             let holds = draft.end_of(wait.work) <= start + CLOCK_SLACK;
             if !holds {
@@ -56,9 +55,9 @@ impl Follower<'_> {
             }
             holds
         });
-        state.waits.iter().for_each(|wait| consider(draft.end_of(wait.work), Cause::Event, wait.work));
+        state.waits.iter().for_each(|wait| consider(draft.end_of(wait.work), Trigger::Event, wait.work));
         if draft.end_of(fence) <= start + CLOCK_SLACK {
-            consider(draft.end_of(fence), Cause::Fence, fence);
+            consider(draft.end_of(fence), Trigger::Fence, fence);
         } else {
             draft.calls[id].unfenced = true;
         }
@@ -66,7 +65,7 @@ impl Follower<'_> {
             && draft.shape(op).kind == Kind::Kernel
             && let Some(ahead) = self.queue_tails.insert((draft.stream(op).context, queue), op)
         {
-            consider(draft.ops[ahead].span.start, Cause::HardwareQueue, Some(ahead));
+            consider(draft.ops[ahead].span.start, Trigger::HardwareQueue, Some(ahead));
         }
         last
     }
@@ -100,14 +99,14 @@ impl Follower<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::Cause;
+    use super::Trigger;
     use crate::testing::once;
 
     #[test]
     fn each_start_has_its_cause() {
         let timeline =
             once(|t| t.launch("first", 100).launch("queued", 100).sync().launch_at("late", 100, 900)).timeline();
-        let causes: Vec<Cause> = timeline.ops.iter().map(|op| op.cause).collect();
-        assert_eq!(causes, [Cause::Launch, Cause::Stream, Cause::Unexplained]);
+        let causes: Vec<Trigger> = timeline.ops.iter().map(|op| op.cause).collect();
+        assert_eq!(causes, [Trigger::Launch, Trigger::Stream, Trigger::Unexplained]);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rustc_hash::{FxHashMap, FxHashSet};
 use unstall_ingest::StreamKind;
 
-use crate::ids::{ById, CallId, ContextId, OpId, ProcessId, ShapeId, StreamId, ThreadId};
+use crate::base::{ById, CallId, ContextId, OpId, ProcessId, ShapeId, StreamId, ThreadId};
 use crate::timeline::draft::Draft;
 
 /// Of some set of work, the piece that ends last. None if the set is empty.

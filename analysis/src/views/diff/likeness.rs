@@ -1,8 +1,7 @@
 //! What makes two runs hard to compare.
 
-use crate::items::distinct;
+use crate::base::{distinct, list, share};
 use crate::report::{Report, TraceSource};
-use crate::units::{list, share};
 
 /// Runs have hardly any work in common if less than this of either one's kernel time is in kernels of the other.
 const COMMON: f64 = 0.2;

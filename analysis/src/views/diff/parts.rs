@@ -1,4 +1,4 @@
-//! The change of a run's time, split along the critical path into parts that add up to it.
+//! The change of a run's time, split along the account into parts that add up to it.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +43,7 @@ pub(super) fn compare(before: &Report, after: &Report, scale: f64, change: i64) 
     let is_fine = !before.account.is_empty() && !after.account.is_empty();
     let mut by_name: BTreeMap<(PortionKind, String), Part> = BTreeMap::new();
     for (report, is_after) in [(before, false), (after, true)] {
-        for Portion { kind, name, site, time_ns } in if is_fine { report.account.clone() } else { coarse(report) } {
+        for Portion { kind, name, site, time_ns, .. } in if is_fine { report.account.clone() } else { coarse(report) } {
             let part = by_name.entry((kind, name.clone())).or_insert(Part { kind, name, ..Part::default() });
             *(if is_after { &mut part.after_ns } else { &mut part.before_ns }) +=
                 if is_after { (time_ns as f64 * scale) as i64 } else { time_ns };

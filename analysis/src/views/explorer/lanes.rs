@@ -1,11 +1,10 @@
 //! The explorer's lanes: for each thread its ranges and its calls, and then the streams.
 
 use serde::Serialize;
+use unstall_ingest::Class;
 
 use super::stretch::Kind;
-use crate::api::Class;
-use crate::ids::{ById, StreamId, ThreadId};
-use crate::intervals::Span;
+use crate::base::{ById, Span, StreamId, ThreadId};
 use crate::report;
 use crate::summary::overview::{Slices, assign};
 use crate::timeline::Timeline;

@@ -1,8 +1,7 @@
 //! Which calls, work and ranges lie in a stretch.
 
-use crate::ids::{CallId, Id, OpId};
-use crate::intervals::Span;
-use crate::scope::Scope;
+use crate::base::{CallId, Id, OpId, Span};
+use crate::ranking::Scope;
 use crate::timeline::Timeline;
 
 /// Each by its start. Ranges go by their row.

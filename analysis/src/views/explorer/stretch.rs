@@ -2,19 +2,17 @@
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use unstall_ingest::Class;
 
 use super::Times;
 use super::lanes::{DEPTH, Lanes};
 use super::rows::Rows;
-use crate::api::Class;
-use crate::candidate::Candidate;
-use crate::ids::{CallId, CallNameId, OpId, RangeNameId, ShapeId, SiteId};
-use crate::intervals::Span;
+use crate::account::Claim;
+use crate::base::{CallId, CallNameId, OpId, RangeNameId, ShapeId, SiteId, Span, bytes, clip, counted, shorten};
 use crate::replay::{self, Edit};
 use crate::report::{Bar, BarKind};
 use crate::summary::tracks::{Part, Track};
-use crate::timeline::{Cause, LATE, Timeline};
-use crate::units::{bytes, clip, counted, shorten};
+use crate::timeline::{LATE, Timeline, Trigger};
 
 const NAME_CHARS: usize = 120;
 
@@ -119,7 +117,7 @@ impl<'a> Packer<'a> {
         })
     }
 
-    pub(super) fn recorded(mut self, rows: &Rows, blamed: Option<&Candidate>) -> Stretch {
+    pub(super) fn recorded(mut self, rows: &Rows, blamed: Option<&Claim>) -> Stretch {
         self.calls_and_work(rows, blamed, None, &[]);
         for &row in &rows.ranges {
             let (range, depth) = (self.timeline.range(row), self.lanes.depths[row]);
@@ -135,7 +133,7 @@ impl<'a> Packer<'a> {
     pub(super) fn replayed(
         mut self,
         rows: &Rows,
-        blamed: Option<&Candidate>,
+        blamed: Option<&Claim>,
         times: &replay::Times,
         edits: &[&Edit],
     ) -> Stretch {
@@ -146,13 +144,7 @@ impl<'a> Packer<'a> {
         self.stretch
     }
 
-    fn calls_and_work(
-        &mut self,
-        rows: &Rows,
-        blamed: Option<&Candidate>,
-        times: Option<&replay::Times>,
-        edits: &[&Edit],
-    ) {
+    fn calls_and_work(&mut self, rows: &Rows, blamed: Option<&Claim>, times: Option<&replay::Times>, edits: &[&Edit]) {
         let (timeline, mut calls, mut ops) = (self.timeline, FxHashMap::default(), FxHashMap::default());
         for &id in rows.calls.iter().filter(|&&id| timeline.calls[id].class != Class::Unrecorded) {
             let call = &timeline.calls[id];
@@ -181,7 +173,7 @@ impl<'a> Packer<'a> {
         let waits = calls.iter().filter(|(_, (_, kind))| *kind == Kind::Wait);
         let waits = waits.filter_map(|(&call, &(at, _))| Some((at, *ops.get(&timeline.wait_of(call)?.awaited?)?)));
         let starts = ops.iter().filter_map(|(&op, &at)| match &timeline.ops[op] {
-            op if op.cause == Cause::Launch => Some((at, calls.get(&op.call?)?.0)),
+            op if op.cause == Trigger::Launch => Some((at, calls.get(&op.call?)?.0)),
             op => Some((at, *ops.get(&op.after?)?)),
         });
         waits.chain(starts).filter(|_| times.is_none()).for_each(|(at, other)| self.stretch.bars[at][7] = other as i64);

@@ -1,84 +1,16 @@
-//! Which calls are recorded, and where their arguments are, by their names.
+//! Switches on the callbacks of the calls that are recorded, and knows where their arguments are.
 //!
-//! A callback on every call would double the cost: PyTorch asks for its device ten times a launch. A runtime call
-//! gives the name that the user knows, and the driver call inside it gives the stream, the event and the kernel.
+//! A runtime call gives the name that the user knows, and the driver call inside it gives the stream, the event and the kernel.
 
 use std::sync::OnceLock;
 
 use super::cupti::{Cupti, DRIVER, RESOURCE, RUNTIME};
 use super::streams::{CREATED, DESTROYED};
 use super::sys;
+use crate::calls::{Class, Keep};
 
 /// CUPTI numbers each domain's calls from 1, and has fewer than this.
 const MOST_CALLS: u32 = 2048;
-/// What the names begin with, after `cuda` or `cu`. The first kind can wait for the GPU.
-const WAITS: [&str; 22] = [
-    "DeviceSynchronize",
-    "ThreadSynchronize",
-    "CtxSynchronize",
-    "StreamSynchronize",
-    "EventSynchronize",
-    "DeviceReset",
-    "Malloc",
-    "Free",
-    "MemAlloc",
-    "MemFree",
-    "HostAlloc",
-    "HostRegister",
-    "HostUnregister",
-    "MemHostAlloc",
-    "MemHostRegister",
-    "MemHostUnregister",
-    "ModuleLoad",
-    "ModuleUnload",
-    "LibraryUnload",
-    "GraphInstantiate",
-    "GetDeviceProperties",
-    "MemGetInfo",
-];
-const OTHERS: [&str; 41] = [
-    "Launch",
-    "Memcpy",
-    "Memset",
-    "StreamQuery",
-    "EventQuery",
-    "EventRecord",
-    "StreamWait",
-    "StreamWriteValue",
-    "StreamBatchMemOp",
-    "WaitExternalSemaphores",
-    "SignalExternalSemaphores",
-    "CtxWaitEvent",
-    "GreenCtxWaitEvent",
-    "StreamAddCallback",
-    "StreamCreate",
-    "StreamDestroy",
-    "StreamBeginCapture",
-    "StreamEndCapture",
-    "EventCreate",
-    "EventDestroy",
-    "GraphLaunch",
-    "GraphCreate",
-    "GraphDestroy",
-    "GraphExecDestroy",
-    "GraphExecUpdate",
-    "MemCreate",
-    "MemMap",
-    "MemUnmap",
-    "MemRelease",
-    "MemSetAccess",
-    "MemAddress",
-    "MemPrefetch",
-    "MemPoolTrim",
-    "LibraryLoad",
-    "LibraryGetKernel",
-    "Link",
-    "ArrayCreate",
-    "Array3DCreate",
-    "ArrayDestroy",
-    "Ipc",
-    "GreenCtxStreamCreate",
-];
 
 /// Where a driver call's arguments say what it is for. Each offset is within CUPTI's struct of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -157,18 +89,17 @@ impl Signature {
         let is_version = |part: &&str| part.strip_prefix('v').is_some_and(|digits| digits.parse::<u32>().is_ok());
         let parts: Vec<&str> = full.split('_').filter(|part| !part.is_empty() && !is_version(part)).collect();
         let bare = parts.first()?.strip_prefix(if domain == RUNTIME { "cuda" } else { "cu" })?;
-        let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| bare.starts_with(prefix));
         let kept = match bare {
             "StreamBatchMemOp" => Kept::IfItWaits,
             "RuntimeGetVersion" | "DeviceGetCount" => Kept::OnlyItsStack,
             _ => Kept::Always,
         };
-        let waits = match bare {
-            "StreamQuery" | "EventQuery" => Waits::InALoop,
-            _ if bare.contains("Async") && begins(&["Memcpy"]) => Waits::IfSlow,
-            _ if begins(&WAITS) || begins(&["Memcpy"]) => Waits::Often,
-            _ if begins(&OTHERS) || kept == Kept::OnlyItsStack => Waits::Never,
-            _ => return None,
+        let waits = match (Class::of(parts[0]), Keep::of(parts[0])) {
+            (Class::Query, _) => Waits::InALoop,
+            (Class::AsyncCopy, _) => Waits::IfSlow,
+            (_, Keep::Stack) => Waits::Often,
+            (_, Keep::Nothing) if kept != Kept::OnlyItsStack => return None,
+            _ => Waits::Never,
         };
         let arguments = arguments(bare).filter(|_| domain == DRIVER);
         Some(Self { name: parts.join("_"), kept, waits, per_thread: parts.len() > 1, arguments })

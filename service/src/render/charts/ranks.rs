@@ -1,8 +1,8 @@
 //! A job, rank by rank: how each one's window divides into work, collectives and idle time.
 
 use plotters::style::text_anchor::HPos;
+use unstall_analysis::job::{Job, Member};
 use unstall_analysis::units::time;
-use unstall_analysis::views::job::{Job, Member};
 
 use super::{LINE, SMALL, legend, numbered};
 use crate::render::canvas::{ALARM, CALL, Canvas, Frame, Hover, KERNEL, WAIT};

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use maud::{Markup, html};
-use unstall_analysis::report::{Ranks, Severity, Status};
+use unstall_analysis::job::{Job, Member, Shared};
+use unstall_analysis::report::{Ranks, Status};
 use unstall_analysis::units::{percent, share};
-use unstall_analysis::views::job::{Job, Member, Shared};
 
 use super::prose::prose;
 use super::{page, tables};
@@ -62,39 +62,27 @@ pub(super) fn lanes(ranks: &Ranks) -> Result<Markup> {
     })
 }
 
-/// A member's first rule and its saving. By itself a rank that only waits seems to have much to save, so where the
-/// collectives are matched, both are the job's.
-fn first_finding(job: &Job, place: usize) -> (&str, i64) {
-    let member = &job.members[place];
-    if job.ranks.is_none() {
-        return (member.first_rule.as_deref().unwrap_or_default(), member.combined_saving_ns);
-    }
+/// By itself a rank that only waits seems to have much to save, so where the collectives are matched, it is the job's.
+fn saving(job: &Job, place: usize) -> i64 {
     let first = job.findings.iter().find(|shared| shared.members.binary_search(&place).is_ok());
-    first.map_or(("", 0), |shared| (&shared.rule, shared.job_saving_ns.or(shared.largest_saving_ns).unwrap_or(0)))
+    let of_job = first.and_then(|shared| shared.job_saving_ns.or(shared.largest_saving_ns)).unwrap_or(0);
+    if job.ranks.is_none() { job.members[place].combined_saving_ns } else { of_job }
 }
 
 /// `problems` are the inputs without a report, each with the cause.
 pub fn job(job: &Job, problems: &[(String, String)], link: Link) -> Result<String> {
     let (highlights, order) = (job_words::highlights(job), job.worst_first());
-    let worst = job.members.iter().map(|member| member.status).min_by_key(|&status| status as u8);
-    // A rank's waits for its peers are no fault if the job as a whole has none.
-    let is_sound = job.ranks.is_some() && job.findings.iter().all(|shared| shared.severity == Severity::Note);
-    let status = match worst.unwrap_or(Status::CannotTell) {
-        Status::Slow if is_sound => Status::Healthy,
-        Status::Healthy | Status::HostBound if job.ranks.is_some() && !is_sound => Status::Slow,
-        Status::Healthy if !problems.is_empty() => Status::CannotTell,
-        status => status,
-    };
+    let statuses = job.members.iter().map(|member| member.status);
+    let status = statuses.chain(problems.first().map(|_| Status::CannotTell)).min().unwrap_or(Status::CannotTell);
     let rows = html! {
         @for (place, member) in order.iter().map(|&place| (place, &job.members[place])) {
-            @let (rule, saving) = first_finding(job, place);
             tr {
                 td.name { a href=(link(member)) { (member.name) } }
                 td { (tables::status_badge(member.status)) }
-                td.rule { code { (rule) } }
+                td.rule { code { (member.first_rule.as_deref().unwrap_or_default()) } }
                 (tables::time_cell(member.window_ns))
                 td.number data-value=(share(member.busy_ns, member.window_ns)) { (percent(share(member.busy_ns, member.window_ns))) }
-                (tables::time_cell(saving))
+                (tables::time_cell(saving(job, place)))
                 @if job.is_ranked { (tables::time_cell(member.collective_ns)) td.number data-value=[member.rank] { (member.rank.unwrap_or(0)) } }
             }
         }

@@ -1,0 +1,116 @@
+//! What a rule is, what it is given, and what it returns.
+
+mod example;
+mod pauses;
+mod rule;
+mod waits;
+mod words;
+
+use crate::account::Claim;
+use crate::base::{OpId, SiteId, Span};
+use crate::replay::Edit;
+use crate::report::{Confidence, Severity};
+use crate::timeline::Place;
+pub(crate) use example::{Anchor, Example, OpenBar, OpenPlace};
+pub(crate) use pauses::Pauses;
+pub use rule::Rule;
+pub(crate) use rule::{EXPLICIT_SYNC, HOST_WORK, IMPLICIT_SYNC, Method, SERIALIZATION, SPIN_AND_HANG, TRUST, View};
+pub(crate) use waits::Waits;
+pub(crate) use words::{Fault, Words};
+
+/// A fault in ids and figures. It is put into words only if it becomes a finding.
+pub(crate) struct Diagnosis {
+    pub fault: Box<dyn Fault>,
+    pub claim: Claim,
+    pub worth: Worth,
+    pub count: usize,
+    pub confidence: Confidence,
+    pub standing: Standing,
+    /// The sites that it covers, the weightiest first. Empty means that of the example's call.
+    pub sites: Vec<SiteId>,
+    /// Where it happened, if no recorded call tells.
+    pub place: Option<Place>,
+    pub in_collective: bool,
+    /// It is about time in the program's own code, and not in CUDA calls.
+    pub is_own_code: bool,
+    /// Host time in the fix that the profiler has stretched.
+    pub dispatch: i64,
+    pub example: Option<Example>,
+}
+
+impl Diagnosis {
+    /// A note of something that happened once.
+    pub(crate) fn of(fault: impl Fault + 'static) -> Self {
+        Self {
+            fault: Box::new(fault),
+            claim: Claim::default(),
+            worth: Worth::default(),
+            count: 1,
+            confidence: Confidence::High,
+            standing: Standing::Usual,
+            sites: Vec::new(),
+            place: None,
+            in_collective: false,
+            is_own_code: false,
+            dispatch: 0,
+            example: None,
+        }
+    }
+
+    /// Of some work, with the middle of it as the example.
+    pub(crate) fn of_work(view: &View, ops: Vec<OpId>, fault: impl Fault + 'static) -> Self {
+        let shown = ops[ops.len() / 2];
+        let example = Some(Example::of_op(view.timeline, shown, view.timeline.ops[shown].span, None));
+        Self { count: ops.len(), claim: Claim { ops, ..Claim::default() }, example, ..Self::of(fault) }
+    }
+}
+
+/// What sets a diagnosis's place among the findings, beside its worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Usual,
+    /// Its fix cannot be made until other things have been changed.
+    Blocked,
+    /// The trace fits a healthy program as well, so it is never more than a note.
+    Doubtful,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Worth {
+    /// By replay. `size` is a cheap guess, which decides what gets replayed at all.
+    Priced {
+        size: i64,
+        edits: Vec<Edit>,
+        cautious: Option<Vec<Edit>>,
+        is_lower_bound: bool,
+    },
+    /// By how long a kernel held its stream, or was held. Waits that end with the claimed work are its effect.
+    Held(i64),
+    /// Idle time, which is worth a note only so far as the other fixes leave it.
+    Leftover {
+        idle: i64,
+        /// Takes away the pauses that are as long as several steps.
+        stalls: Vec<Edit>,
+    },
+    /// From when it stood still until it was last seen. A core dump cannot tell.
+    Hung(Option<Span>),
+    /// What was recorded is sound, but the program may have hung afterwards.
+    Unseen,
+    Fixed(Severity),
+}
+
+impl Default for Worth {
+    fn default() -> Self {
+        Self::Fixed(Severity::Note)
+    }
+}
+
+impl Worth {
+    pub(crate) fn priced(size: i64, edits: Vec<Edit>) -> Self {
+        Self::Priced { size, edits, cautious: None, is_lower_bound: false }
+    }
+
+    pub(crate) fn range(size: i64, cautious: Vec<Edit>, edits: Vec<Edit>) -> Self {
+        Self::Priced { size, edits, cautious: Some(cautious), is_lower_bound: false }
+    }
+}

@@ -1,0 +1,78 @@
+//! The pauses of the host that one rule claims, and what all rules about pauses say of them.
+
+use polars::prelude::{LazyFrame, PolarsResult};
+
+use crate::account::Claim;
+use crate::base::{PauseId, Span, counted, distinct, grouped, rows, time};
+use crate::diagnosis::{Diagnosis, Example, Fault, View, Worth};
+use crate::replay::{Edit, Trim};
+use crate::timeline::Pause;
+
+pub(crate) struct Pauses<'a> {
+    view: &'a View<'a>,
+    /// In the order of their calls, and never empty.
+    pub ids: Vec<PauseId>,
+}
+
+impl<'a> Pauses<'a> {
+    pub(crate) fn new(view: &'a View<'a>, mut ids: Vec<PauseId>) -> Self {
+        ids.sort_by_key(|&id| view.account.pauses[id].call);
+        Self { view, ids }
+    }
+
+    /// One for each row of a query that lists them in `pause`.
+    pub(crate) fn grouped_by(view: &'a View<'a>, query: LazyFrame) -> PolarsResult<Vec<Self>> {
+        rows(query)?.iter().map(|group| Ok(Self::new(view, group.get("pause")?))).collect()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &'a Pause> + Clone {
+        self.ids.iter().map(|&id| &self.view.account.pauses[id])
+    }
+
+    /// Their time in the account.
+    pub(crate) fn idle(&self) -> i64 {
+        self.view.account.mean(self.iter().map(|pause| pause.idle).sum())
+    }
+
+    /// The one in which the middle of all idle time falls, by length.
+    pub(crate) fn typical(&self) -> &'a Pause {
+        let mut by_length: Vec<&Pause> = self.iter().collect();
+        by_length.sort_by_key(|pause| pause.idle);
+        let mut left = by_length.iter().map(|pause| pause.idle).sum::<i64>() / 2;
+        let is_middle = |pause: &&Pause| {
+            left -= pause.idle;
+            left < 0
+        };
+        by_length.iter().copied().find(is_middle).unwrap_or(by_length[0])
+    }
+
+    /// `1.20 s in 40 pauses, 30 ms on average`.
+    pub(crate) fn idle_text(&self) -> String {
+        let mean = format!(", {} on average", time(self.idle() / self.len() as i64));
+        format!("{} in {}{}", time(self.idle()), counted(self.len(), "pause"), if self.len() > 1 { &mean } else { "" })
+    }
+
+    /// A diagnosis that claims them, and whose fix is that they are gone, and `edits` too.
+    pub(crate) fn diagnosis(&self, mut edits: Vec<Edit>, fault: impl Fault + 'static) -> Diagnosis {
+        let gone = |pause: &Pause| Trim { pause: pause.span.length(), ..Trim::of(pause.call) };
+        edits.push(Edit::Trim(self.iter().map(gone).collect()));
+        let site = |pause: &Pause| self.view.timeline.calls[pause.call].site;
+        let mut sites = grouped(self.iter(), |pause| site(pause));
+        sites.sort_by_cached_key(|pauses| -pauses.iter().map(|pause| pause.idle).sum::<i64>());
+        let Pause { call, span, .. } = *self.typical();
+        let stretch = Span::new(span.start - span.length() / 2, span.end + span.length() / 2);
+        Diagnosis {
+            claim: Claim { pauses: distinct(self.ids.iter().copied()), ..Claim::default() },
+            count: self.len(),
+            is_own_code: true,
+            worth: Worth::priced(self.idle(), edits),
+            sites: sites.iter().map(|pauses| site(pauses[0])).collect(),
+            example: Some(Example::of_call(call, stretch.clip(self.view.window.span))),
+            ..Diagnosis::of(fault)
+        }
+    }
+}

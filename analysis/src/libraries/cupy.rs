@@ -1,0 +1,43 @@
+//! CuPy.
+
+use super::Library;
+
+pub(crate) const CUPY: &Library = &Library {
+    name: "CuPy",
+    packages: &["cupy/", "cupyx/", "cupy_backends/"],
+    generates: |kernel| kernel.name.starts_with("cupy_"),
+    advice: ADVICE,
+    ..Library::UNKNOWN
+};
+
+const UPLOAD: &str = "upload from a pinned host array (cupyx.empty_pinned) with cupy.asarray, and wait for an event \
+                      before you overwrite that array";
+const DOWNLOAD: &str = "copy with .get(out=pinned, blocking=False) into a pinned host array (cupyx.empty_pinned), and \
+                        wait for an event before the host reads it";
+
+#[rustfmt::skip]
+const ADVICE: &[(&str, &str, &str)] = &[
+    ("blocking-copy", "upload", UPLOAD),
+    ("pageable-copy", "upload", UPLOAD),
+    ("blocking-copy", "download", DOWNLOAD),
+    ("pageable-copy", "download", DOWNLOAD),
+    ("excess-sync", "runtime|driver", "remove synchronize() from the loop"),
+    ("allocator-sync", "device|host", "keep CuPy's memory pool on, and take free_all_blocks() out of the loop"),
+    ("copy-round-trip", "",
+     "pass CuPy arrays from one stage to the next, and call cp.asarray and cp.asnumpy only at the ends"),
+    ("default-stream-barrier", "",
+     "create the streams with cupy.cuda.Stream(non_blocking=True); add wait_event wherever one needs another's \
+      results"),
+    ("launch-bound", "kernels",
+     "fuse the operations with cupy.fuse, or capture them with Stream.begin_capture and keep the arrays that they use \
+      alive"),
+    ("output-stall", "",
+     "copy with .get(out=pinned, blocking=False), and let another thread wait for an event and then write or process \
+      it; reuse the array only after that"),
+    ("scalar-readback", "value|loop",
+     "keep the result as a CuPy array instead of calling float(), .get() or `if` on it, and test it every N \
+      iterations"),
+    ("slow-call", "modules",
+     "create each RawKernel, RawModule and FFT plan once, and leave the plan cache on \
+      (cupy.fft.config.get_plan_cache)"),
+];

@@ -1,0 +1,120 @@
+//! What is known of each library: how to recognise it, which frames are its own, and its advice.
+
+mod cuda;
+mod cupy;
+mod frames;
+mod jax;
+mod kernels;
+mod pytorch;
+mod ranges;
+
+pub(crate) use cuda::{CUDA, NOT_READY, errors, is_collective};
+pub(crate) use cupy::CUPY;
+pub(crate) use frames::{file_name, qualified, user_frame};
+pub(crate) use jax::{JAX, is_autotuning};
+pub(crate) use kernels::{bare_name, tell_apart};
+pub(crate) use pytorch::{PYTORCH, is_autograd, is_ddp, is_in_optimizer, selects_by_mask, updates_one_parameter};
+pub(crate) use ranges::{Layer, Phase, is_plumbing, layer_of, range_path};
+use unstall_ingest::{Frame, RangeName, Shape};
+
+use crate::base::LONG_GAP;
+
+/// A program that shows several is taken to be written in the first.
+const LIBRARIES: [&Library; 4] = [PYTORCH, JAX, CUPY, CUDA];
+
+/// All lists are of what names begin with.
+pub(crate) struct Library {
+    pub name: &'static str,
+    /// Its Python packages.
+    packages: &'static [&'static str],
+    binaries: &'static [&'static str],
+    /// Its C++ namespaces and functions.
+    functions: &'static [&'static str],
+    threads: &'static [&'static str],
+    /// The texts or the domains of its ranges.
+    ranges: &'static [&'static str],
+    /// Whether it makes kernels of this name. That is a sign only in Python, since a C++ user can choose any name.
+    generates: fn(&Shape) -> bool,
+    /// A pause up to this long between two launches is the cost of making them, and not the program's own work.
+    pub longest_dispatch: i64,
+    /// A rule, its cases joined by `|`, and what to do. A word in braces stands for a name that the rule gives.
+    advice: &'static [(&'static str, &'static str, &'static str)],
+}
+
+/// What a trace shows of the program's libraries.
+pub(crate) struct Signature<'a> {
+    /// Of the stacks of its CUDA calls.
+    pub frames: Vec<&'a Frame>,
+    pub threads: Vec<&'a str>,
+    pub ranges: &'a [RangeName],
+    pub kernels: &'a [Shape],
+    pub may_be_python: bool,
+}
+
+fn begins(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
+}
+
+impl Library {
+    const UNKNOWN: Self = Self {
+        name: "",
+        packages: &[],
+        binaries: &[],
+        functions: &[],
+        threads: &[],
+        ranges: &[],
+        generates: |_| false,
+        longest_dispatch: LONG_GAP,
+        advice: &[],
+    };
+
+    fn owns(&self, frame: &Frame) -> bool {
+        frame.file.rsplit_once("-packages/").is_some_and(|(_, path)| begins(path, self.packages))
+            || begins(file_name(&frame.file), self.binaries)
+            || begins(qualified(&frame.function), self.functions)
+    }
+
+    fn shows_in(&self, signs: &Signature) -> bool {
+        let is_own = |kernel: &Shape| {
+            begins(qualified(&kernel.full_name), self.functions) || signs.may_be_python && (self.generates)(kernel)
+        };
+        signs.frames.iter().any(|frame| self.owns(frame))
+            || signs.threads.iter().any(|name| begins(name, self.threads))
+            || signs.ranges.iter().any(|name| begins(&name.text, self.ranges) || begins(&name.domain, self.ranges))
+            || signs.kernels.iter().any(is_own)
+    }
+
+    /// What a program is written in.
+    pub(crate) fn recognise(signs: &Signature) -> &'static Self {
+        LIBRARIES.into_iter().find(|library| library.shows_in(signs)).unwrap_or(CUDA)
+    }
+
+    /// In this library's terms, or else in CUDA's.
+    pub(crate) fn advice(&self, rule: &str, case: &str) -> Option<&'static str> {
+        let mut all = self.advice.iter().chain(CUDA.advice);
+        all.find(|(id, cases, _)| *id == rule && cases.split('|').any(|known| known == case)).map(|&(.., text)| text)
+    }
+}
+
+impl Default for &'static Library {
+    fn default() -> Self {
+        CUDA
+    }
+}
+
+impl PartialEq for Library {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn all_advice_is_for_a_case_that_its_rule_has() {
+        for (rule, cases, _) in super::LIBRARIES.iter().flat_map(|library| library.advice) {
+            let source = std::fs::read_to_string(format!("src/rules/{}.rs", rule.replace('-', "_"))).unwrap();
+            assert!(cases.split('|').all(|case| case.is_empty() || source.contains(&format!("\"{case}\""))), "{cases}");
+        }
+    }
+}

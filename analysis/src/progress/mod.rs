@@ -1,0 +1,80 @@
+//! Is the program still moving, and if not, who waits for whom? This reasons about rows that are missing, which no query
+//! on the account can select.
+
+mod failed_call;
+mod hung_call;
+mod hung_kernel;
+mod incomplete_capture;
+mod late_rank;
+mod spots;
+mod stuck;
+
+use unstall_ingest::Damage;
+
+use crate::account::Claim;
+use crate::base::CallId;
+use crate::diagnosis::{Diagnosis, Example, Rule, Words, Worth};
+use crate::report::Confidence;
+use crate::steps::{Loop, Window};
+use crate::timeline::{Place, Remains, Timeline};
+
+pub(crate) const RULES: &[Rule] =
+    &[hung_kernel::RULE, hung_call::RULE, late_rank::RULE, failed_call::RULE, incomplete_capture::RULE];
+
+pub(crate) const LATE_RANK: &str = late_rank::RULE.id;
+
+/// The whole capture, with what was left unfinished.
+pub(crate) struct Scene<'a> {
+    pub timeline: &'a Timeline,
+    pub remains: &'a Remains,
+    pub steps: Option<&'a Loop>,
+    pub window: &'a Window,
+}
+
+impl std::ops::Deref for Scene<'_> {
+    type Target = Timeline;
+
+    fn deref(&self) -> &Timeline {
+        self.timeline
+    }
+}
+
+/// A hang, a failure or a gap in the capture. The fields are those of [`Words`] and [`Diagnosis`].
+#[derive(Default)]
+struct Alarm {
+    title: String,
+    evidence: Vec<String>,
+    fix: String,
+    waiting: Option<String>,
+    otherwise: Option<String>,
+    assumes: Vec<String>,
+    confidence: Confidence,
+    count: usize,
+    worth: Worth,
+    calls: Vec<CallId>,
+    place: Option<Place>,
+    in_collective: bool,
+    example: Option<Example>,
+}
+
+impl From<Alarm> for Diagnosis {
+    fn from(alarm: Alarm) -> Self {
+        let Alarm { title, evidence, fix, waiting, otherwise, assumes, .. } = alarm;
+        let Alarm { confidence, count, worth, calls, place, in_collective, example, .. } = alarm;
+        let words = Words { title, evidence, fix, waiting, otherwise, assumes, ..Words::default() };
+        let claim = Claim { calls, ..Claim::default() };
+        Self { confidence, count, worth, claim, place, in_collective, example, ..Self::of(words) }
+    }
+}
+
+pub(crate) fn check(scene: &Scene) -> [(&'static Rule, Vec<Diagnosis>); 4] {
+    // Whatever was under way where a file was cut off has no end.
+    let is_whole = !scene.remains.damage.contains_key(&Damage::CutOff);
+    [
+        (&hung_kernel::RULE, if is_whole { hung_kernel::find(scene) } else { Vec::new() }),
+        (&hung_call::RULE, if is_whole { hung_call::find(scene) } else { Vec::new() }),
+        (&failed_call::RULE, failed_call::find(scene)),
+        (&incomplete_capture::RULE, incomplete_capture::find(scene)),
+    ]
+    .map(|(rule, alarms)| (rule, alarms.into_iter().map(Diagnosis::from).collect()))
+}
