@@ -237,7 +237,7 @@ fn a_mutated_export_gives_a_report_or_a_clear_error() {
             format!("seed {seed}: {edits:?}"),
         );
         match ran.code {
-            Some(0) => crate::properties::check_invariants(&serde_json::from_str(&ran.out).unwrap(), &context),
+            Some(0) => crate::consistency::check_invariants(&serde_json::from_str(&ran.out).unwrap(), &context),
             code => assert!(
                 code == Some(2) && ran.err.lines().count() == 1 && ran.err.contains(&trace),
                 "{context}: {}",

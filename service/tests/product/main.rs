@@ -3,6 +3,7 @@
 mod batch;
 mod browser;
 mod commands;
+mod consistency;
 mod damage;
 mod diff;
 mod docs;

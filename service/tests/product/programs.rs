@@ -17,7 +17,7 @@ fn each_program_gets_its_cause_first_and_the_others_are_quiet() {
         let report = program(name);
         assert_eq!(alarms(&report).first().copied(), case["first"][0].as_str(), "{name}");
         assert_eq!(report["verdict"]["status"], if case["first"].is_null() { "healthy" } else { "slow" }, "{name}");
-        crate::properties::check_invariants(&report, name);
+        crate::consistency::check_invariants(&report, name);
     });
 }
 

@@ -5,22 +5,8 @@ use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use serde_json::Value;
 
+use crate::consistency::check_invariants;
 use crate::support::*;
-
-pub fn check_invariants(report: &Value, context: &str) {
-    let window = int(&report["window"]["to_ns"]) - int(&report["window"]["from_ns"]);
-    let total = |shares: &str| items(&report[shares]).iter().map(|share| int(&share["time_ns"])).sum::<i64>();
-    assert_eq!(total("breakdown"), window, "{context}: busy plus idle is the window");
-    assert!(
-        report["replay"].is_null() || total("critical_path") == window,
-        "{context}: the critical path spans the window"
-    );
-    let savings = items(&report["findings"]).iter().filter_map(|finding| finding["saving_ns"].as_i64());
-    assert!(
-        savings.chain([int(&report["combined_saving_ns"])]).all(|saving| (0..=window).contains(&saving)),
-        "{context}"
-    );
-}
 
 #[test]
 fn random_faults_are_found_again_and_their_twins_are_quiet() {

@@ -50,7 +50,7 @@ fn each_recording_gets_its_diagnosis() {
                 "{context}, replayed at {ratio}"
             );
         }
-        crate::properties::check_invariants(&report, &context);
+        crate::consistency::check_invariants(&report, &context);
     });
 }
 

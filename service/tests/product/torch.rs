@@ -45,7 +45,7 @@ fn both_profilers_give_the_same_first_finding() {
         let [ours, theirs] = [&trace(name), export].map(|path| report(path));
         assert_eq!(ours["findings"][0]["title"], theirs["findings"][0]["title"], "{name}");
         assert_eq!(alarms(&ours)[0], "input-stall", "{name}");
-        crate::properties::check_invariants(&ours, name);
+        crate::consistency::check_invariants(&ours, name);
     });
 }
 
