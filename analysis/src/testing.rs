@@ -3,8 +3,8 @@
 //! Times are microseconds. A call takes 10, and its work starts when it returns or when its stream has drained. A
 //! call that blocks returns when that work ends.
 
-use unstall_ingest::builder::{Call, Op, Range, Sample, Target, TraceBuilder};
-use unstall_ingest::{Device, Direction, Kind, NONE, Shape, StreamKind, Trace};
+use unstall_ingest::builder::{Call, Op, Range, Target, TraceBuilder};
+use unstall_ingest::{Device, Direction, Doing, Kind, NONE, Shape, StreamKind, Trace};
 
 use crate::Analysis;
 use crate::base::{Options, US, time};
@@ -243,11 +243,27 @@ impl Tiny {
         self
     }
 
+    /// The thread spends this long in Python frames such as `score:3`, which are sampled every 500. What it waits
+    /// for, the other thread has.
+    pub(crate) fn seen(&mut self, doing: Doing, frames: &[&str], time: i64) -> &mut Self {
+        let frame = |text: &&str| {
+            let (function, line) = text.split_once(':').unwrap();
+            unstall_ingest::Frame { function: function.to_owned(), file: "p.py".to_owned(), line: line.parse().ok() }
+        };
+        self.trace.stacks.push(frames.iter().map(frame).collect());
+        let (stack, thread) = (self.trace.stacks.len() as u32 - 1, self.thread as u32);
+        let holder = if doing == Doing::AwaitsGil { 1 - thread } else { NONE };
+        for at in (self.now() + 250..self.now() + time).step_by(500) {
+            self.trace.samples.push(unstall_ingest::Glimpse { time: at * US, thread, stack, doing, holder });
+        }
+        self.host(time)
+    }
+
     /// The thread spends this long in a stack, which is sampled every 100 ms.
     pub(crate) fn sampled_in(&mut self, functions: &[&str], time: i64) -> &mut Self {
         let (stack, thread) = (self.trace.add_stack(functions), self.thread as u32);
         for at in (self.now() + 1..self.now() + time).step_by(100_000) {
-            self.trace.samples.push(Sample { time: at * US, thread, stack });
+            self.trace.samples.push(unstall_ingest::Glimpse::running(at * US, thread, stack));
         }
         self.host(time)
     }

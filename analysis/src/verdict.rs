@@ -9,8 +9,8 @@
 //! | `host-bound` | The GPU idles for 15% or more |
 //! | `healthy` | None of these |
 
-use crate::base::{HOST_BOUND, MAIN_CAUSE, counted, grouped, list, percent, share, time};
-use crate::report::{Finding, Portion, PortionKind, Report, Role, ShareGroup, Status, TraceSource, Verdict};
+use crate::base::{HOST_BOUND, MAIN_CAUSE, NEARLY_EMPTY, counted, grouped, list, percent, share, time};
+use crate::report::{Cause, Finding, Portion, PortionKind, Report, Role, ShareGroup, Status, TraceSource, Verdict};
 
 /// A rank's part in its job.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +64,7 @@ pub(crate) fn judge(report: &Report, hidden: &[Finding], hider: &str, is_corrupt
              does not explain",
             percent(replay.error())
         )),
-        _ => match by_idle(report.gpu.busy_ns, report.window_ns()) {
+        _ => match by_idle(report.needed_ns(), report.window_ns()) {
             Status::HostBound => (Status::HostBound, host_bound(report)),
             status => (status, healthy(report)),
         },
@@ -99,8 +99,13 @@ fn unclaimed(report: &Report) -> impl Iterator<Item = &Portion> {
 }
 
 fn slow(report: &Report, first: &Finding) -> String {
-    let (window, fixes) =
-        (report.window_ns(), counted(report.alarms().filter(|found| found.saving_ns.is_some()).count(), "fix"));
+    let (window, fixes) = (
+        report.window_ns(),
+        counted(
+            report.alarms().filter(|found| found.saving_ns.is_some() && found.rule != "slow-kernels").count(),
+            "fix",
+        ),
+    );
     let lead = if share(worth(first), window) >= MAIN_CAUSE { "The main cause" } else { "Worth fixing" };
     let gain =
         report.prediction().map(|fixed| format!(" With {fixes}, {} would become {fixed}.", report.per_step(window)));
@@ -145,9 +150,28 @@ fn healthy(report: &Report) -> String {
     let top = work.iter().take(3).filter(|same| 5 * time_of(same) >= time_of(&work[0]));
     let top: Vec<String> =
         top.map(|same| format!("{} ({})", same[0].name, percent(share(time_of(same), report.gpu.busy_ns)))).collect();
-    let busy =
-        if top.is_empty() { String::new() } else { format!(" The GPU is busy, most of all with {}.", list(&top)) };
-    format!("{}.{busy}", large_note(report).unwrap_or("Nothing worth fixing".to_owned()))
+    let unasked = share(report.needed_ns() - report.gpu.busy_ns, report.window_ns());
+    let busy = if unasked >= HOST_BOUND {
+        format!(" The program waits for requests for {} of the time.", percent(unasked))
+    } else if top.is_empty() {
+        String::new()
+    } else {
+        format!(" The GPU is busy, most of all with {}.", list(&top))
+    };
+    let fill = report.gpu.sm_fill.filter(|&fill| fill < NEARLY_EMPTY && unasked < HOST_BOUND);
+    let lead = fill.map_or("Nothing worth fixing".to_owned(), |fill| {
+        format!("Nothing stalls, but the grids leave the GPU nearly empty: they fill {} of it", percent(fill))
+    });
+    let kernel = work.iter().find(|same| same[0].cause == Some(Cause::Kernel)).filter(|_| unasked < HOST_BOUND);
+    let word = kernel.and_then(|same| same[0].name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next());
+    let next = word.filter(|word| !word.is_empty()).map(|word| {
+        format!(" The kernels themselves were not judged; for that, run `ncu --set full -c 3 -k regex:{word} PROGRAM`.")
+    });
+    format!(
+        "{}.{busy}{}",
+        large_note(report).filter(|_| unasked < HOST_BOUND).unwrap_or(lead),
+        next.unwrap_or_default()
+    )
 }
 
 #[cfg(test)]

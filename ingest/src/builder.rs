@@ -8,8 +8,8 @@ use crate::text::{make_printable, without_home};
 pub use crate::trace::{Call, Op, Range, Sample, Target};
 use crate::trace::{CallRows, RangeRows, SampleRows, TargetRows, WorkRows};
 use crate::{
-    Capture, Damage, Device, Dump, Frame, Kind, NONE, OpenCall, Overhead, Pending, Process, RangeName, Request, Shape,
-    Source, Stream, StreamKind, Thread, Totals, Trace,
+    Capture, Damage, Device, Dump, Frame, Glimpse, Kind, NONE, OpenCall, Overhead, Pending, Process, RangeName,
+    Request, Shape, Source, Stream, StreamKind, Thread, Totals, Trace,
 };
 
 /// Stands for a time that the input lacks.
@@ -36,7 +36,7 @@ pub struct TraceBuilder {
     pub targets: TargetRows,
     pub ranges: RangeRows,
     pub python: SampleRows,
-    pub samples: SampleRows,
+    pub samples: Vec<Glimpse>,
     pub overheads: Vec<Overhead>,
     pub call_names: Vec<String>,
     pub range_names: Vec<RangeName>,
@@ -53,6 +53,7 @@ pub struct TraceBuilder {
     pub damage: BTreeMap<Damage, u64>,
     pub pending: Vec<Pending>,
     pub open_calls: Vec<OpenCall>,
+    pub allocations: Vec<crate::Allocation>,
     pub dump: Option<Dump>,
     pub requests: Vec<Request>,
     pub lines: BTreeMap<(String, u32), String>,
@@ -139,7 +140,7 @@ impl TraceBuilder {
             targets: self.targets.freeze(),
             ranges: self.ranges.freeze(),
             python: self.python.freeze(),
-            samples: self.samples.freeze(),
+            samples: self.samples.into(),
             overheads: self.overheads,
             call_names: self.call_names,
             range_names: self.range_names,
@@ -154,6 +155,7 @@ impl TraceBuilder {
             damage: self.damage,
             pending: self.pending,
             open_calls: self.open_calls,
+            allocations: self.allocations,
             dump: self.dump,
             requests: self.requests,
             lines: self.lines,
@@ -182,7 +184,7 @@ impl TraceBuilder {
         self.pending.sort_by_key(|work| (work.process, work.correlation));
         self.requests.sort_by_key(|request| request.time);
         self.python.sort_by(|rows, row| rows.time[row]);
-        self.samples.sort_by(|rows, row| rows.time[row]);
+        self.samples.sort_by_key(|sample| sample.time);
         self.overheads.sort_by_key(|overhead| (overhead.start, overhead.end));
     }
 

@@ -42,13 +42,14 @@ pub use recording::pack as pack_recording;
 pub use source::Advice;
 pub use source::Source;
 pub use sources::is_library_file;
-pub use stop::{Dump, Ending, Fault, Loss, OpenCall, Pending, Resident, Spot};
+pub use stop::{Allocation, Dump, Ending, Fault, Loss, OpenCall, Pending, Resident, Spot};
 pub use text::{printable, shown_path, without_home};
 pub use trace::{
-    Calls, Capture, Damage, Device, Direction, Frame, Kind, NONE, Overhead, OverheadKind, Process, RangeName, Ranges,
-    Samples, Shape, Stream, StreamKind, Targets, Thread, Totals, Trace, Work,
+    Calls, Capture, Damage, Device, Direction, Frame, Glimpse, Kind, NONE, Overhead, OverheadKind, Process, RangeName,
+    Ranges, Samples, Shape, Stream, StreamKind, Targets, Thread, Totals, Trace, Work,
 };
 pub use unstall_recorder::calls::{Chore, Class};
+pub use unstall_recorder::format::Doing;
 
 /// Reads a plain, gzip or zstd trace, whatever its name, or a report that nsys can export.
 pub fn open(path: &Path, options: &Options) -> Result<Trace, Error> {

@@ -6,11 +6,14 @@ use std::io::Read;
 use std::path::Path;
 
 /// Parts of the paths of Python's packages, of generated code, and of the compilers' own headers.
-const LIBRARY_FILES: [&str; 13] = [
+const LIBRARY_FILES: [&str; 16] = [
     "site-packages",
     "dist-packages",
     "/lib/python",
+    "/libpython",
+    "/bin/python",
     "<frozen",
+    "<built-in",
     "<eval_with_key",
     "/torchinductor_",
     "/usr/include/",
@@ -28,7 +31,10 @@ const LARGEST_FILE: u64 = 16 << 20;
 const LONGEST_LINE: usize = 200;
 
 pub fn is_library_file(path: &str) -> bool {
-    LIBRARY_FILES.iter().any(|part| path.contains(part))
+    // torch.compile names its files by a hash, wherever its cache is.
+    let stem = path.strip_suffix(".py").and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+    let is_hash = stem.len() == 52 && stem.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
+    is_hash || LIBRARY_FILES.iter().any(|part| path.contains(part))
 }
 
 fn content(path: &Path) -> Option<String> {

@@ -18,6 +18,17 @@ pub struct OpenCall {
     pub stack: u32,
 }
 
+/// A call that asked for GPU memory, or gave it back.
+#[derive(Clone, Copy, Debug)]
+pub struct Allocation {
+    /// When the call began.
+    pub time: i64,
+    pub thread: u32,
+    /// Negative for a free.
+    pub bytes: i64,
+    pub has_failed: bool,
+}
+
 /// How the program ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Ending {
@@ -48,6 +59,8 @@ pub enum Loss {
     UnknownPython(String),
     /// The program started this profiler, which then got no GPU events.
     OtherProfiler(String),
+    /// Why some stacks could not be sampled.
+    NoSamples(String),
 }
 
 /// The kernels that were on a process's GPUs at one moment.

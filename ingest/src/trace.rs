@@ -4,8 +4,9 @@
 //! that list, or [`NONE`]. The order of those lists means nothing. Names hold no control characters.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::{Dump, Ending, Loss, OpenCall, Pending, Request, Source, table};
+use crate::{Doing, Dump, Ending, Loss, OpenCall, Pending, Request, Source, table};
 
 /// No index.
 pub const NONE: u32 = u32::MAX;
@@ -72,6 +73,24 @@ table! {
     }
 }
 
+/// What a thread was doing at one instant.
+#[derive(Clone, Copy, Debug)]
+pub struct Glimpse {
+    pub time: i64,
+    pub thread: u32,
+    pub stack: u32,
+    pub doing: Doing,
+    /// The thread that has the lock for which it waits.
+    pub holder: u32,
+}
+
+impl Glimpse {
+    /// From a profiler that knows only the stack.
+    pub fn running(time: i64, thread: u32, stack: u32) -> Self {
+        Self { time, thread, stack, doing: Doing::Running, holder: NONE }
+    }
+}
+
 /// One export.
 #[derive(Clone, Debug)]
 pub struct Trace {
@@ -82,8 +101,8 @@ pub struct Trace {
     pub ranges: Ranges,
     /// Python stacks, each taken as a CUDA call began.
     pub python: Samples,
-    /// CPU samples from after each thread's last CUDA call: all that shows a call that never returned.
-    pub samples: Samples,
+    /// By time. In an export they are all that shows a call that never returned.
+    pub samples: Arc<[Glimpse]>,
     pub overheads: Vec<Overhead>,
     /// API names without their version suffixes.
     pub call_names: Vec<String>,
@@ -103,6 +122,8 @@ pub struct Trace {
     pub pending: Vec<Pending>,
     /// The same for calls that never returned.
     pub open_calls: Vec<OpenCall>,
+    /// In the order of each thread. Only `unstall run` records them.
+    pub allocations: Vec<crate::Allocation>,
     pub dump: Option<Dump>,
     /// By time.
     pub requests: Vec<Request>,
@@ -120,7 +141,11 @@ impl Trace {
         own.targets = self.targets.only(|row| self.targets.process[row] == process);
         own.ranges = self.ranges.only(|row| has_thread(self.ranges.thread[row]));
         own.python = self.python.only(|row| has_thread(self.python.thread[row]));
-        own.samples = self.samples.only(|row| has_thread(self.samples.thread[row]));
+        // A process with no rank of its own may be this one's worker.
+        let is_kept = |thread: u32| {
+            has_thread(thread) || self.processes[self.threads[thread as usize].process as usize].last_seen.is_none()
+        };
+        own.samples = self.samples.iter().copied().filter(|sample| is_kept(sample.thread)).collect();
         own.overheads.retain(|overhead| has_thread(overhead.thread));
         own.pending.retain(|work| work.process == process);
         own.open_calls.retain(|call| has_thread(call.thread));
@@ -325,6 +350,8 @@ pub struct Capture {
     /// When it came, if the trace tells. A program can outlast its last recorded process.
     pub ended_at: Option<i64>,
     pub losses: Vec<Loss>,
+    /// Set if the events before this time were given up for later ones.
+    pub kept_from: Option<i64>,
 }
 
 /// Counts over the whole export, whatever part was read.

@@ -14,6 +14,8 @@ mod messages;
 mod recorder;
 pub mod render;
 mod report_files;
+#[cfg(target_os = "linux")]
+mod sampler;
 mod saved;
 mod signals;
 mod store;

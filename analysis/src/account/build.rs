@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use unstall_ingest::{Class, Kind, OverheadKind};
 
 use super::{Account, Entry, Subject};
-use crate::base::{ById, CallId, Ids, Intervals, OpId, PauseId, ShapeId, Span};
+use crate::base::{ActivityId, ById, CallId, Ids, Intervals, OpId, PauseId, ShapeId, Span};
 use crate::libraries::is_collective;
 use crate::report::Cause;
 use crate::steps::{Loop, Window};
-use crate::timeline::{Pause, Timeline, Trigger};
+use crate::timeline::{Pause, Stage, Timeline, Trigger};
 
 /// Where work overlaps, the time goes to what computes, then to a collective, then to a copy; among equals, to the one
 /// that began first.
@@ -42,8 +42,11 @@ struct Builder<'a> {
     bounds: &'a [i64],
     rows: Vec<Entry>,
     pauses: ById<PauseId, Pause>,
-    /// One pause can span several gaps.
-    known: FxHashMap<(CallId, i64), PauseId>,
+    spent: Vec<(PauseId, ActivityId, i64)>,
+    /// The start of each piece of a pause. One pause can span several gaps.
+    known: FxHashMap<(CallId, i64), Vec<(i64, Subject)>>,
+    lender: super::pieces::Lender,
+    window: Span,
     /// The part of the gap at hand that has no row yet, and the rows after it, latest first.
     left: Span,
     behind: Vec<Entry>,
@@ -72,13 +75,37 @@ impl Builder<'_> {
         if span.length() <= self.timeline.framework.longest_dispatch || span.overlap(self.left) == 0 {
             return self.back_to(span.start, Cause::Launching, Subject::Call(call));
         }
-        let new = || self.pauses.push(Pause { call, span, idle: 0 });
-        let subject = Subject::Pause(*self.known.entry((call, span.start)).or_insert_with(new));
-        for flush in self.profiler.meeting(span.clip(self.left)).to_vec().into_iter().rev() {
-            self.back_to(flush.end, Cause::HostCode, subject);
-            self.back_to(flush.start.max(span.start), Cause::Profiler, Subject::Nothing);
+        let pieces = self.known.remove(&(call, span.start)).unwrap_or_else(|| self.cut(call, span));
+        let from = pieces.partition_point(|&(start, _)| start <= self.left.start).saturating_sub(1);
+        let until = pieces.partition_point(|&(start, _)| start < self.left.end).max(from);
+        for &(start, subject) in pieces[from..until].iter().rev() {
+            let is_unasked = matches!(subject, Subject::Pause(_, Some(activity)) if *self.timeline.stage(activity) == Stage::Requests);
+            let cause = if is_unasked { Cause::Requests } else { Cause::HostCode };
+            for flush in self.profiler.meeting(Span { start, ..span }.clip(self.left)).to_vec().into_iter().rev() {
+                self.back_to(flush.end, cause, subject);
+                self.back_to(flush.start.max(start), Cause::Profiler, Subject::Nothing);
+            }
+            self.back_to(start, cause, subject);
         }
-        self.back_to(span.start, Cause::HostCode, subject);
+        self.known.insert((call, span.start), pieces);
+    }
+
+    /// Adds a pause for each stage.
+    fn cut(&mut self, call: CallId, span: Span) -> Vec<(i64, Subject)> {
+        let (timeline, span) = (
+            self.timeline,
+            if span.start == Span::ALL.start { Span { start: self.window.start.min(span.end), ..span } } else { span },
+        );
+        let (pieces, mut stages) = (self.lender.cut(timeline, call, span), FxHashMap::default());
+        let ends = pieces.iter().skip(1).map(|&(start, _)| start).chain([span.end]);
+        let place = |(&(start, activity), end): (&(i64, Option<ActivityId>), i64)| {
+            let stage = activity.map(|activity| timeline.activity(activity).stage);
+            let new = || self.pauses.push(Pause { call, span, all_idle: 0, stage, length: 0, idle: 0 });
+            let pause = *stages.entry(stage).or_insert_with(new);
+            self.pauses[pause].length += end - start;
+            (start, Subject::Pause(pause, activity))
+        };
+        pieces.iter().zip(ends).map(place).collect()
     }
 
     fn in_call(&mut self, id: CallId) {
@@ -144,7 +171,10 @@ impl Builder<'_> {
                 (Subject::Call(call), Cause::Returning | Cause::Allocating) => {
                     wait = self.timeline.calls[call].wait.or(wait)
                 }
-                (Subject::Pause(pause), _) => self.pauses[pause].idle += row.span.length(),
+                (Subject::Pause(pause, activity), Cause::HostCode) => {
+                    self.pauses[pause].idle += row.span.length();
+                    self.spent.extend(activity.map(|activity| (pause, activity, row.span.length())));
+                }
                 _ => {}
             }
             self.push(Entry { wait, ..row });
@@ -161,7 +191,10 @@ impl Account {
             bounds: &[],
             rows: Vec::new(),
             pauses: ById::default(),
+            spent: Vec::new(),
             known: FxHashMap::default(),
+            lender: super::pieces::Lender::new(timeline, window),
+            window: window.span,
             left: Span::default(),
             behind: Vec::new(),
         };
@@ -192,8 +225,20 @@ impl Account {
             builder.gap(Span::new(reached, window.span.end), |builder| builder.after(window, ops.last().copied()));
             gpus.push((ops.first().map(|&op| timeline.stream(op).device), first..builder.rows.len()));
         }
+        for stages in builder.pauses.iter_mut().into_slice().chunk_by_mut(|a, b| (a.call, a.span) == (b.call, b.span)) {
+            let all_idle = stages.iter().map(|pause| pause.idle).sum();
+            stages.iter_mut().for_each(|pause| pause.all_idle = all_idle);
+        }
+        builder.spent.sort_by_key(|&(pause, ..)| pause);
         let mut times = BTreeMap::new();
         builder.rows.iter().for_each(|row| *times.entry(row.cause).or_default() += row.span.length());
-        Self { timeline: timeline.clone(), rows: builder.rows, gpus, pauses: builder.pauses, times }
+        Self {
+            timeline: timeline.clone(),
+            rows: builder.rows,
+            gpus,
+            pauses: builder.pauses,
+            spent: builder.spent,
+            times,
+        }
     }
 }

@@ -59,7 +59,7 @@ impl Claims {
         match row.subject {
             Subject::Work(op) => self.ops[op],
             Subject::Call(call) => self.calls[call],
-            Subject::Pause(pause) => self.pauses[pause],
+            Subject::Pause(pause, _) => self.pauses[pause],
             Subject::Nothing => 0,
         }
     }

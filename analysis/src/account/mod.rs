@@ -3,14 +3,15 @@
 mod build;
 mod claims;
 mod frames;
+mod pieces;
 mod sums;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::{ById, CallId, DeviceId, Frame, Id, OpId, PauseId, SiteId, Span, WaitId, shorten};
+use crate::base::{ActivityId, ById, CallId, DeviceId, Frame, Id, OpId, PauseId, SiteId, Span, WaitId, shorten};
 use crate::report::{Cause, PortionKind};
-use crate::timeline::{Pause, Place, Timeline};
+use crate::timeline::{Pause, Stage, Timeline};
 
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use frames::Frames;
@@ -22,7 +23,7 @@ pub(crate) enum Subject {
     Work(OpId),
     /// The call, or the short pause before it.
     Call(CallId),
-    Pause(PauseId),
+    Pause(PauseId, Option<ActivityId>),
     Nothing,
 }
 
@@ -43,6 +44,8 @@ pub(crate) struct Account {
     /// Each GPU that has work in the window, and its rows. There is one even if none has.
     pub gpus: Vec<(Option<DeviceId>, std::ops::Range<usize>)>,
     pub pauses: ById<PauseId, Pause>,
+    /// The idle time of the pauses, by activity. In the order of the pauses.
+    spent: Vec<(PauseId, ActivityId, i64)>,
     /// By cause, over all GPUs.
     times: BTreeMap<Cause, i64>,
 }
@@ -75,24 +78,39 @@ impl Account {
         match row.subject {
             Subject::Work(op) => self.timeline.ops[op].call,
             Subject::Call(call) => Some(call),
-            Subject::Pause(pause) => Some(self.pauses[pause].call),
+            Subject::Pause(pause, _) => Some(self.pauses[pause].call),
             Subject::Nothing => None,
         }
     }
 
+    /// What the host did in a pause while the GPU idled, and for how long.
+    pub(crate) fn spent_in(&self, pause: PauseId) -> impl Iterator<Item = (ActivityId, i64)> {
+        let later = &self.spent[self.spent.partition_point(|&(earlier, ..)| earlier < pause)..];
+        later.iter().take_while(move |row| row.0 == pause).map(|&(_, activity, time)| (activity, time))
+    }
+
+    /// What the host was seen to do in a row, if that tells where it was.
+    pub(crate) fn activity(&self, row: &Entry) -> Option<ActivityId> {
+        let Subject::Pause(_, Some(activity)) = row.subject else { return None };
+        let is_vague = *self.timeline.stage(activity) == Stage::Dispatch(SiteId::new(0));
+        (!is_vague).then_some(activity)
+    }
+
     pub(crate) fn site(&self, row: &Entry) -> SiteId {
-        self.call(row).map_or(SiteId::new(0), |call| self.timeline.calls[call].site)
+        let of_call = || self.call(row).map_or(SiteId::new(0), |call| self.timeline.calls[call].site);
+        self.activity(row).map_or_else(of_call, |activity| self.timeline.activity(activity).site)
     }
 
     /// Of its work, its call or the host's function. Without a site, the work that came next tells where the host was.
     pub(crate) fn name(&self, row: &Entry) -> String {
         let timeline = &*self.timeline;
-        match (row.subject, &timeline.places[self.site(row)]) {
-            (Subject::Work(op), _) => timeline.op_name(op),
-            (Subject::Call(call), _) if row.cause.kind() != PortionKind::Gap => shorten(timeline.call_name(call), 60),
-            (Subject::Pause(_), Place::Line { function, .. }) => shorten(function, 60),
-            (Subject::Pause(pause), Place::Unknown) => timeline.whereabouts(self.pauses[pause].call),
-            (Subject::Pause(_), place) => place.label(),
+        match row.subject {
+            Subject::Work(op) => timeline.op_name(op),
+            Subject::Call(call) if row.cause.kind() != PortionKind::Gap => shorten(timeline.call_name(call), 60),
+            Subject::Pause(pause, _) => self.activity(row).map_or_else(
+                || timeline.whereabouts(self.pauses[pause].call),
+                |activity| timeline.activity_name(activity),
+            ),
             _ => String::new(),
         }
     }

@@ -27,6 +27,8 @@ struct Total {
     name: String,
     site: SiteId,
     rule: Option<&'static str>,
+    /// It is a pause, and the site is only that of the call which ended it.
+    is_guess: bool,
     /// Where the host was, if it and not the GPU set the pace.
     holder: Option<SiteId>,
     time: i64,
@@ -51,7 +53,10 @@ fn key(account: &Account, row: &Entry, holder: Option<SiteId>, claim: u8) -> i64
     let (timeline, site) = (&*account.timeline, holder.unwrap_or_else(|| account.site(row)));
     let name = match (row.subject, account.call(row).map(|call| &timeline.calls[call])) {
         (Subject::Work(op), _) => timeline.ops[op].shape.index(),
-        (Subject::Pause(_), Some(&Call { op: Some(op), .. })) => {
+        _ if let Some(activity) = account.activity(row) => {
+            timeline.call_names.len() + timeline.shapes.len() + timeline.activity(activity).stage.index()
+        }
+        (Subject::Pause(..), Some(&Call { op: Some(op), .. })) => {
             timeline.call_names.len() + timeline.ops[op].shape.index()
         }
         (_, call) => call.map_or(0, |call| call.name.index()),
@@ -72,7 +77,15 @@ fn totals(account: &Arc<Account>, claims: Claims, window: i64) -> PolarsResult<V
         let at: usize = found.get("row")?;
         let (row, time) = (&account.rows[at], account.mean(found.get("time")?));
         let (name, site, rule) = (account.name(row), account.site(row), shared.0.rule(row));
-        Ok(Total { cause: row.cause, name, site, rule, holder: shared.1[at], time })
+        Ok(Total {
+            cause: row.cause,
+            name,
+            site,
+            rule,
+            is_guess: matches!(row.subject, Subject::Pause(..)) && account.activity(row).is_none(),
+            holder: shared.1[at],
+            time,
+        })
     };
     let mut totals =
         rows(by_key.sort(["row"], Default::default()))?.iter().map(read).collect::<PolarsResult<Vec<_>>>()?;
@@ -106,7 +119,9 @@ fn each(totals: &[Total]) -> impl Iterator<Item = (&Total, i64)> {
 }
 
 fn portions(timeline: &Timeline, totals: &[Total]) -> Vec<Portion> {
-    let line = |total: &Total| (total.cause == Cause::HostCode).then(|| timeline.places[total.site].label());
+    let line = |total: &Total| {
+        (total.cause == Cause::HostCode && !total.is_guess).then(|| timeline.places[total.site].label())
+    };
     let mut named = sum_by(each(totals), |total| (total.cause, &total.name, total.rule, line(total)));
     let rest = sum_by(named.split_off(named.len().min(PORTIONS)), |total| (total.cause, total.rule));
     let unnamed = |&(total, time_ns): &(&Total, i64)| {
@@ -115,7 +130,12 @@ fn portions(timeline: &Timeline, totals: &[Total]) -> Vec<Portion> {
     };
     let portion = |sum: &(&Total, i64)| {
         let place = &timeline.places[sum.0.site];
-        Portion { name: sum.0.name.clone(), site: place.label(), source: place.source(), ..unnamed(sum) }
+        Portion {
+            name: sum.0.name.clone(),
+            site: place.label(),
+            source: place.source().filter(|_| !sum.0.is_guess),
+            ..unnamed(sum)
+        }
     };
     let mut portions: Vec<Portion> = named.iter().map(portion).chain(rest.iter().map(unnamed)).collect();
     portions.sort_by_key(|portion| -portion.time_ns);

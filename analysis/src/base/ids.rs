@@ -64,6 +64,8 @@ ids! {
     BookkeepingId,
     ExchangeId,
     PauseId,
+    ActivityId,
+    StageId,
 }
 
 /// Consecutive ids.

@@ -11,6 +11,8 @@ pub(crate) fn worth_a_warning(window: i64) -> i64 {
 }
 /// A GPU that idles for this share is host-bound. Well-fed eager programs idle for up to a tenth.
 pub(crate) const HOST_BOUND: f64 = 0.15;
+/// On a GPU that is this busy, a readback that an algorithm needs is not worth a warning.
+pub(crate) const BUSY_ENOUGH: f64 = 0.7;
 /// A finding that is worth less than this share is not called the main cause: most of the time goes elsewhere.
 pub(crate) const MAIN_CAUSE: f64 = 0.2;
 /// A replay is believed within this share of the recording, which the bundled recordings all keep.
@@ -24,12 +26,25 @@ pub(crate) const MOST_STRETCH: f64 = 1.8;
 /// A narrower claim on the same calls is the cause only if its fix saves this many times as much.
 pub(crate) const OUTBIDS: i64 = 2;
 
+/// A thread is the way to fix host work only if the GPU's work can hide this share of it.
+pub(crate) const HIDDEN_ENOUGH: f64 = 0.85;
+
+/// A setting that can cost precision must gain this share.
+pub(crate) const WORTH_A_SETTING: f64 = 0.2;
+/// A shorter matrix product is bound by its launch or by memory, and gains little from tensor cores.
+pub(crate) const SMALLEST_PRODUCT: i64 = 30 * US;
+/// Kernels that fill less of the GPU's block slots leave it nearly empty.
+pub(crate) const NEARLY_EMPTY: f64 = 0.1;
+
 // Faults.
 
 /// What happens fewer times than this is part of a program's set-up or its end, and is needed.
 pub(crate) const REPEATED: usize = 3;
 /// A shorter pause between two calls is the thread's own work, and a framework's dispatch is no longer.
 pub(crate) const LONG_GAP: i64 = 200 * US;
+/// Reading a Python stack from outside takes up to a millisecond. A longer stay at a line that makes CUDA calls is
+/// that line's own work.
+pub(crate) const SURE_SAMPLE: i64 = 3 * MS;
 /// A sync this soon before or after a copy is there for the copy's sake.
 pub(crate) const STRAIGHT: i64 = 100 * US;
 /// A download up to this size is a scalar or a handful of them.
@@ -42,6 +57,10 @@ pub(crate) const BATCH_BYTES: i64 = 64 << 10;
 pub(crate) const BULK_BYTES: i64 = 256 << 10;
 /// So many readbacks in a step come from a loop inside it.
 pub(crate) const IN_A_LOOP: usize = 16;
+/// So many uploads from one line in a step come from a loop over items, which a batch can replace if their kernels are
+/// this short.
+pub(crate) const ITEMS_A_STEP: usize = 8;
+pub(crate) const TINY_KERNEL: i64 = 20 * US;
 /// So many different grids after one readback are no coincidence: the value sizes the launch.
 pub(crate) const VARIED_GRIDS: usize = 8;
 /// Fewer launches in a row that find the GPU idle are the start of any step.

@@ -1,20 +1,26 @@
 //! What a rule is, what it is given, and what it returns.
 
+mod culprit;
 mod example;
 mod pauses;
+mod remedy;
 mod rule;
 mod waits;
 mod words;
 
 use crate::account::Claim;
-use crate::base::{OpId, SiteId, Span};
+use crate::base::{OpId, SiteId, Span, StackId};
 use crate::replay::Edit;
 use crate::report::{Confidence, Severity};
 use crate::timeline::Place;
+pub(crate) use culprit::Culprit;
 pub(crate) use example::{Anchor, Example, OpenBar, OpenPlace};
-pub(crate) use pauses::Pauses;
+pub(crate) use pauses::{Pauses, unless_named};
+pub(crate) use remedy::Labour;
 pub use rule::Rule;
-pub(crate) use rule::{EXPLICIT_SYNC, HOST_WORK, IMPLICIT_SYNC, Method, SERIALIZATION, SPIN_AND_HANG, TRUST, View};
+pub(crate) use rule::{
+    EXPLICIT_SYNC, HOST_WORK, IMPLICIT_SYNC, KERNELS, Method, SERIALIZATION, SPIN_AND_HANG, TRUST, View,
+};
 pub(crate) use waits::Waits;
 pub(crate) use words::{Fault, Words};
 
@@ -28,8 +34,11 @@ pub(crate) struct Diagnosis {
     pub standing: Standing,
     /// The sites that it covers, the weightiest first. Empty means that of the example's call.
     pub sites: Vec<SiteId>,
-    /// Where it happened, if no recorded call tells.
+    /// Where it happened, if that is not where its calls were made.
     pub place: Option<Place>,
+    pub stack: Option<StackId>,
+    /// The other ways to fix it.
+    pub ways: Vec<Way>,
     pub in_collective: bool,
     /// It is about time in the program's own code, and not in CUDA calls.
     pub is_own_code: bool,
@@ -50,6 +59,8 @@ impl Diagnosis {
             standing: Standing::Usual,
             sites: Vec::new(),
             place: None,
+            stack: None,
+            ways: Vec::new(),
             in_collective: false,
             is_own_code: false,
             dispatch: 0,
@@ -65,6 +76,15 @@ impl Diagnosis {
     }
 }
 
+/// A way to fix a fault.
+pub(crate) struct Way {
+    /// Of the libraries' advice.
+    pub case: &'static str,
+    pub edits: Vec<Edit>,
+    /// What limits it, and the replay does not know.
+    pub at_most: i64,
+}
+
 /// What sets a diagnosis's place among the findings, beside its worth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
@@ -73,6 +93,10 @@ pub(crate) enum Standing {
     Blocked,
     /// The trace fits a healthy program as well, so it is never more than a note.
     Doubtful,
+    /// Its price rests on measurements elsewhere, so it must be large, and is not added to any other.
+    Estimate,
+    /// Where a wait exposes it, removing that wait is the simpler fix.
+    Hideable,
 }
 
 #[derive(Clone, Debug)]

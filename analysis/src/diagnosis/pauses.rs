@@ -1,17 +1,22 @@
 //! The pauses of the host that one rule claims, and what all rules about pauses say of them.
 
-use polars::prelude::{LazyFrame, PolarsResult};
+use polars::prelude::{LazyFrame, PolarsResult, col, lit, when};
 
 use crate::account::Claim;
 use crate::base::{PauseId, Span, counted, distinct, grouped, rows, time};
-use crate::diagnosis::{Diagnosis, Example, Fault, View, Worth};
+use crate::diagnosis::{Culprit, Diagnosis, Example, Fault, View, Words, Worth};
 use crate::replay::{Edit, Trim};
 use crate::timeline::Pause;
 
 pub(crate) struct Pauses<'a> {
-    view: &'a View<'a>,
+    pub view: &'a View<'a>,
     /// In the order of their calls, and never empty.
     pub ids: Vec<PauseId>,
+}
+
+/// A column to group by only where nothing shows what the host did.
+pub(crate) fn unless_named(column: &'static str) -> polars::prelude::Expr {
+    when(col("stage").is_null()).then(col(column)).otherwise(lit(0u32)).alias(column)
 }
 
 impl<'a> Pauses<'a> {
@@ -56,10 +61,27 @@ impl<'a> Pauses<'a> {
         format!("{} in {}{}", time(self.idle()), counted(self.len(), "pause"), if self.len() > 1 { &mean } else { "" })
     }
 
+    /// Takes this share of each away.
+    pub(crate) fn trims(&self, part: f64) -> Vec<Trim> {
+        self.iter().map(|pause| Trim { pause: (pause.length as f64 * part) as i64, ..Trim::of(pause.call) }).collect()
+    }
+
+    /// As [`Self::diagnosis`], at the place of what fills them.
+    pub(crate) fn named(&self, culprit: Option<Culprit>, mut words: Words) -> Diagnosis {
+        let Some(culprit) = culprit else { return self.diagnosis(Vec::new(), words) };
+        words.evidence.extend(culprit.evidence());
+        words.habit = culprit.habit;
+        Diagnosis {
+            place: Some(culprit.place),
+            stack: culprit.stack,
+            sites: Vec::new(),
+            ..self.diagnosis(Vec::new(), words)
+        }
+    }
+
     /// A diagnosis that claims them, and whose fix is that they are gone, and `edits` too.
     pub(crate) fn diagnosis(&self, mut edits: Vec<Edit>, fault: impl Fault + 'static) -> Diagnosis {
-        let gone = |pause: &Pause| Trim { pause: pause.span.length(), ..Trim::of(pause.call) };
-        edits.push(Edit::Trim(self.iter().map(gone).collect()));
+        edits.push(Edit::Trim(self.trims(1.0)));
         let site = |pause: &Pause| self.view.timeline.calls[pause.call].site;
         let mut sites = grouped(self.iter(), |pause| site(pause));
         sites.sort_by_cached_key(|pauses| -pauses.iter().map(|pause| pause.idle).sum::<i64>());

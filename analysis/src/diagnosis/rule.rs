@@ -54,5 +54,6 @@ pub(crate) const IMPLICIT_SYNC: &str = "Implicit sync";
 pub(crate) const EXPLICIT_SYNC: &str = "Explicit sync";
 pub(crate) const SERIALIZATION: &str = "Serialization";
 pub(crate) const HOST_WORK: &str = "Host work";
+pub(crate) const KERNELS: &str = "Kernels";
 pub(crate) const SPIN_AND_HANG: &str = "Spin and hang";
 pub(crate) const TRUST: &str = "Trust";

@@ -5,9 +5,13 @@ use std::cmp::Reverse;
 use unstall_ingest::Class;
 
 use crate::account::Claim;
-use crate::base::{CallId, OpId, Span, WaitId, bytes, counted, distinct, grouped, time};
-use crate::diagnosis::{Anchor, Diagnosis, Example, View, Words, Worth};
+use crate::base::{
+    BUSY_ENOUGH, CallId, HOST_BOUND, OpId, Span, WaitId, bytes, counted, distinct, grouped, share, time,
+};
+use crate::diagnosis::{Anchor, Diagnosis, Example, Standing, View, Words, Worth};
+use crate::libraries::{Duty, owner_of_wait};
 use crate::replay::Edit;
+use crate::report::Cause;
 use crate::timeline::{Timeline, Wait};
 
 pub(crate) struct Waits<'a> {
@@ -118,10 +122,29 @@ impl<'a> Waits<'a> {
         Diagnosis {
             claim: Claim { calls: self.calls(), waits: self.rows.to_vec(), ..Claim::default() },
             count: self.rows.len(),
+            standing: if self.may_be_needed() { Standing::Doubtful } else { Standing::Usual },
             worth: self.worth(vec![Edit::Unblock(self.calls())]),
             sites: sites.iter().map(|waits| waits[0].site).collect(),
             example: Some(self.example()),
             ..Diagnosis::of(move |view: &View, claim: &Claim| tell(&Waits::new(view, &claim.waits)))
+        }
+    }
+
+    /// A server must wait for each reply, and an algorithm for what it decides by. That is no fault while it keeps up.
+    fn may_be_needed(&self) -> bool {
+        let (account, window) = (self.view.account, self.view.window.length());
+        let decides = || self.timeline.habits_of(&self.calls()).iter().any(|habit| habit.duty == Duty::Decides);
+        share(account.time_of(|cause| cause == Cause::Requests), window) >= HOST_BOUND
+            || share(account.busy(), window) >= BUSY_ENOUGH && decides()
+    }
+
+    /// Where a library makes the waits by itself, the user cannot be told to remove them.
+    pub(crate) fn unless_a_librarys(&self, words: Words) -> Words {
+        match owner_of_wait(self.timeline.frames(self.timeline.any_stack(self.call()))) {
+            Some(owner) => {
+                words.because(format!("the wait is made inside {owner}")).case("library").naming("owner", owner)
+            }
+            None => words,
         }
     }
 

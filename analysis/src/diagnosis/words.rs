@@ -2,7 +2,9 @@
 
 use super::View;
 use crate::account::Claim;
-use crate::libraries::Library;
+use crate::base::CallId;
+use crate::libraries::{Habit, Library};
+use crate::timeline::Timeline;
 
 /// What a rule has found out beyond its claim. A function is a fault that needs nothing more.
 pub(crate) trait Fault: Send + Sync {
@@ -23,6 +25,8 @@ pub(crate) struct Words {
     /// A rule leaves this empty, and names a case of the libraries' advice.
     pub fix: String,
     pub case: &'static str,
+    /// Its advice comes before the library's.
+    pub habit: Option<&'static Habit>,
     pub names: Vec<(&'static str, String)>,
     /// For a hang: what waits for it, and what to try second.
     pub waiting: Option<String>,
@@ -58,17 +62,29 @@ impl Words {
         self
     }
 
-    /// With the advice of the program's library; where no library has any, with the rule's own.
-    pub(crate) fn advised(mut self, rule: &super::Rule, library: &Library) -> Self {
+    /// That of its habit, or of the program's libraries. The ways to fix host work are the same for all its rules.
+    pub(crate) fn advice(&self, rule: &super::Rule, case: &str, timeline: &Timeline) -> String {
+        let of = |rule: &str| Library::advice(&timeline.libraries, rule, case);
+        let own = self.habit.and_then(|habit| habit.fix(rule.id, case));
+        let advice = own.or_else(|| of(rule.id)).or_else(|| of("host-work")).unwrap_or(rule.fix).to_owned();
+        self.names.iter().fold(advice, |text, (word, name)| text.replace(&format!("{{{word}}}"), name))
+    }
+
+    /// With its advice, and with what a library is known to do in these calls.
+    pub(crate) fn advised(mut self, rule: &super::Rule, timeline: &Timeline, calls: &[CallId]) -> Self {
         if self.fix.is_empty() {
-            let advice = library.advice(rule.id, self.case).unwrap_or(rule.fix).to_owned();
-            self.fix = self.names.iter().fold(advice, |text, (word, name)| text.replace(&format!("{{{word}}}"), name));
+            let known = || timeline.habits_of(calls).into_iter().find(|habit| habit.fix(rule.id, self.case).is_some());
+            if let Some(habit) = self.habit.is_none().then(known).flatten() {
+                self.evidence.push(format!("this is {}", habit.is));
+                self.habit = Some(habit);
+            }
+            self.fix = self.advice(rule, self.case, timeline);
         }
         self
     }
 }
 
-/// What progress finds is told as it is found, since all of it is reported.
+/// For a fault whose price depends on what it is found to be, and for all that progress finds.
 impl Fault for Words {
     fn tell(&self, _: &View, _: &Claim) -> Words {
         self.clone()

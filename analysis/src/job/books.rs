@@ -10,6 +10,7 @@ use super::ledger::{Fix, Kind, Ledger, MOST_COLLECTIVES, MOST_FIXES, MOST_LOOKAL
 use super::{Meetings, Party};
 use crate::base::{ById, CallId, Error, Intervals, OpId, ProcessId, Span, StreamId, US, grouped, shorten, time};
 use crate::libraries::is_collective;
+use crate::progress::Stance;
 use crate::ranking::{Ranked, Ranking, Scope};
 use crate::replay::{Edit, Times};
 use crate::report::{Finding, Role, Severity, SiteKind, Who, WindowKind};
@@ -61,7 +62,15 @@ fn last_deed(timeline: &Timeline, process: ProcessId, call: Option<CallId>) -> S
             format!(" at {place}")
         };
         let silence = time(end - timeline.calls[call].span.end);
-        format!("its last call was {}{at}, and it then issued nothing for {silence}", timeline.call_name(call))
+        let is_own =
+            |stance: &&Stance| timeline.threads[stance.thread].process == process && stance.user_frame().is_some();
+        let all = Stance::all(timeline);
+        let host = all
+            .iter()
+            .filter(is_own)
+            .min_by_key(|stance| (stance.thread != timeline.calls[call].thread, timeline.threads[stance.thread].tid));
+        let host = host.map_or(String::new(), |stance| format!("; its host {}", stance.deed()));
+        format!("its last call was {}{at}, and it then issued nothing for {silence}{host}", timeline.call_name(call))
     })
 }
 

@@ -2,7 +2,7 @@
 
 pub(crate) mod errors;
 
-use super::Library;
+use super::{Duty, Habit, Library};
 use crate::base::US;
 
 /// A query's answer while the work is still running.
@@ -18,9 +18,33 @@ pub(crate) const CUDA: &Library = &Library {
     binaries: &["libcu", "libnv", "libnccl", "libacc", "nvcuda", "cudart"],
     functions: &["thrust::", "cub::", "cuda::", "Kokkos::", "cublas", "cufft", "libcudart"],
     longest_dispatch: 20 * US,
+    habits: HABITS,
     advice: ADVICE,
     ..Library::UNKNOWN
 };
+
+#[rustfmt::skip]
+const HABITS: &[Habit] = &[
+    Habit { duty: Duty::Unasked, is: "Thrust, which waits after each algorithm, and allocates for each vector and for temporary storage", signs: &[("", "thrust::")],
+        fixes: &[
+            ("allocator-sync", "declare the device_vectors once, before the loop, and pass the algorithms \
+                                thrust::cuda::par(allocator) with a caching allocator for their temporary storage"),
+            ("excess-sync", "pass thrust::cuda::par_nosync as the algorithms' first argument, and sync once before the \
+                             host reads a result"),
+            ("scalar-readback", "this algorithm returns a value to the host; its counterpart in CUB, such as \
+                                 cub::DeviceReduce or cub::DeviceSelect, leaves it on the GPU"),
+        ] },
+    Habit { duty: Duty::Unasked, is: "cuFFT making or destroying a plan", signs: &[("libcufft", "")],
+        fixes: &[("allocator-sync|slow-call", "make the plan once for each size, before the loop, and destroy it after \
+                                               the loop")] },
+    Habit { duty: Duty::Unasked, is: "a library making or destroying its handle", signs: &[("libcublas", ""), ("libcudnn", ""), ("libcusparse", ""), ("libcusolver", ""), ("libcurand", "")],
+        fixes: &[("allocator-sync|slow-call", "create the handle or the generator once, before the loop, and give it a \
+                                               workspace that you keep")] },
+    Habit { duty: Duty::Unasked, is: "cuBLAS returning a result to the host", signs: &[("libcublas", "")],
+        fixes: &[("scalar-readback", "call cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE), and pass it \
+                                      device memory for every scalar, alpha and beta too")] },
+    Habit { duty: Duty::Formats, is: "writing numbers as text", signs: &[("", "printf"), ("", "_M_insert"), ("", "std::num_put"), ("", "to_chars")], fixes: &[] },
+];
 
 #[rustfmt::skip]
 const ADVICE: &[(&str, &str, &str)] = &[
@@ -58,7 +82,7 @@ const ADVICE: &[(&str, &str, &str)] = &[
      "launch into all streams first and sync once after the loop; use cudaStreamWaitEvent where one needs another's \
       result"),
     ("input-stall", "in-model", "if it is the same each time, build and upload it once; else compute it on the GPU"),
-    ("input-stall", "input",
+    ("input-stall", "input|ahead",
      "prepare the next input in another thread while the GPU works, or make it on the GPU; if it is the same each \
       time, upload it once"),
     ("late-compile", "",
@@ -73,7 +97,33 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("lazy-loading", "",
      "load {late} before {running} is launched, with cudaFuncGetAttributes or a warm-up launch, or run with \
       CUDA_MODULE_LOADING=EAGER"),
-    ("output-stall", "",
+    ("host-work", "on-gpu", "do it in a kernel, and copy only its result to the host"),
+    ("host-work", "rarer", "do it only {often}, and skip the copies that feed it as well"),
+("host-work", "futile", "another thread would help little: only a part of this work fits beside the rest of the step"),
+    ("host-work", "binary", "write the numbers as they are, with one fwrite, in a format's binary form; change what \
+                             reads the file to match"),
+    ("host-work", "cheaper", "take it out of the loop if it gives the same each time, or make it cheaper, as on the \
+                              GPU; the saving is that of all its time"),
+    ("host-work", "beside", "do it in another thread, or straight after the next step's launches, so that the GPU \
+                             works meanwhile"),
+    ("input-stall", "workers", "prepare the input ahead, in {workers} more threads or processes"),
+    ("gpu-idle", "sampled", "no one function is worth a warning; give each step more work for the GPU, as with larger \
+                             batches"),
+    ("slow-kernels", "tf32", "call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH) once"),
+    ("slow-kernels", "half", "keep the matrices in half precision, and multiply them with cublasGemmEx"),
+    ("slow-kernels", "layout", "keep the tensors in NHWC order"),
+    ("gil-contention", "", "let {holder} block where it has nothing to do (queue.get(), Event.wait() or a sleep), and \
+                            move what it computes to another process"),
+    ("gc-pause", "explicit", "take gc.collect() out of the loop, or call it every thousand steps"),
+    ("gc-pause", "automatic", "call gc.freeze() once the data and the model are loaded, and \
+                               gc.set_threshold(1_000_000); cycles are then freed later, so watch the memory"),
+    ("launch-bound", "batch", "give one batch the work of all rounds of the loop {loop}, with one upload and one \
+                               readback"),
+    ("scalar-readback", "library", "these waits are {owner}'s own, and not yours to remove: call it less often, or on \
+                                    more data at a time"),
+    ("excess-sync", "library", "these waits are {owner}'s own, and not yours to remove: call it less often, or on more \
+                                data at a time"),
+    ("output-stall", "thread",
      "copy into pinned buffers with cudaMemcpyAsync, and let another thread wait for an event and then write or \
       process them; reuse a buffer only when that thread is done with it"),
     ("page-migration", "",

@@ -1,11 +1,12 @@
 //! CuPy.
 
-use super::Library;
+use super::{Duty, Habit, Library};
 
 pub(crate) const CUPY: &Library = &Library {
     name: "CuPy",
     packages: &["cupy/", "cupyx/", "cupy_backends/"],
     generates: |kernel| kernel.name.starts_with("cupy_"),
+    habits: HABITS,
     advice: ADVICE,
     ..Library::UNKNOWN
 };
@@ -14,6 +15,16 @@ const UPLOAD: &str = "upload from a pinned host array (cupyx.empty_pinned) with 
                       before you overwrite that array";
 const DOWNLOAD: &str = "copy with .get(out=pinned, blocking=False) into a pinned host array (cupyx.empty_pinned), and \
                         wait for an event before the host reads it";
+
+#[rustfmt::skip]
+const HABITS: &[Habit] = &[
+    Habit { duty: Duty::Compiles, is: "CuPy compiling a kernel", signs: &[("cupy/cuda/compiler.py", "")],
+        fixes: &[("late-compile|slow-call", "pass what varies to the kernel as an argument, and not in its source \
+                                             text")] },
+    Habit { duty: Duty::Decides, is: "an iterative solver testing for convergence", signs: &[("cupyx/scipy/sparse/linalg/", "")],
+        fixes: &[("scalar-readback", "the solver needs these values; a preconditioner (M=) or a better first guess \
+                                      (x0=) cuts its iterations")] },
+];
 
 #[rustfmt::skip]
 const ADVICE: &[(&str, &str, &str)] = &[
@@ -31,7 +42,9 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("launch-bound", "kernels",
      "fuse the operations with cupy.fuse, or capture them with Stream.begin_capture and keep the arrays that they use \
       alive"),
-    ("output-stall", "",
+    ("slow-kernels", "tf32", "run with CUPY_TF32=1"),
+    ("host-work", "on-gpu", "keep the array on the GPU, and call the function of the same name in cupy or cupyx.scipy"),
+    ("output-stall", "thread",
      "copy with .get(out=pinned, blocking=False), and let another thread wait for an event and then write or process \
       it; reuse the array only after that"),
     ("scalar-readback", "value|loop",

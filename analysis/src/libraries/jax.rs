@@ -2,7 +2,7 @@
 
 use unstall_ingest::Shape;
 
-use super::{Library, begins};
+use super::{Duty, Habit, Library, begins};
 use crate::base::US;
 
 pub(crate) const JAX: &Library = &Library {
@@ -13,6 +13,7 @@ pub(crate) const JAX: &Library = &Library {
     ranges: &["XlaModule", "TSL"],
     generates: |kernel| begins(&kernel.name, &["loop_", "input_", "gemm_"]) && kernel.name.contains("fusion"),
     longest_dispatch: 500 * US,
+    habits: HABITS,
     advice: ADVICE,
     ..Library::UNKNOWN
 };
@@ -26,6 +27,17 @@ const EARLY: &str = "start the transfer a step early, with jax.device_put or cop
 const ALLOCATOR: &str = "use XLA's own allocator: unset XLA_PYTHON_CLIENT_ALLOCATOR";
 
 #[rustfmt::skip]
+const HABITS: &[Habit] = &[
+    Habit { duty: Duty::Compiles, is: "JAX tracing and compiling", fixes: &[],
+        signs: &[("jax/_src/compiler.py", ""), ("jax/_src/interpreters/mlir.py", "lower"), ("jax/_src/pjit.py", "_create_pjit_jaxpr"), ("jax/_src/interpreters/partial_eval.py", "trace_to_jaxpr")] },
+    Habit { duty: Duty::Unasked, is: "JAX checking each result for NaN", signs: &[("jax/_src/dispatch.py", "check_special")],
+        fixes: &[("*", "turn jax_debug_nans and jax_debug_infs off")] },
+    Habit { duty: Duty::Unasked, is: "a callback to the host, as jax.debug.print makes", signs: &[("jax/_src/debugging.py", "callback"), ("jax/_src/callback.py", "")],
+        fixes: &[("*", "return the value from the jitted function, and print it every N steps")] },
+    Habit { duty: Duty::Saves, is: "Orbax saving a checkpoint", signs: &[("orbax/checkpoint/", "save")], fixes: &[] },
+];
+
+#[rustfmt::skip]
 const ADVICE: &[(&str, &str, &str)] = &[
     ("allocator-sync", "device|host", ALLOCATOR),
     ("slow-call", "allocation", ALLOCATOR),
@@ -35,15 +47,19 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("copy-round-trip", "", "keep the array on the GPU: use jax.numpy in place of NumPy between these operations"),
     ("exposed-communication", "",
      "let XLA overlap them (XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true), or shard so that less is sent"),
-    ("input-stall", "input",
+    ("slow-kernels", "tf32", "leave jax_default_matmul_precision at its default, and take precision=\"highest\" off \
+                              the products"),
+    ("input-stall", "input|ahead",
      "prepare the next batches in other threads or processes, and start each jax.device_put a step early"),
     ("late-compile", "",
-     "run with JAX_LOG_COMPILES=1 to see what changed; pad inputs to a few fixed shapes, mask the padding, and run \
-      each shape once in the warm-up"),
+     "run with JAX_EXPLAIN_CACHE_MISSES=1 to see what changed. If a shape did, pad inputs to a few fixed shapes and \
+      mask the padding; if a static argument did, take it out of static_argnums; and call jax.jit once, outside the \
+      loop"),
     ("launch-bound", "dispatch",
      "put the whole step under one jax.jit, the optimizer's update too; or the loop itself, with lax.scan. Python in \
       it runs only once, so pass state and random keys as arguments"),
-    ("output-stall", "",
+    ("host-work", "on-gpu", "write it with jax.numpy, inside the step's jax.jit, and read only the final result"),
+    ("output-stall", "thread",
      "call copy_to_host_async(), and save or process the arrays in another thread, without donating them meanwhile; \
       for checkpoints there is Orbax's AsyncCheckpointer, with wait_until_finished() at the end"),
     ("scalar-readback", "value|loop",

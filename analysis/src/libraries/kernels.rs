@@ -54,7 +54,14 @@ fn functor(shape: &Shape) -> Option<&str> {
 
 /// Makes `vectorized_elementwise_kernel` into `vectorized_elementwise_kernel<MulFunctor>`.
 pub(crate) fn tell_apart(mut shape: Shape) -> Shape {
-    if let Some(functor) = functor(&shape) {
+    // Numba adds tags that hold the kernel's whole signature, or in early versions a number.
+    let end = shape
+        .full_name
+        .find("[abi:v")
+        .or(shape.full_name.find('$').filter(|_| shape.full_name.starts_with("cudapy::")));
+    if let Some(name) = end.and_then(|end| shape.full_name[..end].rsplit([':', ' ']).next()) {
+        shape.name = name.to_owned();
+    } else if let Some(functor) = functor(&shape) {
         shape.name = format!("{}<{}>", shape.name, crate::base::clip(functor, 28));
     }
     shape
@@ -87,6 +94,7 @@ mod tests {
              at::native::binary_internal::MulFunctor<float>>>(int)>(int, T3)",
         );
         assert_eq!((&*multiply.name, bare_name(&multiply)), ("elementwise_kernel<MulFunctor>", "elementwise_kernel"));
+        assert_eq!(named("cw51cXTLS]", "__main__::relax[abi:v1][abi:cw51cXTLS](Array<float, 2>)").name, "relax");
         assert_eq!(named("advect", "void advect<Upwind>(float*)").name, "advect");
     }
 }

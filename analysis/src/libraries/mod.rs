@@ -3,15 +3,25 @@
 mod cuda;
 mod cupy;
 mod frames;
+mod habits;
 mod jax;
+mod kernel_kinds;
 mod kernels;
+mod lightning;
+mod numba;
+mod python;
 mod pytorch;
 mod ranges;
+mod transformers;
 
 pub(crate) use cuda::{CUDA, NOT_READY, errors, is_collective};
 pub(crate) use cupy::CUPY;
-pub(crate) use frames::{file_name, qualified, user_frame};
+pub(crate) use frames::{
+    file_name, is_users, library_function, library_tail, owner_of_wait, qualified, user_frame, user_frames,
+};
+pub(crate) use habits::{Duty, Habit};
 pub(crate) use jax::{JAX, is_autotuning};
+pub(crate) use kernel_kinds::KernelKind;
 pub(crate) use kernels::{bare_name, tell_apart};
 pub(crate) use pytorch::{PYTORCH, is_autograd, is_ddp, is_in_optimizer, selects_by_mask, updates_one_parameter};
 pub(crate) use ranges::{Layer, Phase, is_plumbing, layer_of, range_path};
@@ -19,8 +29,11 @@ use unstall_ingest::{Frame, RangeName, Shape};
 
 use crate::base::LONG_GAP;
 
-/// A program that shows several is taken to be written in the first.
-const LIBRARIES: [&Library; 4] = [PYTORCH, JAX, CUPY, CUDA];
+/// Advice comes from the first that a program shows. It is written in the first after the layers.
+const LIBRARIES: [&Library; 8] =
+    [transformers::TRAINER, lightning::LIGHTNING, PYTORCH, JAX, CUPY, numba::NUMBA, python::PYTHON, CUDA];
+/// So many at the start run on top of another.
+const LAYERS: usize = 2;
 
 /// All lists are of what names begin with.
 pub(crate) struct Library {
@@ -37,6 +50,7 @@ pub(crate) struct Library {
     generates: fn(&Shape) -> bool,
     /// A pause up to this long between two launches is the cost of making them, and not the program's own work.
     pub longest_dispatch: i64,
+    habits: &'static [Habit],
     /// A rule, its cases joined by `|`, and what to do. A word in braces stands for a name that the rule gives.
     advice: &'static [(&'static str, &'static str, &'static str)],
 }
@@ -65,6 +79,7 @@ impl Library {
         ranges: &[],
         generates: |_| false,
         longest_dispatch: LONG_GAP,
+        habits: &[],
         advice: &[],
     };
 
@@ -84,14 +99,16 @@ impl Library {
             || signs.kernels.iter().any(is_own)
     }
 
-    /// What a program is written in.
-    pub(crate) fn recognise(signs: &Signature) -> &'static Self {
-        LIBRARIES.into_iter().find(|library| library.shows_in(signs)).unwrap_or(CUDA)
+    /// What a program is written in, and the layers on top of that.
+    pub(crate) fn recognise(signs: &Signature) -> (&'static Self, Vec<&'static Self>) {
+        let [layers, bases] = [&LIBRARIES[..LAYERS], &LIBRARIES[LAYERS..]]
+            .map(|all| all.iter().copied().filter(|library| library.shows_in(signs)).collect::<Vec<_>>());
+        (bases.first().copied().unwrap_or(CUDA), layers)
     }
 
-    /// In this library's terms, or else in CUDA's.
-    pub(crate) fn advice(&self, rule: &str, case: &str) -> Option<&'static str> {
-        let mut all = self.advice.iter().chain(CUDA.advice);
+    /// In the terms of the first of these libraries that has any, or else in CUDA's.
+    pub(crate) fn advice(libraries: &[&Self], rule: &str, case: &str) -> Option<&'static str> {
+        let mut all = libraries.iter().flat_map(|library| library.advice).chain(CUDA.advice);
         all.find(|(id, cases, _)| *id == rule && cases.split('|').any(|known| known == case)).map(|&(.., text)| text)
     }
 }
@@ -113,7 +130,16 @@ mod tests {
     #[test]
     fn all_advice_is_for_a_case_that_its_rule_has() {
         for (rule, cases, _) in super::LIBRARIES.iter().flat_map(|library| library.advice) {
-            let source = std::fs::read_to_string(format!("src/rules/{}.rs", rule.replace('-', "_"))).unwrap();
+            let source = std::fs::read_to_string(format!(
+                "src/{}/{}.rs",
+                if *rule == "failed-call" { "progress" } else { "rules" },
+                rule.replace('-', "_")
+            ))
+            .unwrap();
+            let source = source
+                + include_str!("../diagnosis/remedy.rs")
+                + include_str!("../diagnosis/waits.rs")
+                + include_str!("../rules/launch_bound/loops.rs");
             assert!(cases.split('|').all(|case| case.is_empty() || source.contains(&format!("\"{case}\""))), "{cases}");
         }
     }

@@ -2,7 +2,8 @@
 
 use unstall_ingest::Shape;
 
-use super::{Library, begins};
+use super::habits::RANGE;
+use super::{Duty, Habit, Library, begins};
 
 pub(crate) const PYTORCH: &Library = &Library {
     name: "PyTorch",
@@ -11,6 +12,7 @@ pub(crate) const PYTORCH: &Library = &Library {
     functions: &["at::", "c10::", "torch::"],
     threads: &["pt_"],
     ranges: &["aten::"],
+    habits: HABITS,
     advice: ADVICE,
     ..Library::UNKNOWN
 };
@@ -39,6 +41,82 @@ pub(crate) fn updates_one_parameter(kernel: &Shape, in_optimizer: bool) -> bool 
     !kernel.name.starts_with("multi_tensor_apply") && (in_optimizer || kernel.full_name.contains("addcdiv"))
 }
 
+const NO_ANOMALIES: &str =
+    "turn it off: torch.autograd.set_detect_anomaly(False), or detect_anomaly=False in Lightning";
+
+#[rustfmt::skip]
+const HABITS: &[Habit] = &[
+    Habit { duty: Duty::Compiles, is: "torch.compile compiling", fixes: &[],
+        signs: &[("torch/_dynamo/convert_frame.py", ""), ("torch/_inductor/compile_fx.py", ""), ("torch/_inductor/async_compile.py", ""), (RANGE, "dynamo_timed")] },
+    Habit { duty: Duty::Compiles, is: "Triton compiling", signs: &[("triton/compiler/", "compile")],
+        fixes: &[("late-compile", "take the sizes that vary out of the kernel's tl.constexpr arguments, or list them \
+                                   in do_not_specialize")] },
+    Habit { duty: Duty::Tunes, is: "Triton's autotuner timing each configuration (do_bench) for a new key", signs: &[("triton/runtime/autotuner.py", "_bench"), ("triton/testing.py", "do_bench")],
+        fixes: &[("*", "take the size that varies out of the key of triton.autotune, or round it up to a power of two \
+                        there; cache_results=True keeps the choices between runs")] },
+    Habit { duty: Duty::Unasked, is: "cuDNN timing its algorithms for each new input shape, as \
+                                      torch.backends.cudnn.benchmark asks",
+        signs: &[("torch/nn/modules/conv.py", ""), (RANGE, "aten::conv"), (RANGE, "aten::cudnn_convolution")],
+        fixes: &[("allocator-sync|excess-sync|host-serialized-streams", "set torch.backends.cudnn.benchmark = False, or pad the inputs to a few fixed shapes")] },
+    Habit { duty: Duty::Unasked, is: "cuDNN building an attention plan for each new sequence length", signs: &[(RANGE, "before cudnn_generated_fort_native_sdpa")],
+        fixes: &[("host-work|late-compile", "call torch.backends.cuda.enable_cudnn_sdp(False), so that attention takes \
+                                             a kernel which needs no plan; or pad to a few fixed lengths, and mask the \
+                                             padding")] },
+    Habit { duty: Duty::Unasked, is: "cuDNN choosing a plan for each new input shape", signs: &[("torch/nn/modules/conv.py", "_conv_forward")],
+        fixes: &[("host-work", "pad the inputs to a few fixed shapes, and set torch.backends.cudnn.benchmark = False \
+                                unless they are that few")] },
+    Habit { duty: Duty::Unasked, is: "autograd's anomaly detection, which keeps a stack for each operator", signs: &[("torch/fx/traceback.py", "format_stack")],
+        fixes: &[("*", NO_ANOMALIES)] },
+    Habit { duty: Duty::Unasked, is: "most likely autograd's anomaly detection, which tests each gradient for NaN",
+        signs: &[(RANGE, "autograd's thread"), (RANGE, "autograd::engine::evaluate_function")], fixes: &[("loop", NO_ANOMALIES)] },
+    Habit { duty: Duty::Unasked, is: "formatting a GPU tensor, as print, an f-string or a log call does", signs: &[("torch/_tensor_str.py", ""), ("torch/_tensor.py", "__format__"), ("torch/_tensor.py", "__repr__")],
+        fixes: &[("*", "take the tensor out of the print or f-string, or format it only every N steps; an f-string is \
+                        built even if its log level is off")] },
+    Habit { duty: Duty::Unasked, is: "the optimizer reading its step counts, which lie on the GPU, as after \
+                                      load_state_dict with map_location",
+        signs: &[("torch/optim/optimizer.py", "_get_value")],
+        fixes: &[("scalar-readback", "create the optimizer with fused=True or capturable=True, or load its state with \
+                                      map_location=\"cpu\"")] },
+    Habit { duty: Duty::Unasked, is: "torch.distributions checking its arguments on the host", signs: &[("torch/distributions/distribution.py", "__init__"), ("torch/distributions/distribution.py", "_validate_sample")],
+        fixes: &[("scalar-readback|host-work", "pass validate_args=False, or call \
+                                                torch.distributions.Distribution.set_default_validate_args(False)")] },
+    Habit { duty: Duty::Unasked, is: "GradScaler asking whether a gradient overflowed", signs: &[("amp/grad_scaler.py", "")],
+        fixes: &[("scalar-readback", "create the optimizer with fused=True, which makes that test on the GPU, and do \
+                                      not call get_scale() in every step; with bfloat16 no scaler is needed")] },
+    Habit { duty: Duty::Unasked, is: "clip_grad_norm_ testing the norm on the host", signs: &[("torch/nn/utils/clip_grad.py", "")],
+        fixes: &[("scalar-readback", "leave error_if_nonfinite at False")] },
+    Habit { duty: Duty::Unasked, is: "batch normalisation reading its count of batches, which it does for momentum=None", signs: &[("torch/nn/modules/batchnorm.py", "forward")],
+        fixes: &[("scalar-readback", "give it a momentum, such as the default 0.1; its running statistics then weigh \
+                                      recent batches more")] },
+    Habit { duty: Duty::Unasked, is: "torch.linalg checking on the host whether the factorisation failed",
+        signs: &[(RANGE, "aten::linalg_cholesky"), (RANGE, "aten::linalg_inv"), (RANGE, "aten::linalg_solve"), (RANGE, "aten::inverse"), (RANGE, "aten::linalg_lu_factor")],
+        fixes: &[("scalar-readback", "call its _ex form, such as torch.linalg.cholesky_ex, and test the info that it \
+                                      returns every N steps")] },
+    Habit { duty: Duty::Unasked, is: "repeat_interleave reading the size of its result", signs: &[(RANGE, "aten::repeat_interleave")],
+        fixes: &[("scalar-readback", "pass it output_size")] },
+    Habit { duty: Duty::Unasked, is: "one_hot looking for the largest class", signs: &[(RANGE, "aten::one_hot")], fixes: &[("scalar-readback", "pass it num_classes")] },
+    Habit { duty: Duty::Unasked, is: "DistributedDataParallel searching for unused parameters", signs: &[(RANGE, "search_unused_parameters"), ("nn/parallel/distributed.py", "_post_forward")],
+        fixes: &[("host-work", "pass find_unused_parameters=False if every parameter gets a gradient, or \
+                                static_graph=True if the same ones never do")] },
+    Habit { duty: Duty::Unasked, is: "DataParallel copying the model to each GPU in every step", signs: &[("nn/parallel/replicate.py", "")],
+        fixes: &[("*", "use DistributedDataParallel, with one process for each GPU")] },
+    Habit { duty: Duty::Unasked, is: "torchmetrics checking its arguments on the host", signs: &[("torchmetrics/", "_tensor_validation")],
+        fixes: &[("scalar-readback|host-work", "create the metric with validate_args=False")] },
+    Habit { duty: Duty::Unasked, is: "the DataLoader starting its workers anew", signs: &[("torch/utils/data/dataloader.py", "_get_iterator"), ("torch/utils/data/dataloader.py", "_shutdown_workers")],
+        fixes: &[("host-work|input-stall", "pass persistent_workers=True to the DataLoader")] },
+    Habit { duty: Duty::Saves, is: "saving a checkpoint", signs: &[("torch/serialization.py", "save$"), ("torch/distributed/checkpoint/", "save")], fixes: &[] },
+    Habit { duty: Duty::Loads, is: "the data loader", fixes: &[],
+        signs: &[("torch/utils/data/dataloader.py", "__next__"), ("torch/utils/data/_utils/", ""), (RANGE, "DataLoader")] },
+    Habit { duty: Duty::Decides, is: "an adaptive solver choosing its next step", signs: &[("torchdiffeq/", ""), ("torchode/", ""), ("torchsde/", ""), ("torch/optim/lbfgs.py", "")],
+        fixes: &[("scalar-readback|blocking-copy", "the solver needs these values, so give each of its steps more \
+                                                    work, with a larger batch; a method with fixed steps reads none, \
+                                                    but has no error control")] },
+    Habit { duty: Duty::AwaitsPeer, is: "a wait for the job's other ranks", signs: &[("torch/distributed/", "")], fixes: &[] },
+    Habit { duty: Duty::Backward, is: "the backward pass", signs: &[("torch/autograd/__init__.py", "backward$"), ("torch/autograd/__init__.py", "grad$")], fixes: &[] },
+    Habit { duty: Duty::Computes, is: "an operator on CPU tensors", signs: &[(RANGE, "aten::")],
+        fixes: &[("on-gpu", "give that operator GPU tensors, or create its result there, with device=")] },
+];
+
 #[rustfmt::skip]
 const ADVICE: &[(&str, &str, &str)] = &[
     ("allocator-sync", "device|host",
@@ -65,6 +143,17 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("exposed-communication", "",
      "overlap them with compute (smaller DDP buckets, FSDP prefetching, async_op=True with wait() before the result is \
       used), or send less (bf16_compress_hook, which costs precision; no_sync while accumulating)"),
+    ("failed-call", "growth", "something keeps each step's tensors, most often with their graph: add up loss.detach() \
+                               or loss.item() and not the loss, and evaluate under torch.no_grad()"),
+    ("slow-kernels", "tf32", "call torch.set_float32_matmul_precision(\"high\") once, at the start"),
+    ("slow-kernels", "half", "run the forward pass under torch.autocast(\"cuda\", torch.bfloat16); before Ampere take \
+                              float16, with a GradScaler"),
+    ("slow-kernels", "attention", "call torch.nn.functional.scaled_dot_product_attention, with is_causal=True in place \
+                                   of a causal mask; in transformers, pass attn_implementation=\"sdpa\""),
+    ("slow-kernels", "optimizer", "create the optimizer with fused=True"),
+    ("slow-kernels", "layout", "convert the model and its inputs with .to(memory_format=torch.channels_last), and use \
+                                reshape where view then fails"),
+    ("slow-kernels", "", "torch.compile fuses such kernels"),
     ("gpu-idle", "", "profile the Python there ({python})"),
     ("host-serialized-streams", "",
      "queue the work on all streams first and synchronize once afterwards; where one needs another's tensor, use \
@@ -72,9 +161,16 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("input-stall", "in-model",
      "if it is the same each time, build it once (register_buffer, with persistent=False so that checkpoints still \
       load); else create it on the GPU, with device="),
-    ("input-stall", "input",
-     "prepare it ahead, in a DataLoader with more num_workers (and persistent_workers=True; an IterableDataset must \
-      split its data among them), or make it on the GPU; if it is the same each time, build it once"),
+    ("input-stall", "input", "prepare it ahead, in a DataLoader with more num_workers (and persistent_workers=True; an \
+                              IterableDataset must split its data among them), or make it on the GPU; if it is the \
+                              same each time, build it once"),
+    ("input-stall", "ahead", "make it on the GPU, with device=; if it is the same each time, build it once; else move \
+                              that code into a Dataset, which a DataLoader can run ahead in other processes"),
+    ("input-stall", "workers", "raise num_workers of the DataLoader by {workers}, and pass persistent_workers=True; an \
+                                IterableDataset must split its data among them"),
+    ("host-work", "on-gpu", "compute it on the GPU, with tensors and torch's own functions, and read only the final \
+                             result"),
+    ("launch-bound", "batch", "stack the inputs of the loop {loop}, and make one call for the whole batch"),
     ("late-compile", "",
      "run with TORCH_LOGS=recompiles to see what changed; pad inputs to a few fixed shapes (and mask the padding) or \
       pass dynamic=True, and run each shape once in the warm-up"),
@@ -93,7 +189,7 @@ const ADVICE: &[(&str, &str, &str)] = &[
       you keep. Or use larger batches"),
     ("lazy-loading", "",
      "run one warm-up step before the work that has to overlap, or run with CUDA_MODULE_LOADING=EAGER"),
-    ("output-stall", "",
+    ("output-stall", "thread",
      "copy into pinned tensors with non_blocking=True and record a torch.cuda.Event; let another thread call its \
       synchronize() before it saves or processes them, and reuse a tensor only after that. For checkpoints there is \
       torch.distributed.checkpoint.async_save; wait for its future before the next save and at the end"),

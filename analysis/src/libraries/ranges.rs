@@ -66,7 +66,10 @@ impl Phase {
 /// A range's name as part of a path, unless it is a library's own.
 pub(crate) fn layer_of(name: &RangeName) -> Option<(Layer, String)> {
     let text = name.text.as_str();
-    if LIBRARY_DOMAINS.iter().any(|domain| name.domain.starts_with(domain)) || is_plumbing(text) {
+    if LIBRARY_DOMAINS.iter().any(|domain| name.domain.starts_with(domain))
+        || is_plumbing(text)
+        || text == "Holding GIL"
+    {
         None
     } else if name.domain == RangeName::OPERATORS || text.starts_with("aten::") || text.starts_with("c10d::") {
         Some((Layer::Operator, clip(text, 60)))

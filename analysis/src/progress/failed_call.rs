@@ -1,11 +1,12 @@
 mod crash;
+mod memory;
 mod suspects;
 
 use unstall_ingest::Class;
 
 use crate::base::{CallId, Span, counted, grouped, time};
 use crate::diagnosis::{Example, Rule, TRUST, Worth};
-use crate::libraries::errors;
+use crate::libraries::{Library, errors};
 use crate::progress::{Alarm, Scene};
 use crate::report::{Role, Severity};
 
@@ -38,7 +39,12 @@ pub(super) fn find(scene: &Scene) -> Vec<Alarm> {
     }
     failed.retain(|&id| {
         let call = &scene.calls[id];
-        !errors::comes_at_exit(call.status) || call.class.issues_work() || Some(id) <= last_work[scene.process(id)]
+        let is_profilers = scene.threads[call.thread].name.starts_with("[NSys")
+            || scene.threads[call.thread].name.starts_with("CUPTI");
+        !is_profilers
+            && (!errors::comes_at_exit(call.status)
+                || call.class.issues_work()
+                || Some(id) <= last_work[scene.process(id)])
     });
     // After a kernel has crashed, every call fails with its code, wherever it is made.
     let kind = |&call: &CallId| {
@@ -80,6 +86,9 @@ fn describe(scene: &Scene, calls: Vec<CallId>) -> Alarm {
         nearby(&mut scene.calls_after(call)).map_or(end, |span| span.start),
     );
     let suspects = if errors::is_sticky(status) { suspects::describe(scene, call) } else { Vec::new() };
+    let (held, leak) =
+        if status == OUT_OF_MEMORY { memory::describe(scene, calls[calls.len() - 1]) } else { Default::default() };
+    let leak = leak.map(|plain| Library::advice(&scene.libraries, RULE.id, "growth").unwrap_or(plain));
     Alarm {
         title: format!("{} failed with error {status} ({error})", scene.call_name(call)),
         evidence: [format!(
@@ -90,10 +99,16 @@ fn describe(scene: &Scene, calls: Vec<CallId>) -> Alarm {
         )]
         .into_iter()
         .chain(suspects)
+        .chain(held)
         .collect(),
-        fix: format!(
-            "{advice}; and check {}",
-            if class.launches() { "cudaGetLastError() after each launch" } else { "what each call returns" }
+        fix: leak.map_or_else(
+            || {
+                format!(
+                    "{advice}; and check {}",
+                    if class.launches() { "cudaGetLastError() after each launch" } else { "what each call returns" }
+                )
+            },
+            str::to_owned,
         ),
         count: calls.len(),
         worth: Worth::Fixed(if is_retried || is_probe { Severity::Note } else { Severity::Error }),

@@ -9,10 +9,11 @@ mod recorded;
 use unstall_ingest::Source;
 
 use super::stuck::{self, OWN_STREAMS, SYMPTOMS, Stuck, TAKE_A_DUMP};
-use crate::base::{MIN_SILENCE, MS, OpId, Span, counted, shorten, time};
+use crate::base::{CallId, MIN_SILENCE, MS, OpId, Span, counted, shorten, time};
 use crate::diagnosis::{Example, OpenBar, OpenPlace, Rule, SPIN_AND_HANG, Worth};
 use crate::progress::{Alarm, Scene};
 use crate::report::{Confidence, Role};
+use crate::timeline::Place;
 use hang::Hang;
 
 pub(super) const RULE: Rule = Rule {
@@ -35,6 +36,18 @@ pub(super) const RULE: Rule = Rule {
     methods: &[],
 };
 
+/// A native program has a stack only for each kernel's first launch.
+fn first_launch_place(scene: &Scene, launch: CallId) -> Option<Place> {
+    let shape = scene.remains.pending.iter().find(|work| work.call == launch)?.shape;
+    let same = scene
+        .ops
+        .iter()
+        .filter(|op| scene.shapes[op.shape].full_name == scene.shapes[shape].full_name)
+        .filter_map(|op| op.call);
+    let mut places = [launch].into_iter().chain(same).map(|call| &scene.places[scene.calls[call].site]);
+    places.find(|place| matches!(place, Place::Line { .. } | Place::Function(_))).cloned()
+}
+
 pub(super) fn find(scene: &Scene) -> Vec<Alarm> {
     let hangs = match scene.source {
         Source::CoreDump => return dumped::describe(scene),
@@ -52,7 +65,9 @@ fn advice(hang: &Hang) -> (String, String) {
     let inside = format!("look inside the kernel, as more syncs cannot help: {TAKE_A_DUMP}");
     let has_ended_before = hang.identity.as_ref().is_some_and(|identity| identity.twin.is_some());
     match hang.identity {
-        _ if !hang.behind.is_empty() && !has_ended_before => (OWN_STREAMS.to_owned(), format!("{inside}; {BLOCKS}")),
+        _ if hang.behind.len() + hang.suspects.len() > 0 && !has_ended_before => {
+            (OWN_STREAMS.to_owned(), format!("{inside}; {BLOCKS}"))
+        }
         Some(_) => (inside, BLOCKS.to_owned()),
         None => (format!("the kernel is unknown: {TAKE_A_DUMP} and the name"), BLOCKS.to_owned()),
     }
@@ -145,7 +160,7 @@ fn describe(scene: &Scene, hang: &Hang) -> Alarm {
         count: 1,
         worth: Worth::Hung(Some(Span::new(hang.since, end))),
         calls: vec![launch],
-        place: stuck.iter().find_map(|stuck| stuck.caller.clone()).filter(|_| scene.source == Source::Recorder),
+        place: first_launch_place(scene, launch),
         example: Some(Example {
             call: Some(launch),
             stretch: Span::new(lead_in, hang.since + (hang.since - lead_in).max(MS / 10)),

@@ -1,6 +1,7 @@
-use unstall_ingest::{Class, Damage, Ending, Loss, Source, StreamKind};
+use unstall_ingest::{Class, Damage, Ending, Loss, StreamKind};
 
-use crate::base::{CallId, MIN_ABSENCE, MS, OpId, Span, clip, counted, distinct, list, number, percent, time};
+use super::silence::{Silence, Why};
+use crate::base::{CallId, MS, clip, counted, distinct, list, number, percent, time};
 use crate::diagnosis::{Rule, TRUST, Worth};
 use crate::progress::{Alarm, Scene};
 use crate::report::{Role, Severity};
@@ -136,7 +137,7 @@ fn of_loss(loss: &Loss, scene: &Scene) -> Gap {
         Loss::NoCupti(why) => (format!("some processes were not recorded, since {why}"), advice.newer_profiler),
         Loss::OverLimit(at) => (
             format!("the recording reached its size limit at {}; {}", time(*at), unseen(*at)),
-            "raise --max-size, or end the run sooner with --timeout",
+            "record again: the end of a run is now always kept",
         ),
         Loss::DiskFull(at) => (
             format!("the recording could not grow after {}, as on a full disk; {}", time(*at), unseen(*at)),
@@ -146,10 +147,13 @@ fn of_loss(loss: &Loss, scene: &Scene) -> Gap {
             "the recording was never closed, so it lacks symbols and how the program ended".to_owned(),
             advice.record_again,
         ),
+        Loss::NoSamples(why) => {
+            (format!("some stacks were not sampled: {}", clip(why, 300)), "allow that, and record again")
+        }
         Loss::Dropped => ("CUPTI dropped some GPU times".to_owned(), advice.newer_profiler),
         Loss::UnknownPython(version) => (
             format!("the stacks of Python {} cannot be read, so findings have no Python lines", clip(version, 40)),
-            "for lines, use a standard build of Python 3.8 to 3.14",
+            "for lines, use a standard build of Python 3.8 to 3.15",
         ),
         Loss::OtherProfiler(name) => (
             format!("the program started {}, which got no GPU events, and slows the host down", clip(name, 40)),
@@ -170,36 +174,31 @@ fn failure(ending: Ending) -> Option<Gap> {
     Some(Gap { text, rows: 1, is_grave: true, hides_end: false, fix })
 }
 
-/// A program that was ended long after it last used the GPU.
-fn silence(scene: &Scene) -> Option<Gap> {
-    let is_running = scene.remains.pending.iter().any(|work| scene.calls[work.call].class.launches())
-        || scene.source != Source::Recorder && scene.processes.iter().any(|process| process.unfinished > 0);
-    let is_whole = scene.capture.losses.iter().all(|loss| !matches!(loss, Loss::OverLimit(_) | Loss::DiskFull(_)));
-    (scene.was_stopped() && !is_running && is_whole).then_some(())?;
-    let last = scene.calls.ids().iter().rfind(|&call| scene.calls[call].class.issues_work())?;
-    let since = scene.op_reach.last_end()?.max(scene.calls[last].span.end);
-    let length = scene.capture.ended_at.unwrap_or(scene.capture.end) - since;
-    let steady = scene.steps.as_ref().map_or(Span::default(), |found| found.span_of(found.steady()));
-    let pause = |reached: &mut i64, op: OpId| {
-        let before = std::mem::replace(reached, scene.end_of(op).max(*reached));
-        Some(scene.ops[op].span.start - before)
-    };
-    let longest = scene.ops_in(steady).scan(steady.start, pause).max().unwrap_or(0);
-    (length >= MIN_ABSENCE.max(longest * 3 / 2)).then(|| Gap {
-        text: format!(
-            "nothing had happened on the GPU for {} when the program was ended; its last work was issued at {}{}",
-            time(length),
-            time(scene.calls[last].span.start),
-            Some(scene.places[scene.calls[last].site].label())
-                .filter(|site| !site.is_empty())
-                .map_or(String::new(), |site| format!(", in {site}"))
+/// Unless the program is known to be idle, or hung.
+fn of_silence(scene: &Scene, silence: &Silence) -> Option<Gap> {
+    let last = &scene.calls[silence.last?];
+    let (seen, fix) = match &silence.why {
+        Why::Idle | Why::Hung(..) => return None,
+        Why::Unclear(stance) => (
+            format!("; {}", stance.sentence(last.thread)),
+            "if that should have ended by now, the fault is at that line; otherwise record for longer, or end the run \
+             while it uses the GPU",
         ),
-        rows: 1,
-        is_grave: false,
-        hides_end: true,
-        fix: "if it should have been working, it hangs on the host: see where its threads stand, with `py-spy dump` \
-              or gdb. If it was waiting for requests or busy with something else, end it while it uses the GPU",
-    })
+        Why::Unseen => (
+            String::new(),
+            "if it should have been working, it hangs on the host: `unstall run` shows where its threads stand, if it \
+             may sample. If it was waiting for requests or busy with something else, end it while it uses the GPU",
+        ),
+    };
+    let site = Some(scene.places[last.site].label())
+        .filter(|site| !site.is_empty())
+        .map_or(String::new(), |site| format!(", in {site}"));
+    let (length, at) = (time(silence.span.length()), time(last.span.start));
+    let text = format!(
+        "nothing had happened on the GPU for {length} when the program was ended; its last work was issued at \
+         {at}{site}{seen}"
+    );
+    Some(Gap { text, rows: 1, is_grave: false, hides_end: true, fix })
 }
 
 fn idle_dump() -> Alarm {
@@ -218,12 +217,12 @@ fn idle_dump() -> Alarm {
     }
 }
 
-pub(super) fn find(scene: &Scene) -> Vec<Alarm> {
+pub(super) fn find(scene: &Scene, silence: Option<&Silence>) -> Vec<Alarm> {
     let advice = scene.advice();
     if let Some(dump) = &scene.remains.dump {
         return (dump.kernels.is_empty() && dump.exception.is_none()).then(idle_dump).into_iter().collect();
     }
-    let (failed, silent) = (failure(scene.capture.ending), silence(scene));
+    let (failed, silent) = (failure(scene.capture.ending), silence.and_then(|silence| of_silence(scene, silence)));
     let (has_failed, is_silent) = (failed.is_some(), silent.is_some());
     let mut gaps: Vec<Gap> = failed.into_iter().chain(silent).collect();
     gaps.extend(scene.capture.losses.iter().map(|loss| of_loss(loss, scene)));

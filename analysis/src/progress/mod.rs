@@ -2,24 +2,35 @@
 //! on the account can select.
 
 mod failed_call;
+mod host_hang;
 mod hung_call;
 mod hung_kernel;
 mod incomplete_capture;
 mod late_rank;
+mod silence;
 mod spots;
+mod stance;
 mod stuck;
 
 use unstall_ingest::Damage;
 
 use crate::account::Claim;
-use crate::base::CallId;
+use crate::base::{CallId, StackId};
 use crate::diagnosis::{Diagnosis, Example, Rule, Words, Worth};
 use crate::report::Confidence;
 use crate::steps::{Loop, Window};
 use crate::timeline::{Place, Remains, Timeline};
 
-pub(crate) const RULES: &[Rule] =
-    &[hung_kernel::RULE, hung_call::RULE, late_rank::RULE, failed_call::RULE, incomplete_capture::RULE];
+pub(crate) use stance::{Stance, threads};
+
+pub(crate) const RULES: &[Rule] = &[
+    hung_kernel::RULE,
+    hung_call::RULE,
+    host_hang::RULE,
+    late_rank::RULE,
+    failed_call::RULE,
+    incomplete_capture::RULE,
+];
 
 pub(crate) const LATE_RANK: &str = late_rank::RULE.id;
 
@@ -53,6 +64,7 @@ struct Alarm {
     worth: Worth,
     calls: Vec<CallId>,
     place: Option<Place>,
+    stack: Option<StackId>,
     in_collective: bool,
     example: Option<Example>,
 }
@@ -60,21 +72,23 @@ struct Alarm {
 impl From<Alarm> for Diagnosis {
     fn from(alarm: Alarm) -> Self {
         let Alarm { title, evidence, fix, waiting, otherwise, assumes, .. } = alarm;
-        let Alarm { confidence, count, worth, calls, place, in_collective, example, .. } = alarm;
+        let Alarm { confidence, count, worth, calls, place, stack, in_collective, example, .. } = alarm;
         let words = Words { title, evidence, fix, waiting, otherwise, assumes, ..Words::default() };
         let claim = Claim { calls, ..Claim::default() };
-        Self { confidence, count, worth, claim, place, in_collective, example, ..Self::of(words) }
+        Self { confidence, count, worth, claim, place, stack, in_collective, example, ..Self::of(words) }
     }
 }
 
-pub(crate) fn check(scene: &Scene) -> [(&'static Rule, Vec<Diagnosis>); 4] {
+pub(crate) fn check(scene: &Scene) -> [(&'static Rule, Vec<Diagnosis>); 5] {
+    let silence = silence::find(scene);
     // Whatever was under way where a file was cut off has no end.
     let is_whole = !scene.remains.damage.contains_key(&Damage::CutOff);
     [
         (&hung_kernel::RULE, if is_whole { hung_kernel::find(scene) } else { Vec::new() }),
         (&hung_call::RULE, if is_whole { hung_call::find(scene) } else { Vec::new() }),
+        (&host_hang::RULE, host_hang::find(scene, silence.as_ref())),
         (&failed_call::RULE, failed_call::find(scene)),
-        (&incomplete_capture::RULE, incomplete_capture::find(scene)),
+        (&incomplete_capture::RULE, incomplete_capture::find(scene, silence.as_ref())),
     ]
     .map(|(rule, alarms)| (rule, alarms.into_iter().map(Diagnosis::from).collect()))
 }

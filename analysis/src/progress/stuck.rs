@@ -1,9 +1,9 @@
 //! Threads that sat in a CUDA call until the capture ended. `unstall run` records such a call. In an export it has no
 //! row, and only CPU samples show it.
 
-use unstall_ingest::{Class, Frame};
+use unstall_ingest::{Class, Frame, Source};
 
-use crate::base::{MS, Span, ThreadId, grouped, time};
+use crate::base::{Id, MS, Span, ThreadId, grouped, time};
 use crate::diagnosis::{OpenBar, OpenPlace};
 use crate::libraries::user_frame;
 use crate::progress::Scene;
@@ -16,9 +16,9 @@ pub(super) const SYMPTOMS: &str = "device printf prints nothing meanwhile, as it
 
 pub(super) const TAKE_A_DUMP: &str = "`unstall run --dump --timeout 30s -- PROGRAM` shows the line";
 
-pub(super) const OWN_STREAMS: &str = "if the kernel waits for a later kernel or copy, put each on its own \
-                                      non-blocking stream, copy with cudaMemcpyAsync, and load the kernels beforehand \
-                                      (cudaFuncGetAttributes)";
+pub(super) const OWN_STREAMS: &str = "if the kernel waits for a later kernel or copy, or is meant to run for ever, \
+                                      give them non-blocking streams of their own, copy with cudaMemcpyAsync, and load \
+                                      the kernels beforehand (cudaFuncGetAttributes)";
 
 const MIN_SAMPLES: usize = 5;
 /// A thread whose last sample is older than this had gone to sleep or ended.
@@ -78,7 +78,7 @@ fn call_on(stack: &[Frame]) -> Option<(&str, Option<&str>)> {
 }
 
 /// The call that a thread's last samples all show, if there is one.
-fn stuck_in(scene: &Scene, samples: &[&Sample]) -> Option<Stuck> {
+fn stuck_in(scene: &Scene, samples: &[Sample]) -> Option<Stuck> {
     let (mut found, mut since, mut count) = (None::<(&str, Option<&str>)>, 0, 0);
     let mut last_seen = scene.capture.end;
     for sample in samples.iter().rev() {
@@ -113,7 +113,17 @@ fn stuck_in(scene: &Scene, samples: &[&Sample]) -> Option<Stuck> {
 
 /// Longest stuck first.
 pub(super) fn threads(scene: &Scene) -> Vec<Stuck> {
-    let by_thread = grouped(&scene.samples, |sample| sample.thread);
+    let mut returned = scene.threads.each_with(i64::MIN);
+    let sampled = scene.samples.iter().filter(|_| scene.source == Source::Nsight);
+    if sampled.clone().next().is_some() {
+        scene.calls.iter().for_each(|call| returned[call.thread] = call.span.end.max(returned[call.thread]));
+    }
+    let sampled = sampled.map(|sample| Sample {
+        time: sample.time,
+        thread: Id::known(sample.thread),
+        stack: Id::from_column(sample.stack),
+    });
+    let by_thread = grouped(sampled.filter(|sample| sample.time > returned[sample.thread]), |sample| sample.thread);
     let mut found: Vec<Stuck> = by_thread.iter().filter_map(|samples| stuck_in(scene, samples)).collect();
     found.extend(scene.remains.open_calls.iter().map(|call| Stuck {
         thread: call.thread,

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::pricer::Pricer;
 use super::ranked::Ranked;
 use crate::base::OUTBIDS;
-use crate::diagnosis::Worth;
+use crate::diagnosis::{Standing, Worth};
 
 /// Of claims on the same calls, the one that covers more of the account explains more. It stays, unless the other's fix
 /// saves far more, or alone is worth a warning.
@@ -60,10 +60,13 @@ fn names_the_host(pricer: &Pricer, slow: &Ranked, wait: &Ranked) -> bool {
     // A slow call is a fault in itself. Some time for preparing data is normal, and then the fault is the wait that
     // exposes it; but if that time is large, and the wait is for a copy that may well be needed, it is not.
     let is_for_a_copy = pricer.scope.timeline.waits[wait.waits()[0]].copy.is_some();
-    let least_share = match slow.diagnosis.is_own_code {
-        false => 0.7,
-        true if is_for_a_copy && 5 * slow.worth() >= pricer.scope.window.length() => 0.9,
-        true => 1.2,
+    let fills = |percent: i64| 100 * slow.worth() >= percent * pricer.scope.window.length();
+    let least_share = match is_for_a_copy {
+        _ if !slow.diagnosis.is_own_code => 0.7,
+        true if slow.diagnosis.standing == Standing::Hideable => 2.0,
+        true if fills(20) => 0.9,
+        false if fills(30) && slow.diagnosis.stack.is_some() => 0.9,
+        _ => 1.2,
     };
     slow.worth() as f64 >= least_share * wait.worth() as f64
 }

@@ -13,7 +13,7 @@ const PARTNERS: usize = 4;
 /// Two faults can hide each other, so a fix that does not pay alone is tried on top of one other.
 pub(super) fn find(pricer: &Pricer, findings: &mut [Ranked], is_listed: impl Fn(&Ranked) -> bool) {
     // Launch overhead is no fault that hides others: without it, every wait in an eager program would seem to matter.
-    let takes_part = |found: &Ranked| found.may_warn() && found.diagnosis.dispatch == 0;
+    let takes_part = |found: &Ranked| found.may_warn() && !found.is_estimate() && found.diagnosis.dispatch == 0;
     findings.sort_by_key(|found| !takes_part(found));
     let count = findings.partition_point(takes_part);
     let findings = &mut findings[..count];

@@ -17,9 +17,9 @@ use polars::prelude::PolarsResult;
 
 use crate::account::Claims;
 use crate::base::MOST_STRETCH;
-use crate::diagnosis::Worth;
+use crate::diagnosis::{Diagnosis, Way, Worth};
 use crate::replay::{Edit, Times};
-use crate::report::{Replay, Severity};
+use crate::report::{Alternative, Replay, Severity};
 use pricer::Pricer;
 
 pub(crate) use ranked::Ranked;
@@ -101,8 +101,13 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
         all.sort_by_key(|found| Reverse((found.severity, found.weight())));
         for found in all {
             found.covered_by.take_if(|cause| !listed.contains(&cause.id));
-            found.words =
-                found.diagnosis.fault.tell(&view, &found.diagnosis.claim).advised(found.rule, view.timeline.framework);
+            let Diagnosis { fault, claim, ways, .. } = &found.diagnosis;
+            found.words = fault.tell(&view, claim).advised(found.rule, view.timeline, &claim.calls);
+            let price = |way: &Way| Alternative {
+                fix: found.words.advice(found.rule, way.case, view.timeline),
+                saving_ns: pricer.saving(&way.edits).min(way.at_most),
+            };
+            found.alternatives = ways.iter().filter(|_| found.severity == Severity::Warning).map(price).collect();
         }
     }
     let replay = has_work.then(|| Replay { recorded_ns: scope.window.length(), replayed_ns: pricer.baseline() });
@@ -133,7 +138,7 @@ fn price_together(pricer: &Pricer, findings: &mut [Ranked]) -> Option<(i64, Time
 }
 
 fn is_fixed(found: &Ranked) -> bool {
-    found.severity == Severity::Warning && !found.edits().is_empty()
+    found.severity == Severity::Warning && !found.edits().is_empty() && !found.is_estimate()
 }
 
 fn cautious_together(pricer: &Pricer, findings: &[Ranked]) -> Option<i64> {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rayon::prelude::*;
 
 use super::{Ranked, Scope};
-use crate::base::{MOST_STRETCH, worth_a_warning};
+use crate::base::{MOST_STRETCH, WORTH_A_SETTING, worth_a_warning};
 use crate::diagnosis::Worth;
 use crate::replay::{Edit, Replayer, Times};
 
@@ -79,6 +79,7 @@ impl<'a> Pricer<'a> {
     }
 
     pub(super) fn pays(&self, found: &Ranked) -> bool {
-        found.may_warn() && found.sure_worth() >= self.threshold
+        let least = if found.is_estimate() { (WORTH_A_SETTING * self.scope.window.length() as f64) as i64 } else { 0 };
+        found.may_warn() && found.sure_worth() >= self.threshold.max(least)
     }
 }

@@ -3,13 +3,14 @@
 use crate::base::{LEAST_STRETCH, WaitId};
 use crate::diagnosis::{Diagnosis, Rule, Standing, Words, Worth};
 use crate::replay::{Edit, Times};
-use crate::report::Severity;
+use crate::report::{Alternative, Severity};
 
 pub(crate) struct Ranked {
     pub rule: &'static Rule,
     pub diagnosis: Diagnosis,
     /// Empty until it is known to be a finding.
     pub words: Words,
+    pub alternatives: Vec<Alternative>,
     pub severity: Severity,
     pub saving: Option<i64>,
     pub cautious_saving: Option<i64>,
@@ -35,6 +36,7 @@ impl Ranked {
             rule,
             diagnosis,
             words: Words::default(),
+            alternatives: Vec::new(),
             severity: Severity::Note,
             saving: None,
             cautious_saving: None,
@@ -95,8 +97,20 @@ impl Ranked {
 
     /// Its place among findings of one severity. What must wait for another fix, or may be worth less, comes later.
     pub(super) fn weight(&self) -> i64 {
-        let worth = if self.diagnosis.dispatch > 0 { self.cautious_saving.unwrap_or(0) } else { self.worth() };
-        if self.diagnosis.standing == Standing::Blocked || self.mask.is_some() { worth / 2 } else { worth }
+        let worth = if self.diagnosis.dispatch > 0 || self.is_estimate() {
+            self.cautious_saving.unwrap_or(0)
+        } else {
+            self.worth()
+        };
+        if self.diagnosis.standing == Standing::Blocked || self.mask.is_some() || self.is_estimate() {
+            worth / 2
+        } else {
+            worth
+        }
+    }
+
+    pub(super) fn is_estimate(&self) -> bool {
+        self.diagnosis.standing == Standing::Estimate
     }
 
     pub(super) fn may_warn(&self) -> bool {

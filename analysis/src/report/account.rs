@@ -49,6 +49,8 @@ data! {
         Collective,
         Copy,
         HostCode,
+        /// Nothing is asked of the program.
+        Requests,
         Launching,
         Returning,
         Allocating,
@@ -68,7 +70,7 @@ impl Cause {
             Self::HostCode => PortionKind::Host,
             Self::Returning => PortionKind::Wait,
             Self::Launching | Self::Allocating | Self::OtherCall => PortionKind::Call,
-            Self::Queued | Self::Profiler | Self::Unexplained | Self::NotRecorded => PortionKind::Gap,
+            Self::Requests | Self::Queued | Self::Profiler | Self::Unexplained | Self::NotRecorded => PortionKind::Gap,
         }
     }
 
@@ -83,6 +85,7 @@ impl Cause {
             Self::Graph => ("graphs", "graphs"),
             Self::Copy => ("copies", "copies and memsets only"),
             Self::HostCode => ("host code", "the host runs its own code"),
+            Self::Requests => ("no requests", "the program waits for requests"),
             Self::Launching => ("launching", "the host is launching work"),
             Self::Returning => ("after waits", "the host returns from a wait"),
             Self::Allocating => ("allocating", "the host allocates or frees"),
@@ -103,6 +106,9 @@ impl Portion {
     /// `metrics.py:18 in macro_f1`, `cudaMalloc at solver.cu:40`, or whatever is known of it.
     pub fn label(&self) -> String {
         match &self.source {
+            Some(_) if self.kind == PortionKind::Host && self.name.contains(' ') && !self.name.contains('(') => {
+                format!("{}, at {}", self.name, self.site)
+            }
             Some(_) if self.kind == PortionKind::Host => format!("{} in {}", self.site, self.name),
             Some(_) if self.is_idle() && !self.name.is_empty() => format!("{} at {}", self.name, self.site),
             _ => self.name.clone(),

@@ -72,6 +72,9 @@ data! {
         /// Of what starts in the window. Null unless steps, a range or times were asked for.
         #[serde(default)]
         pub window_tables: Option<Tables>,
+        /// Where each thread stood when the program hung, or was ended in a silence.
+        #[serde(default)]
+        pub threads: Vec<Thread>,
         /// What the capture lacks, and how to record it.
         pub lacks: Vec<Lack>,
     }
@@ -261,6 +264,9 @@ data! {
         /// What waits for a hang.
         pub waiting: Option<String>,
         pub fix: String,
+        /// Other ways to fix it, each with its own price.
+        #[serde(default)]
+        pub alternatives: Vec<Alternative>,
         /// For a hang: what to try if the fix does not apply.
         pub otherwise: Option<String>,
         pub assumes: Vec<String>,
@@ -303,6 +309,21 @@ data! {
         High,
     }
 
+    pub struct Alternative {
+        pub fix: String,
+        pub saving_ns: i64,
+    }
+
+    pub struct Thread {
+        pub pid: u32,
+        pub tid: u32,
+        pub name: String,
+        /// `running`, `gil`, `lock`, `sleep`, `requests`, `io`, `child` or `blocked`.
+        pub state: String,
+        /// From the innermost frame.
+        pub stack: Vec<String>,
+    }
+
     pub struct Mask {
         /// The other finding's rule.
         pub rule: String,
@@ -322,6 +343,9 @@ data! {
         /// The text of that line, if it was at hand.
         pub text: Option<String>,
         pub function: Option<String>,
+        /// The user's own frames, from the innermost, such as `train.py:74 in main`.
+        #[serde(default)]
+        pub stack: Vec<String>,
         /// NVTX ranges, from the outermost.
         pub nvtx: Option<String>,
         /// The framework's module and operator, where the label is a source line.
@@ -403,6 +427,12 @@ impl Report {
     pub fn per_step(&self, ns: i64) -> String {
         let time = crate::base::time;
         self.window_steps().map_or(time(ns), |steps| format!("{} a step", time(ns / steps.count as i64)))
+    }
+
+    /// The time in which the GPU worked, or nothing was asked of the program.
+    pub fn needed_ns(&self) -> i64 {
+        let unasked = self.account.iter().filter(|portion| portion.cause == Some(Cause::Requests));
+        self.gpu.busy_ns + unasked.map(|portion| portion.time_ns).sum::<i64>()
     }
 
     /// The errors and warnings.

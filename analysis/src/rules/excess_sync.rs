@@ -27,11 +27,12 @@ fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
 }
 
 fn tell(waits: &Waits) -> Words {
-    Words::titled(format!("{} is not needed between work on one stream", waits.name()))
+    let words = Words::titled(format!("{} is not needed between work on one stream", waits.name()))
         .because(waits.story())
         .because("stream order already runs the next work after the previous, so these syncs order nothing".to_owned())
         .case(if waits.name().starts_with("cuda") { "runtime" } else { "driver" })
-        .assuming("the host does not read the results in between, through managed or mapped memory, MPI or a timer")
+        .assuming("the host does not read the results in between, through managed or mapped memory, MPI or a timer");
+    waits.unless_a_librarys(words)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@ use polars::prelude::{PolarsResult, Series, SortMultipleOptions, col, lit};
 
 use crate::account::Claim;
 use crate::base::{Coded, PauseId, percent, share, time};
-use crate::diagnosis::{Diagnosis, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth};
+use crate::diagnosis::{Diagnosis, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth, unless_named};
 use crate::replay::{Edit, Trim};
 use crate::report::{Cause, Role};
 
@@ -27,7 +27,7 @@ fn find(view: &View, claimed: &[PauseId]) -> PolarsResult<Vec<Diagnosis>> {
     let claimed = Series::from_iter(claimed.iter().map(|pause| pause.code()));
     let by_place = (view.frames.pauses.clone())
         .filter(col("pause").is_in(lit(claimed).implode(true), false).not())
-        .group_by_stable([col("site"), col("next_work")])
+        .group_by_stable([col("stage"), unless_named("site"), unless_named("next_work")])
         .agg([col("pause"), col("idle").sum()])
         .sort(["idle"], SortMultipleOptions::default().with_order_descending(true).with_maintain_order(true));
     let places = Pauses::grouped_by(view, by_place)?;
@@ -37,14 +37,15 @@ fn find(view: &View, claimed: &[PauseId]) -> PolarsResult<Vec<Diagnosis>> {
     }
     let step =
         view.steps.map_or(i64::MAX, |found| found.span_of(found.steady()).length() / found.steady().len() as i64);
-    let long = places.iter().flat_map(Pauses::iter).filter(|pause| pause.span.length() / 4 > step);
-    let stalls: Vec<Trim> = long.map(|pause| Trim { pause: pause.span.length(), ..Trim::of(pause.call) }).collect();
+    let long = places.iter().flat_map(Pauses::iter).filter(|pause| pause.length / 4 > step);
+    let stalls: Vec<Trim> = long.map(|pause| Trim { pause: pause.length, ..Trim::of(pause.call) }).collect();
     Ok(vec![Diagnosis {
         count: places.iter().map(Pauses::len).sum(),
         worth: Worth::Leftover {
             idle: view.account.time_of(|cause| cause == Cause::HostCode),
             stalls: Vec::from_iter((!stalls.is_empty()).then_some(Edit::Trim(stalls))),
         },
+        place: places[0].culprit().map(|culprit| culprit.place),
         ..places[0].diagnosis(Vec::new(), Places(places.iter().map(|pauses| pauses.ids.clone()).collect()))
     }])
 }
@@ -58,11 +59,24 @@ impl Fault for Places {
             .take(3)
             .map(|ids| Pauses::new(view, ids.clone()))
             .filter(|place| 8 * place.idle() >= all.idle());
-        let line =
-            |place: Pauses| format!("{}: {}", view.timeline.whereabouts(place.typical().call), place.idle_text());
+        let line = |place: Pauses| {
+            let named = place.culprit().map(|culprit| {
+                if culprit.name == culprit.place.label() {
+                    format!("in {}", culprit.name)
+                } else {
+                    format!("{} at {}", culprit.name, culprit.place.label())
+                }
+            });
+            format!(
+                "{}: {}",
+                named.unwrap_or_else(|| view.timeline.whereabouts(place.typical().call)),
+                place.idle_text()
+            )
+        };
         let part = percent(share(all.idle(), view.window.length()));
         let words = Words::titled(format!("the GPU waits for the host's own code for {part} of the time"))
             .because(format!("for {}, nothing was queued and the host was in no CUDA call", time(all.idle())))
+            .case(if view.timeline.samples.is_empty() { "" } else { "sampled" })
             .naming("native", advice.native_samples)
             .naming("python", advice.python_samples);
         places.map(line).fold(words, Words::because)

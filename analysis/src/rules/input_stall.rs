@@ -1,9 +1,8 @@
 use polars::prelude::{PolarsResult, col, len, lit};
 
-use crate::account::Claim;
-use crate::base::{BATCH_BYTES, DATA_BYTES, MS, REPEATED, bytes, percent, share};
-use crate::diagnosis::{Diagnosis, HOST_WORK, Method, Pauses, Rule, View, Words};
-use crate::libraries::Phase;
+use crate::base::{BATCH_BYTES, DATA_BYTES, MS, REPEATED, bytes, distinct};
+use crate::diagnosis::{Culprit, Diagnosis, HOST_WORK, Method, Pauses, Rule, View, Words, unless_named};
+use crate::libraries::Duty;
 use crate::report::{Confidence, Role};
 
 pub(super) const RULE: Rule = Rule {
@@ -23,45 +22,93 @@ pub(super) const RULE: Rule = Rule {
     methods: &[Method::Rows(find)],
 };
 
-/// The pauses before each upload that the host is late with.
+const MOST_WORKERS: i64 = 32;
+
+/// The pauses in a loader, and those before each upload that the host is late with.
 fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let is_data = col("uploaded").gt_eq(lit(DATA_BYTES)).or(col("length").gt_eq(lit(MS)));
     let is_regular = (col("len") * lit(4)).gt_eq(lit(view.window.steps.len() as u32));
-    let by_upload = (view.frames.pauses.clone())
-        .filter(col("in_loop").and(col("feeds_upload")).and(is_data))
-        .group_by_stable([col("process"), col("site"), col("upload_size")])
+    let in_loop = view.frames.pauses.clone().filter(col("in_loop"));
+    let by_loader = in_loop.clone().filter(col("loads")).group_by_stable([col("process")]).agg([col("pause")]);
+    let fewest = match view.window.steps.len() {
+        0 => REPEATED,
+        // The window begins with GPU work, and so lacks the pause before its first step.
+        steps => REPEATED.min(steps - 1).max(1),
+    } as u32;
+    let by_upload = in_loop
+        .filter(col("feeds_upload").and(is_data).and(col("loads").not()))
+        .group_by_stable([col("process"), col("stage"), unless_named("site"), unless_named("upload_size")])
         .agg([col("pause"), len(), col("uploaded").median()])
-        .filter(col("len").gt_eq(lit(REPEATED as u32)).and(is_regular.or(col("uploaded").gt_eq(lit(BATCH_BYTES)))));
-    let diagnose = |pauses: &Pauses| {
-        let follows_reply = !view.timeline.fetched_before(pauses.typical()).is_empty();
-        let is_sure = !follows_reply && 2 * pauses.len() >= view.window.steps.len();
-        Diagnosis {
-            confidence: if is_sure { Confidence::High } else { Confidence::Medium },
-            ..pauses.diagnosis(Vec::new(), tell)
+        .filter(col("len").gt_eq(lit(fewest)).and(is_regular.or(col("uploaded").gt_eq(lit(BATCH_BYTES)))));
+    let (loaders, others) = (Pauses::grouped_by(view, by_loader)?, Pauses::grouped_by(view, by_upload)?);
+    let loader_calls = distinct(loaders.iter().flat_map(Pauses::iter).map(|pause| pause.call));
+    // Beside a loader, or by its name, a function shows that it only happens to run before the upload.
+    let is_input = |pauses: &Pauses, culprit: &Option<Culprit>| match culprit {
+        Some(culprit) if culprit.stack.is_some() || culprit.habit.is_some() || culprit.reports() => {
+            !culprit.reports()
+                && culprit.duty() != Some(Duty::Unasked)
+                && (loader_calls.is_empty() || !is_once_a_step(pauses))
         }
+        _ => true,
     };
-    Ok(Pauses::grouped_by(view, by_upload)?.iter().map(diagnose).collect())
+    let others =
+        others.iter().map(|pauses| (pauses, pauses.culprit())).filter(|(pauses, culprit)| is_input(pauses, culprit));
+    let loaders =
+        loaders.iter().filter(|pauses| pauses.len() > 1).map(|pauses| diagnose(pauses, pauses.culprit(), true));
+    Ok(loaders.chain(others.map(|(pauses, culprit)| diagnose(pauses, culprit, false))).collect())
 }
 
-fn tell(view: &View, claim: &Claim) -> Words {
-    let (timeline, steps, pauses) = (view.timeline, view.window.steps.len(), Pauses::new(view, claim.pauses.clone()));
-    let (typical, size) = (pauses.typical(), bytes(timeline.uploaded_after(pauses.typical())));
-    let in_loader = share(timeline.time_in_phase(Phase::Data, typical.span), typical.span.length());
-    // A loader runs once a step. What is built several times a step is part of the model.
-    let is_in_model = steps > 0 && 2 * pauses.len() >= 3 * steps && in_loader < 0.5;
-    let (case, does) =
-        if is_in_model { ("in-model", "builds data to upload") } else { ("input", "prepares its input") };
+/// A loader runs once a step. What is built several times a step is part of the model.
+fn is_once_a_step(pauses: &Pauses) -> bool {
+    pauses.view.window.steps.is_empty() || 2 * pauses.len() < 3 * pauses.view.window.steps.len()
+}
+
+/// How many more workers would have a batch ready whenever the rest of the step is done, with one to spare.
+fn more_workers(pauses: &Pauses, culprit: Option<&Culprit>) -> i64 {
+    let present = culprit.and_then(|culprit| culprit.awaited.as_ref()).map_or(1, |&(_, threads)| threads as i64);
+    let work: i64 = pauses.iter().map(|pause| pause.length).sum();
+    (present * work / (pauses.view.window.length() - pauses.idle()).max(1) + 2).min(MOST_WORKERS)
+}
+
+fn diagnose(pauses: &Pauses, culprit: Option<Culprit>, is_loader: bool) -> Diagnosis {
+    let (timeline, steps, typical) = (pauses.view.timeline, pauses.view.window.steps.len(), pauses.typical());
+    let (case, does) = match () {
+        () if is_loader => ("workers", "prepares its input"),
+        () if is_once_a_step(pauses) => (
+            if culprit.as_ref().is_some_and(|culprit| culprit.stack.is_some() || culprit.habit.is_some()) {
+                "ahead"
+            } else {
+                "input"
+            },
+            "prepares its input",
+        ),
+        () => ("in-model", "builds data to upload"),
+    };
+    let runs = culprit.as_ref().map_or("its own code", |culprit| &culprit.name);
+    let upload = Some(timeline.uploaded_after(typical))
+        .filter(|&size| size > 0)
+        .map(|size| format!(" before an upload of {}", bytes(size)));
     let server =
         "the host works in these pauses: a server that waits for its next request looks the same, and needs no fix";
-    Words::titled(format!("the GPU waits while the host {does}"))
+    let words = Words::titled(format!("the GPU waits while the host {does}"))
         .because(format!(
-            "the host runs its own code before an upload of {size}, and the GPU idles for {}",
+            "the host runs {runs}{}, and the GPU idles for {}",
+            upload.unwrap_or_default(),
             pauses.idle_text()
         ))
-        .because((in_loader >= 0.5).then(|| format!("{} of such a pause is in the data loader", percent(in_loader))))
         .case(case)
-        .assuming("the data does not depend on the results just before it")
-        .assuming_if(!is_in_model && in_loader < 0.5, server)
+        .naming("workers", more_workers(pauses, culprit.as_ref()).to_string())
+        .assuming(if is_loader {
+            "the machine has cores to spare for more workers"
+        } else {
+            "the data does not depend on the results just before it"
+        })
+        .assuming_if(case == "input", server);
+    let is_sure = is_loader || timeline.fetched_before(typical).is_empty() && 2 * pauses.len() >= steps;
+    Diagnosis {
+        confidence: if is_sure { Confidence::High } else { Confidence::Medium },
+        ..pauses.named(culprit, words)
+    }
 }
 
 #[cfg(test)]

@@ -2,8 +2,9 @@ use polars::prelude::{PolarsResult, col, lit};
 use unstall_ingest::Class;
 
 use crate::account::Claim;
-use crate::base::{CallId, Intervals, MS, Span, distinct, grouped, list, time};
-use crate::diagnosis::{Diagnosis, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth};
+use crate::base::{CallId, Intervals, MS, Span, StackId, counted, distinct, grouped, list, time};
+use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth};
+use crate::libraries::{Duty, Habit};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
 use crate::timeline::Pause;
@@ -19,24 +20,61 @@ pub(super) const RULE: Rule = Rule {
     fix: "Pad inputs to a few fixed shapes, and run each of them once during the warm-up.",
     ignore_when: "The run is much longer than the capture, and soon has seen every shape.",
     role: Role::Slowdown,
-    methods: &[Method::Rows(find)],
+    methods: &[Method::Rows(find), Method::Rows(tuning)],
 };
 
 struct Compilations {
     /// The last long pause of each step that compiles.
     ends: Vec<Pause>,
     time: i64,
+    /// The compiler, where samples show it.
+    habit: Option<&'static Habit>,
 }
 
 /// For each step that compiles, all its long pauses.
 fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let by_step = (view.frames.pauses.clone())
-        .filter(col("step").is_not_null().and(col("idle").gt_eq(lit(10 * MS))))
+        .filter(col("step").is_not_null().and(col("all_idle").gt_eq(lit(10 * MS))))
         .group_by_stable([col("process"), col("step")])
         .agg([col("pause"), col("compiles").sum()])
         .filter(col("compiles").gt(lit(0)));
     let by_process = grouped(Pauses::grouped_by(view, by_step)?, |pauses| view.timeline.process(pauses.typical().call));
     Ok(by_process.iter().map(|steps| diagnose(view, steps)).collect())
+}
+
+/// The calls of an autotuner in the steady steps. Its trials keep the GPU busy, so there need be no pause.
+fn tuning(view: &View) -> PolarsResult<Vec<Diagnosis>> {
+    let timeline = view.timeline;
+    let mut known = timeline.stacks.each_with(None);
+    let mut tunes = |call: &CallId| {
+        let is_tuner =
+            |stack: StackId| Habit::all_in(&timeline.stacks[stack], "").iter().any(|habit| habit.duty == Duty::Tunes);
+        timeline.any_stack(*call).is_some_and(|stack| *known[stack].get_or_insert_with(|| is_tuner(stack)))
+    };
+    let may_tune = view.steps.is_some() && timeline.stacks.iter().flatten().any(|frame| frame.file.contains("triton/"));
+    let calls: Vec<CallId> =
+        view.window.calls.iter().take(if may_tune { usize::MAX } else { 0 }).filter(&mut tunes).collect();
+    let Some(&shown) = calls.get(calls.len() / 2) else { return Ok(Vec::new()) };
+    let steps = distinct(calls.iter().filter_map(|&call| view.steps?.at(timeline.calls[call].span.start))).len();
+    let trims = calls.iter().map(|&call| Trim { pause: i64::MAX, work: i64::MAX, ..Trim::of(call) }).collect();
+    let claim = Claim::of_calls(timeline, calls.clone());
+    let busy: i64 = claim.ops.iter().map(|&op| timeline.duration(op)).sum();
+    let words = Words::titled("steps after the warm-up run an autotuner")
+        .because(format!(
+            "in {}, {} keep the GPU busy for {}",
+            counted(steps, "step"),
+            counted(claim.ops.len(), "trial launch"),
+            time(busy)
+        ))
+        .assuming("a longer run would keep meeting new variants");
+    let worth = Worth::priced(busy, vec![Edit::Trim(trims), Edit::Drop(calls)]);
+    Ok(vec![Diagnosis {
+        count: steps.max(1),
+        worth,
+        claim,
+        example: Some(Example::around(view, shown)),
+        ..Diagnosis::of(words)
+    }])
 }
 
 /// From a step's first long pause to its last, and through the loads that follow.
@@ -50,7 +88,7 @@ fn stall(view: &View, pauses: &Pauses) -> Span {
     // A thread of a pool may have slept since long before the GPU fell idle.
     let start = pauses
         .iter()
-        .map(|pause| pause.span.start.max(pause.span.end - 2 * pause.idle))
+        .map(|pause| pause.span.start.max(pause.span.end - 2 * pause.all_idle))
         .min()
         .unwrap_or(last.span.start);
     Span::new(start, end.map_or(last.span.end, |call| timeline.calls[call].span.end))
@@ -76,6 +114,7 @@ fn diagnose(view: &View, steps: &[Pauses]) -> Diagnosis {
     ];
 
     let longest = steps.iter().max_by_key(|pauses| pauses.idle()).unwrap_or(&steps[0]);
+    let culprit = longest.culprit().filter(|culprit| culprit.duty() == Some(Duty::Compiles));
     let ends = steps.iter().filter_map(|pauses| pauses.iter().last().copied()).collect();
     let pauses = distinct(steps.iter().flat_map(|pauses| pauses.ids.clone()));
     Diagnosis {
@@ -84,7 +123,18 @@ fn diagnose(view: &View, steps: &[Pauses]) -> Diagnosis {
         worth: Worth::priced(stalls.length(), edits),
         claim: Claim { pauses, ..Claim::of_calls(timeline, calls) },
         is_own_code: false,
-        ..longest.diagnosis(Vec::new(), Compilations { ends, time: stalls.length() })
+        place: culprit.as_ref().map(|culprit| culprit.place.clone()).filter(|place| place.source().is_some()),
+        stack: culprit.as_ref().and_then(|culprit| culprit.stack),
+        ..longest.diagnosis(
+            Vec::new(),
+            Compilations {
+                ends,
+                time: stalls.length(),
+                habit: culprit
+                    .and_then(|culprit| culprit.habit)
+                    .or_else(|| timeline.habit_before(longest.typical().call)),
+            },
+        )
     }
 }
 
@@ -103,12 +153,13 @@ impl Fault for Compilations {
         } else {
             format!("new kernels run ({new_kernels})")
         };
-        Words::titled("steps after the warm-up stall for a compilation")
-            .because(format!(
-                "{pause} for {} in all, and then {then}; that is how a compiler shows in a trace",
-                time(self.time)
-            ))
-            .assuming("the pauses are compilation, and a longer run would keep meeting new variants")
+        let how = self
+            .habit
+            .map_or("that is how a compiler shows in a trace".to_owned(), |habit| format!("this is {}", habit.is));
+        Words { habit: self.habit, ..Words::titled("steps after the warm-up stall for a compilation") }
+            .because(format!("{pause} for {} in all, and then {then}; {how}", time(self.time)))
+            .assuming_if(self.habit.is_none(), "the pauses are compilation")
+            .assuming("a longer run would keep meeting new variants")
     }
 }
 

@@ -1,3 +1,4 @@
+mod loops;
 mod parts;
 
 use std::cmp::Reverse;
@@ -31,7 +32,7 @@ pub(super) const RULE: Rule = Rule {
     fix: "Issue fewer, larger pieces of work: a fused optimizer, one copy for many, `jax.jit`, or a CUDA graph.",
     ignore_when: "Shapes or control flow change from step to step.",
     role: Role::Slowdown,
-    methods: &[Method::Rows(find)],
+    methods: &[Method::Rows(find), Method::Rows(loops::find)],
 };
 
 struct Launches {

@@ -8,8 +8,11 @@ mod default_stream_barrier;
 mod excess_sync;
 mod exposed_communication;
 mod false_dependency;
+mod gc_pause;
+mod gil_contention;
 mod gpu_idle;
 mod host_serialized_streams;
+mod host_work;
 mod input_stall;
 mod late_compile;
 mod launch_blocking;
@@ -23,6 +26,7 @@ mod runaway_kernel;
 mod scalar_readback;
 mod single_stream;
 mod slow_call;
+mod slow_kernels;
 mod spinning_kernel;
 mod time_slicing;
 mod wide_sync;
@@ -39,8 +43,11 @@ pub(crate) const RULES: &[Rule] = &[
     excess_sync::RULE,
     exposed_communication::RULE,
     false_dependency::RULE,
+    gc_pause::RULE,
+    gil_contention::RULE,
     gpu_idle::RULE,
     host_serialized_streams::RULE,
+    host_work::RULE,
     input_stall::RULE,
     late_compile::RULE,
     launch_blocking::RULE,
@@ -54,6 +61,7 @@ pub(crate) const RULES: &[Rule] = &[
     scalar_readback::RULE,
     single_stream::RULE,
     slow_call::RULE,
+    slow_kernels::RULE,
     spinning_kernel::RULE,
     time_slicing::RULE,
     wide_sync::RULE,
@@ -63,5 +71,13 @@ pub(crate) const EXPOSED_COMMUNICATION: &str = exposed_communication::RULE.id;
 
 /// Whether one change removes a rule's finding at all its sites, so that they are not separate faults.
 pub(crate) fn has_one_fix(rule: &str) -> bool {
-    [launch_bound::RULE.id, launch_blocking::RULE.id, late_compile::RULE.id, gpu_idle::RULE.id].contains(&rule)
+    [
+        launch_bound::RULE.id,
+        launch_blocking::RULE.id,
+        late_compile::RULE.id,
+        gc_pause::RULE.id,
+        slow_kernels::RULE.id,
+        gpu_idle::RULE.id,
+    ]
+    .contains(&rule)
 }

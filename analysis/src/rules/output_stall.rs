@@ -1,11 +1,14 @@
 use polars::prelude::{PolarsResult, col, len, lit};
+use rustc_hash::FxHashSet;
+use unstall_ingest::Direction;
 
 use crate::account::Claim;
 use crate::base::{CallId, REPEATED, bytes, counted, distinct, time};
-use crate::diagnosis::{Diagnosis, Fault, HOST_WORK, Method, Pauses, Rule, View, Words};
+use crate::diagnosis::{Diagnosis, HOST_WORK, Labour, Method, Pauses, Rule, View, Words};
+use crate::libraries::owner_of_wait;
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
-use crate::timeline::{Timeline, pinned_rate};
+use crate::timeline::{Wait, pinned_rate};
 
 pub(super) const RULE: Rule = Rule {
     id: "output-stall",
@@ -13,61 +16,80 @@ pub(super) const RULE: Rule = Rule {
     summary: "The GPU idles while the host fetches results and deals with them.",
     explanation: "The thread that launches the work also downloads a checkpoint, a snapshot or a batch of results, \
                   waits for it, and then writes or processes it with nothing queued on the GPU. Inside a loop, one \
-                  such stall is reported. The saving is that of copying into pinned memory, and leaving the rest to \
-                  another thread.",
+                  such stall is reported. Leaving that to another thread is advised only if the GPU's work can hide \
+                  it. Otherwise the ways are those of `host-work`.",
     fix: "Copy into pinned buffers asynchronously, and hand them with an event to a thread that writes them.",
     ignore_when: "The next step depends on what the host does with the results.",
     role: Role::Slowdown,
     methods: &[Method::Rows(find)],
 };
 
-struct Fetches {
-    occasions: usize,
-}
-
 fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     // Without a loop, a single one is the program's final result.
     let fewest = if view.steps.is_some() { 1 } else { REPEATED as u32 };
-    let by_process = (view.frames.pauses.clone())
-        .filter(col("in_loop").and(col("follows_download")))
-        .group_by_stable([col("process")])
+    let by_stage = (view.frames.pauses.clone())
+        .filter(col("in_loop").and(col("follows_download").and(col("loads").not()).or(col("saves"))))
+        .group_by_stable([col("process"), col("stage")])
         .agg([col("pause"), len()])
         .filter(col("len").gt_eq(lit(fewest)));
-    Ok(Pauses::grouped_by(view, by_process)?.iter().map(|pauses| diagnose(view.timeline, pauses)).collect())
+    let mut stages = Pauses::grouped_by(view, by_stage)?;
+    // The copies go with the stage that costs most. Any other in the same pauses is host work of its own.
+    stages.sort_by_cached_key(|pauses| -pauses.idle());
+    let mut taken = FxHashSet::default();
+    stages.retain(|pauses| {
+        !taken.contains(&pauses.typical().call) && (taken.extend(pauses.iter().map(|pause| pause.call)), true).1
+    });
+    Ok(stages.iter().filter_map(diagnose).collect())
 }
 
-fn diagnose(timeline: &Timeline, pauses: &Pauses) -> Diagnosis {
+fn diagnose(pauses: &Pauses) -> Option<Diagnosis> {
+    let (timeline, culprit) = (pauses.view.timeline, pauses.culprit());
     // A checkpoint pauses between its tensors too. All that follow the same first download are one occasion.
     let fetches: Vec<Vec<CallId>> = pauses.iter().map(|pause| timeline.fetched_before(pause)).collect();
-    let occasions = distinct(fetches.iter().filter_map(|calls| calls.last())).len();
-    let claim = Claim::of_calls(timeline, distinct(fetches.concat()));
+    let occasions = Some(distinct(fetches.iter().filter_map(|calls| calls.last())).len()).filter(|&count| count > 0)?;
+    // One line can fetch several tensors, with kernels between them.
+    let lines = distinct(
+        fetches
+            .iter()
+            .flatten()
+            .map(|&call| timeline.calls[call].site)
+            .filter(|&site| timeline.places[site].source().is_some()),
+    );
+    let is_direct = fetches[0].iter().all(|&call| owner_of_wait(timeline.frames(timeline.any_stack(call))).is_none())
+        && !timeline.advice().names_functions;
+    let is_sibling =
+        |wait: &&Wait| lines.contains(&wait.site) && is_direct && pauses.view.window.calls.contains(wait.call);
+    let downloads =
+        |copy: &CallId| timeline.calls[*copy].op.is_some_and(|op| timeline.shape(op).direction == Direction::Download);
+    let siblings =
+        timeline.waits.iter().filter(is_sibling).filter_map(|wait| Some([wait.copy.filter(downloads)?, wait.call]));
+    let claim = Claim::of_calls(timeline, distinct(fetches.iter().flatten().copied().chain(siblings.flatten())));
     let rate = claim.ops.first().map_or(1.0, |&op| pinned_rate(timeline, op));
-    let found = pauses.diagnosis(vec![Edit::Accelerate(claim.calls.clone(), rate)], Fetches { occasions });
-    Diagnosis {
+    let (size, copies) = (
+        bytes(timeline.bytes_of(claim.calls.clone()) / occasions as u64),
+        counted(claim.ops.len().div_ceil(occasions), "copy"),
+    );
+    let [each, all] = [pauses.idle() / occasions as i64, pauses.idle()].map(time);
+    let runs = culprit.as_ref().map_or("its own code", |culprit| &culprit.name);
+    let words = Words::titled("the GPU waits while the host deals with results").because(format!(
+        "each time, the host fetches {size} in {copies} and then runs {runs}, while the GPU idles for {each} on \
+         average, and {all} in all"
+    ));
+    let is_needed = timeline.uploaded_after(pauses.typical()) > 0
+        && 2 * occasions > 3 * pauses.view.window.steps.len().max(1)
+        && culprit.as_ref().is_some_and(|culprit| !culprit.reports());
+    let words = words
+        .because(is_needed.then(|| {
+            "its result goes back to the GPU within the step, so no other thread can take it over".to_owned()
+        }));
+    let pinned = Some(Edit::Accelerate(claim.calls.clone(), rate));
+    let found = Labour { pauses, culprit, fetches: claim.calls.clone(), pinned, is_needed }.diagnosis(words);
+    Some(Diagnosis {
         confidence: if occasions < REPEATED { Confidence::Medium } else { Confidence::High },
         count: occasions,
         claim: Claim { pauses: found.claim.pauses.clone(), ..claim },
         ..found
-    }
-}
-
-impl Fault for Fetches {
-    fn tell(&self, view: &View, claim: &Claim) -> Words {
-        let (idle, size) =
-            (Pauses::new(view, claim.pauses.clone()).idle(), view.timeline.bytes_of(claim.calls.clone()));
-        let (size, copies) =
-            (bytes(size / self.occasions as u64), counted(claim.ops.len().div_ceil(self.occasions), "copy"));
-        let [each, all] = [idle / self.occasions as i64, idle].map(time);
-        Words::titled("the GPU waits while the host deals with results")
-            .because(format!(
-                "each time, the host fetches {size} in {copies} and then runs its own code, while the GPU \
-                              idles for {each} on average, and {all} in all"
-            ))
-            .assuming(
-                "the next step does not depend on what the host does with them, and that work keeps up beside \
-                       the loop",
-            )
-    }
+    })
 }
 
 #[cfg(test)]

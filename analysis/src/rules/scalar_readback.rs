@@ -85,7 +85,7 @@ fn tell(waits: &Waits) -> Words {
         Read::Value => ("value", "the host waits for a value from the GPU"),
     };
     let outside = "the thread's pause is a wait for this copy: it happens outside CUDA, so the trace only implies it";
-    Words::titled(title)
+    let words = Words::titled(title)
         .because(waits.story())
         .because(format!(
             "it is for {} to the host, by {}",
@@ -94,7 +94,8 @@ fn tell(waits: &Waits) -> Words {
         ))
         .case(case)
         .assuming("the host does not need the value before its next launches")
-        .assuming_if(waits.class() == Class::OutsideWait, outside)
+        .assuming_if(waits.class() == Class::OutsideWait, outside);
+    waits.unless_a_librarys(words)
 }
 
 #[cfg(test)]

@@ -74,7 +74,8 @@ fn diagnose(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
         |&&call: &&CallId| timeline.calls[call].previous.is_some_and(|previous| calls.binary_search(&previous).is_ok());
     let between = calls.iter().filter(|_| loads || chore == Some(Chore::Graphs)).filter(is_between);
     trims.extend(between.map(|&call| Trim { pause: i64::MAX, ..Trim::of(call) }));
-    let shown = long.get(long.len() / 2).copied().or(trims.get(trims.len() / 2).map(|trim| trim.call));
+    let heaviest = long[long.len() / 2..].iter().find(|&&call| timeline.calls[call].name == by_name[0].2);
+    let shown = heaviest.copied().or(trims.get(trims.len() / 2).map(|trim| trim.call));
     trims.extend(&victims);
     let (size, edits) = (found.get("time")?, vec![Edit::Drop(calls.clone()), Edit::Trim(trims)]);
     Ok(Diagnosis {

@@ -46,10 +46,11 @@ impl<'a> Sequence<'a> {
         let mut sequences: ById<ProcessId, Self> = timeline.processes.ids().iter().map(empty).collect();
         let mut by_name = FxHashMap::with_capacity_and_hasher(timeline.shapes.len(), FxBuildHasher);
         let mut by_shape = timeline.shapes.each_with(None);
+        let mut loads = timeline.processes.each_with(Vec::new());
         let tunes = timeline.shapes.map(is_autotuning);
         for (id, call) in timeline.calls.entries() {
             let own = &mut sequences[timeline.process(id)];
-            own.novelties.extend((call.class == Class::Module || call.loads).then_some(own.calls.len()));
+            loads[own.process].extend((call.class == Class::Module || call.loads).then_some(own.calls.len()));
             let Some(op) = call.op else { continue };
             own.novelties.extend(tunes[timeline.ops[op].shape].then_some(own.calls.len()));
             let (shape, owner) = (timeline.shape(op), (own.process, timeline.stream(op).device, timeline.computes(op)));
@@ -66,6 +67,13 @@ impl<'a> Sequence<'a> {
             own.calls.push(id);
             own.symbols.push(symbol);
             own.ends.push(timeline.end_of(timeline.last_op(id)));
+        }
+        // A load that comes all through the run, as with a plan for each transform, is part of the step.
+        for (own, loads) in sequences.iter_mut().zip(loads.iter()) {
+            if crate::base::distinct(loads.iter().map(|place| 16 * place / (own.calls.len() + 1))).len() < 14 {
+                own.novelties.extend(loads);
+                own.novelties.sort_unstable();
+            }
         }
         sequences
     }

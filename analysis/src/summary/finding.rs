@@ -4,15 +4,16 @@ use unstall_ingest::Source;
 
 use super::excerpt;
 use super::lacks::stack_flags;
-use crate::base::{CallId, clip, grouped, percent, shorten};
+use crate::base::{CallId, StackId, clip, grouped, percent, shorten};
 use crate::diagnosis::{Diagnosis, Worth};
-use crate::libraries::is_plumbing;
+use crate::libraries::{is_plumbing, user_frames};
 use crate::ranking::{Ranked, Scope};
 use crate::report::{Confidence, Finding, Mask, Replay, Site, SiteKind};
-use crate::timeline::{Place, Timeline};
+use crate::timeline::{Place, Timeline, frame_label};
 
 /// A finding names so many further places.
 const MOST_OTHERS: usize = 50;
+const MOST_FRAMES: usize = 12;
 
 pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, with_excerpt: bool) -> Finding {
     let (timeline, found) = (&*scope.timeline, &ranked.diagnosis);
@@ -57,6 +58,7 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         evidence: ranked.words.evidence.clone(),
         waiting: ranked.words.waiting.clone(),
         fix: ranked.words.fix.clone(),
+        alternatives: ranked.alternatives.clone(),
         otherwise: ranked.words.otherwise.clone(),
         assumes,
         excerpt: found.example.as_ref().filter(|_| with_excerpt).map(|example| excerpt::cut(scope, ranked, example)),
@@ -103,19 +105,32 @@ fn vague_site(timeline: &Timeline, place: &Place, call: CallId) -> Site {
     Site { label, kind, neighbours, hint, ..Site::default() }
 }
 
+/// The user's frames from a place outwards.
+fn stack_from(timeline: &Timeline, place: &Place, stack: Option<StackId>) -> Vec<String> {
+    let frames =
+        user_frames(timeline.frames(stack)).skip_while(|frame| Place::of_frame(frame).label() != place.label());
+    frames.take(MOST_FRAMES).map(frame_label).collect()
+}
+
 fn site(timeline: &Timeline, found: &Diagnosis) -> Site {
-    let given = || found.place.as_ref().and_then(|place| exact_site(timeline, place));
-    let Some(call) = found.example.as_ref().and_then(|example| example.call) else {
-        return given().unwrap_or_default();
-    };
+    let call = found.example.as_ref().and_then(|example| example.call);
     // The backward pass can launch the most, and has no Python line.
     let first_line = found.sites.iter().find(|&&site| matches!(timeline.places[site], Place::Line { .. }));
-    let place = &timeline.places[first_line.or(found.sites.first()).copied().unwrap_or(timeline.calls[call].site)];
+    let of_calls = first_line.or(found.sites.first()).copied().or(call.map(|call| timeline.calls[call].site));
+    let given = found.place.as_ref().filter(|place| **place != Place::Unknown);
+    let Some(place) = given.or(of_calls.map(|site| &timeline.places[site])) else { return Site::default() };
     let others = found.sites.iter().map(|&site| timeline.places[site].label());
     let others = grouped(others.filter(|label| !label.is_empty() && *label != place.label()), String::clone);
+    let is_here = |call: &&CallId| Some(timeline.calls[**call].site) == of_calls;
+    let stack = found.stack.or_else(|| timeline.any_stack(*call.iter().chain(&found.claim.calls).find(is_here)?));
+    let site = exact_site(timeline, place).or(call.map(|call| vague_site(timeline, place, call))).unwrap_or_default();
+    let needs_lines = site.kind == SiteKind::Function && timeline.source == Source::Recorder;
     Site {
-        nvtx: ranges_around(timeline, call),
+        nvtx: call.filter(|_| given.is_none()).and_then(|call| ranges_around(timeline, call)),
         others: others.into_iter().take(MOST_OTHERS).filter_map(|mut same| same.pop()).collect(),
-        ..exact_site(timeline, place).or_else(given).unwrap_or_else(|| vague_site(timeline, place, call))
+        stack: stack_from(timeline, place, stack),
+        hint: site.hint.clone().or(needs_lines.then(|| "for the line, compile with -g".to_owned())),
+        neighbours: site.neighbours.clone().filter(|_| given.is_none()),
+        ..site
     }
 }

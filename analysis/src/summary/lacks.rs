@@ -88,6 +88,11 @@ pub(super) fn lacks(timeline: &Timeline, window: &Window) -> Vec<Lack> {
             unknown.as_deref().unwrap_or_default(),
             "check whether they wait for the GPU; if so, savings near them are off",
         ),
+        (
+            timeline.capture.kept_from.is_some(),
+            "the start of the run, which gave way to its end at the size limit or on a full disk",
+            "raise --max-size",
+        ),
         (part.is_some(), part.as_deref().unwrap_or_default(), "analyse without a window"),
     ];
     lacks

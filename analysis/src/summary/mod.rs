@@ -19,7 +19,7 @@ use unstall_ingest::{Damage, Trace};
 use crate::account::Sums;
 use crate::base::{Error, Options, Selection, Span};
 use crate::ranking::{Ranked, Ranking, Scope, rank};
-use crate::report::{Finding, Report, Role, SCHEMA_VERSION, Tables, Totals};
+use crate::report::{Finding, Report, Role, SCHEMA_VERSION, Status, Tables, Totals};
 use crate::timeline::Timeline;
 use crate::verdict;
 use overview::Lanes;
@@ -118,6 +118,9 @@ impl Study {
         let is_corrupt =
             [Damage::OtherTables, Damage::CallNames].iter().any(|kind| self.scope.remains.damage.contains_key(kind));
         report.verdict = verdict::judge(report, ignored, "--ignore leaves out", is_corrupt);
+        if matches!(report.verdict.status, Status::Hung | Status::CannotTell) && self.scope.timeline.was_stopped() {
+            report.threads = crate::progress::threads(&self.scope.timeline);
+        }
         report.verdict.text += &remarks::on(&self.scope, report.verdict.status).unwrap_or_default();
     }
 

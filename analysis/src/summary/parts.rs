@@ -97,6 +97,9 @@ pub(super) fn describe(scope: &Scope) -> Option<Parts> {
         timeline.range_names.ids().iter().map(|name| meaning(name, timeline)).collect();
     meanings.iter().find(|&&meaning| meaning != Within::default())?;
     let by_name = timeline.range_names.each_with(Times::default());
+    // A host that runs ahead has issued a step's work before the window begins.
+    let first = scope.window.calls.iter().next().map_or(window.start, |call| timeline.calls[call].span.start);
+    let window = Span { start: first.min(window.start), ..window };
     let mut tally = Tally { window, meanings, by_phase: BTreeMap::new(), by_name, last: (None, 0) };
     let (mut open, mut ranges) = (timeline.threads.each_with(Vec::new()), timeline.ranges().peekable());
     let mut gpu_times = timeline.calls.each_with(0);

@@ -64,7 +64,7 @@ impl Draft {
             source: trace.source,
             ranges: trace.ranges,
             python: samples(&trace.python),
-            samples: samples(&trace.samples),
+            samples: trace.samples,
             overheads: trace.overheads,
             call_names: trace.call_names.into(),
             range_names: trace.range_names.into(),
@@ -81,7 +81,13 @@ impl Draft {
             ..Timeline::default()
         };
         let open_calls = trace.open_calls.iter().map(open_call).collect();
-        let remains = Remains { open_calls, dump: trace.dump, damage: trace.damage, ..Remains::default() };
+        let remains = Remains {
+            open_calls,
+            allocations: trace.allocations,
+            dump: trace.dump,
+            damage: trace.damage,
+            ..Remains::default()
+        };
         Self { timeline, remains, targets: trace.targets, call_targets: ById::default(), by_end: OnceLock::new() }
     }
 

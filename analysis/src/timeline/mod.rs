@@ -1,6 +1,7 @@
 //! What every rule needs, worked out once: each call's class, work and site, what each blocking call waited for,
 //! and why each piece of GPU work started when it did.
 
+mod activities;
 mod bandwidth;
 mod bursts;
 mod census;
@@ -39,6 +40,7 @@ use crate::base::{
 };
 use crate::libraries::{Library, Signature};
 
+pub(crate) use activities::{Stage, is_busy};
 pub(crate) use bandwidth::{bus_rate, pinned_rate};
 pub(crate) use collectives::Collective;
 pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};
@@ -49,7 +51,7 @@ pub(crate) use releases::LongKernel;
 pub(crate) use rows::{
     Block, Bookkeeping, Call, Op, OpenCall, Pending, Range, Sample, Signs, Stream, Thread, Trigger, Wait,
 };
-pub(crate) use stacks::{Place, place_of};
+pub(crate) use stacks::{Place, frame_label, place_of};
 pub(crate) use wakeups::Wakeup;
 
 /// The host's and the GPU's clocks agree to about this.
@@ -86,6 +88,7 @@ pub(crate) struct Remains {
     /// The work that is not known to have ended, in order. Only `unstall run` records it.
     pub pending: Vec<Pending>,
     pub open_calls: Vec<OpenCall>,
+    pub allocations: Vec<unstall_ingest::Allocation>,
     pub dump: Option<Dump>,
     pub damage: BTreeMap<Damage, u64>,
 }
@@ -112,6 +115,9 @@ pub(crate) struct Timeline {
     pub range_labels: ById<RangeNameId, Option<String>>,
     pub queues: queues::Queues,
     pub framework: &'static Library,
+    /// Those on top of it, and then itself.
+    pub libraries: Vec<&'static Library>,
+    pub activities: activities::Activities,
     pub rare: Rare,
     pub call_census: census::CallCensus,
     pub work_census: census::WorkCensus,
@@ -125,7 +131,7 @@ pub(crate) struct Timeline {
     pub source: Source,
     ranges: Ranges,
     pub python: Vec<Sample>,
-    pub samples: Vec<Sample>,
+    pub samples: std::sync::Arc<[unstall_ingest::Glimpse]>,
     pub overheads: Vec<Overhead>,
     pub call_names: ById<CallNameId, String>,
     pub range_names: ById<RangeNameId, RangeName>,
@@ -150,8 +156,10 @@ impl Timeline {
             contention::undo(&mut draft);
         };
         draft.bookkeeping = rayon::join(explain, || aside.into_rows()).1;
-        sites::assign(&mut draft);
-        draft.framework = Library::recognise(&draft.signature());
+        let probes = sites::assign(&mut draft);
+        draft.activities = activities::find(&draft, probes);
+        let (framework, layers) = Library::recognise(&draft.signature());
+        (draft.framework, draft.libraries) = (framework, [layers, vec![framework]].concat());
         let of_host = || rayon::join(|| wakeups::find(&draft), || needs::exchanges(&draft));
         let of_work = || (draft.migration_times(), releases::find(&draft), collectives::find(&draft));
         let of_both = || rayon::join(of_host, of_work);
@@ -258,6 +266,15 @@ impl Timeline {
 
     pub(crate) fn stack_of(&self, call: CallId) -> Option<StackId> {
         self.call_stacks.get(call.index()).copied().flatten()
+    }
+
+    /// Its own, or the Python stack that was taken as it began.
+    pub(crate) fn any_stack(&self, call: CallId) -> Option<StackId> {
+        let Call { span, thread, .. } = self.calls[call];
+        let from = self.python.partition_point(|stamp| stamp.time < span.start - sites::STAMP_SLACK);
+        let near = self.python[from..].iter().take_while(|stamp| stamp.time <= span.start + sites::STAMP_SLACK);
+        let stamp = near.filter(|stamp| stamp.thread == thread).min_by_key(|stamp| stamp.time.abs_diff(span.start));
+        stamp.and_then(|stamp| stamp.stack).or_else(|| self.stack_of(call))
     }
 
     pub(crate) fn has_native_stacks(&self) -> bool {

@@ -6,6 +6,7 @@ use unstall_ingest::StreamKind;
 
 use super::{Stream, Timeline};
 use crate::base::{CallId, OpId, StreamId, ThreadId, bytes, counted, grouped, list, shorten};
+use crate::timeline::Place;
 
 impl Stream {
     fn shown_number(&self) -> u32 {
@@ -99,9 +100,14 @@ impl Timeline {
         }
     }
 
-    /// Where the pause before a call lies: `in train.py:39`, or `before the launch of embed`.
+    /// Where the pause before a call lies: `between train.py:31 and train.py:39`, or `before the launch of embed`.
     pub(crate) fn whereabouts(&self, call: CallId) -> String {
+        let before = self.calls[call].previous.map(|before| &self.places[self.calls[before].site]);
+        let before = before.filter(|place| place.source().is_some()).map_or(String::new(), Place::label);
         match (self.places[self.calls[call].site].label(), self.calls[call].op) {
+            (site, _) if !before.is_empty() && !site.is_empty() && before != site => {
+                format!("between {before} and {site}")
+            }
             (site, _) if !site.is_empty() => format!("in {site}"),
             (_, Some(op)) if self.computes(op) => format!("before the launch of {}", self.op_name(op)),
             (_, Some(op)) => format!("before a {} of {}", self.op_name(op), bytes(self.shape(op).bytes)),

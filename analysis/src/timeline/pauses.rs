@@ -3,19 +3,25 @@
 use unstall_ingest::{Class, Direction};
 
 use super::Timeline;
-use crate::base::{COMPILATION, CallId, Intervals, LONG_GAP, SCALAR_BYTES, Span};
-use crate::libraries::{Phase, is_autotuning};
+use crate::base::{COMPILATION, CallId, LONG_GAP, SCALAR_BYTES, Span, StageId};
+use crate::libraries::{Duty, is_autotuning};
+use crate::timeline::Stage;
 
 /// How many calls are searched for the copies that belong together.
 const REACH: usize = 2000;
 
-/// A pause of the host, in no CUDA call, during which a GPU was idle.
+/// A pause of the host, in no CUDA call, during which a GPU was idle. One with several stages is one for each.
 #[derive(Clone, Copy)]
 pub(crate) struct Pause {
     /// The call that ended it.
     pub call: CallId,
+    /// All of it, and for how much of that a GPU was idle, summed over the GPUs.
     pub span: Span,
-    /// For how much of it, summed over the GPUs.
+    pub all_idle: i64,
+    /// None if nothing shows what the host did.
+    pub stage: Option<StageId>,
+    /// The same two times, of this stage alone.
+    pub length: i64,
     pub idle: i64,
 }
 
@@ -72,18 +78,12 @@ impl Timeline {
         4 * inside.map(|call| i64::from(call.length)).sum::<i64>() > pause.span.length()
     }
 
-    /// How much of a span lies in the ranges of a phase.
-    pub(crate) fn time_in_phase(&self, phase: Phase, span: Span) -> i64 {
-        let is_wanted = self.range_names.map(|name| Phase::of(&name.text) == Some(phase));
-        if !is_wanted.contains(&true) {
-            return 0;
-        }
-        Intervals::union(self.ranges().filter(|range| is_wanted[range.name]).map(|range| range.span), span).length()
-    }
-
     /// Whether a pause is long, and leads to a module load, to a kernel that has not run before, or to autotuning.
     pub(crate) fn compiles_in(&self, pause: &Pause) -> bool {
-        if pause.idle < COMPILATION / 2 || pause.span.length() < COMPILATION {
+        if let Some(&Stage::Duty(duty)) = pause.stage.map(|stage| &self.activities.stages[stage]) {
+            return duty == Duty::Compiles;
+        }
+        if pause.all_idle < COMPILATION / 2 || pause.span.length() < COMPILATION {
             return false;
         }
         let is_work = |&call: &CallId| self.calls[call].op.is_some() || self.calls[call].class == Class::Module;

@@ -3,15 +3,16 @@
 use std::iter::Peekable;
 
 use rustc_hash::FxHashMap;
-use unstall_ingest::Class;
+use unstall_ingest::{Class, Glimpse, Source};
 
+use super::activities::{Probe, probes};
 use super::stacks::place_of;
 use super::{Call, Place, Range, Sample, Timeline};
-use crate::base::{ById, CallId, Id, RangeNameId, SiteId, Span, StackId, ThreadId, US};
-use crate::libraries::{Layer, is_autograd, layer_of, range_path};
+use crate::base::{ById, CallId, Id, ProcessId, RangeNameId, SiteId, Span, StackId, ThreadId, US};
+use crate::libraries::{Duty, Habit, Layer, is_autograd, is_users, layer_of, range_path, user_frames};
 
 /// A Python stack is stamped within this of its call's start.
-const STAMP_SLACK: i64 = 5 * US;
+pub(super) const STAMP_SLACK: i64 = 5 * US;
 /// More ranges than this open on one thread are not nested scopes; the oldest are forgotten.
 const MAX_OPEN: usize = 64;
 
@@ -101,6 +102,10 @@ struct Locator<'a, R: Iterator<Item = Range>> {
     waiting: ById<ThreadId, Option<ThreadId>>,
     ranges: Peekable<R>,
     python: Peekable<std::slice::Iter<'a, Sample>>,
+    /// The samples that have a stack, and for each process the latest stack that starts a backward pass.
+    samples: Peekable<std::slice::Iter<'a, Glimpse>>,
+    backward: ById<ProcessId, Option<StackId>>,
+    starts_backward: ById<StackId, Option<bool>>,
 }
 
 impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
@@ -147,6 +152,27 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
         self.places.of_path(open.filter(|range| range.span.end >= span.end))
     }
 
+    fn notice(&mut self, thread: ThreadId, stack: StackId) {
+        let starts =
+            || Habit::all_in(&self.timeline.stacks[stack], "").iter().any(|habit| habit.duty == Duty::Backward);
+        if self.waiting[thread].is_none() && *self.starts_backward[stack].get_or_insert_with(starts) {
+            self.backward[self.timeline.threads[thread].process] = Some(stack);
+        }
+    }
+
+    /// For a call that has no frame of the user's: that of the backward pass, or of a sample during the call.
+    fn borrowed(&mut self, call: &Call) -> Option<StackId> {
+        let timeline = self.timeline;
+        while let Some(sample) = self.samples.next_if(|sample| sample.time < call.span.start) {
+            Id::from_column(sample.stack).into_iter().for_each(|stack| self.notice(Id::known(sample.thread), stack));
+        }
+        let during = self.samples.clone().take_while(|sample| sample.time < call.span.end).take(256);
+        let own = during
+            .filter(|sample| ThreadId::known(sample.thread) == call.thread)
+            .find_map(|sample| Id::from_column(sample.stack));
+        self.waiting[call.thread].map_or(own, |main| self.backward[timeline.threads[main].process])
+    }
+
     fn of_call(&mut self, id: CallId, call: &Call) -> SiteId {
         let timeline = self.timeline;
         let latest = (call.span.start + STAMP_SLACK).min(call.span.end);
@@ -155,7 +181,19 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
         }
         let stamp =
             self.threads[call.thread].python.take().filter(|sample| sample.time >= call.span.start - STAMP_SLACK);
-        let mut stacks = stamp.and_then(|sample| sample.stack).into_iter().chain(timeline.stack_of(id));
+        let own = [stamp.and_then(|sample| sample.stack), timeline.stack_of(id)];
+        let mut stacks = own.into_iter().flatten();
+        if timeline.source == Source::Recorder {
+            own[1].into_iter().for_each(|stack| self.notice(call.thread, stack));
+            let is_placed = |stack: StackId| {
+                self.waiting[call.thread].is_none()
+                    && timeline.stacks[stack].first().is_some_and(|frame| frame.line.is_some())
+                    || timeline.stacks[stack].iter().any(|frame| frame.line.is_some() && is_users(frame))
+            };
+            if !own[1].is_some_and(is_placed) {
+                stacks = [self.borrowed(call), own[1]].into_iter().flatten();
+            }
+        }
         match stacks.find_map(|stack| self.places.of_stack(timeline, stack, call.class.launches())) {
             Some(site) => {
                 let ranges = self.by_ranges(call.thread, call.span.start);
@@ -177,8 +215,9 @@ fn waiting_threads(timeline: &Timeline) -> ById<ThreadId, Option<ThreadId>> {
     timeline.threads.map(|thread| mains[thread.process].filter(|_| is_autograd(&thread.name)))
 }
 
-/// Fills in the places, and the site of each call.
-pub(super) fn assign(timeline: &mut Timeline) {
+/// Fills in the places, and the site of each call. Returns the threads' probes, with their places.
+pub(super) fn assign(timeline: &mut Timeline) -> Vec<Probe> {
+    let mut probes = probes(timeline);
     let (mut calls, mut bookkeeping) = (std::mem::take(&mut timeline.calls), std::mem::take(&mut timeline.bookkeeping));
     let mut locator = Locator {
         timeline,
@@ -187,6 +226,9 @@ pub(super) fn assign(timeline: &mut Timeline) {
         waiting: waiting_threads(timeline),
         ranges: timeline.ranges().peekable(),
         python: timeline.python.iter().peekable(),
+        samples: timeline.samples.iter().peekable(),
+        backward: timeline.processes.each_with(None),
+        starts_backward: timeline.stacks.each_with(None),
     };
     let mut aside = bookkeeping.iter_mut().peekable();
     for (id, call) in calls.ids().iter().zip(calls.iter_mut()) {
@@ -196,10 +238,19 @@ pub(super) fn assign(timeline: &mut Timeline) {
         call.site = locator.of_call(id, call);
     }
     aside.for_each(|later| later.site = locator.by_ranges(later.thread, later.start));
+    (locator.threads, locator.ranges) =
+        (timeline.threads.each_with(ThreadState::default()), timeline.ranges().peekable());
+    for probe in &mut probes {
+        probe.ranges = locator.by_ranges(probe.thread, probe.time);
+        let frames = timeline.frames(probe.stack);
+        let line = user_frames(frames).next().map(|frame| locator.places.site(Place::of_frame(frame)));
+        probe.site = line.map_or(probe.ranges, |line| locator.places.within(line, probe.ranges));
+    }
     let Places { all, parts, .. } = { locator }.places;
     timeline.range_labels =
         parts.map(|part| part.clone().filter(|(layer, _)| *layer == Layer::User).map(|(_, label)| label));
     (timeline.places, timeline.calls, timeline.bookkeeping) = (all, calls, bookkeeping);
+    probes
 }
 
 #[cfg(test)]

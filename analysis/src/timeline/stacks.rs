@@ -1,9 +1,9 @@
 //! Places in a program.
 
-use unstall_ingest::{Frame, Shape, is_library_file, shown_path};
+use unstall_ingest::{Frame, Shape, shown_path};
 
 use crate::base::{clip, shorten};
-use crate::libraries::{file_name, qualified, user_frame};
+use crate::libraries::{file_name, is_users, qualified, user_frame};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Place {
@@ -66,6 +66,16 @@ impl Place {
     }
 }
 
+/// `train.py:52 in step`.
+pub(crate) fn frame_label(frame: &Frame) -> String {
+    let (file, function) = (clip(shown_path(&frame.file), 80), shorten(&frame.function, 80));
+    match frame.line {
+        Some(line) => format!("{file}:{line} in {function}"),
+        None if function.is_empty() => file,
+        None => format!("{function} ({file})"),
+    }
+}
+
 /// The innermost frame of the user's own code.
 pub(crate) fn place_of(stack: &[Frame], is_launch: bool, shapes: &[Shape]) -> Option<Place> {
     // The interpreter's own C says nothing of the Python that it runs. Only what that has called can be the user's.
@@ -90,8 +100,10 @@ pub(crate) fn place_of(stack: &[Frame], is_launch: bool, shapes: &[Shape]) -> Op
         is_launch && !is_python(frame) && bare(&frame.function).is_some_and(is_kernel)
     };
     let mut frames = stack.iter().filter(|frame| !is_stub(frame));
-    let line = frames.clone().find(|frame| frame.line.is_some() && !is_library_file(&frame.file));
-    line.or(stack.first().filter(|frame| frame.line.is_some()))
+    let line = frames.clone().find(|frame| frame.line.is_some() && is_users(frame));
+    let is_plumbing = |frame: &&Frame| frame.file.contains("-packages/torch/") || !frame.file.contains("-packages/");
+    line.or_else(|| frames.clone().find(|frame| is_python(frame) && frame.line.is_some() && !is_plumbing(frame)))
+        .or(stack.first().filter(|frame| frame.line.is_some()))
         .or_else(|| frames.find(|frame| user_frame(frame)))
         .map(Place::of_frame)
 }

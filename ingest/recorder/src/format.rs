@@ -7,7 +7,10 @@
 //! Times are nanoseconds of `CLOCK_MONOTONIC`. Texts and stacks are numbered from 1 within their log; 0 is none.
 //!
 //! In version 1, `fetched` holds only for a process that was stopped or that exited, the last log has no `alive`,
-//! [`Ending::Stopped`] has no signal, and there is no [`Record::Job`].
+//! [`Ending::Stopped`] has no signal, and there are no records of kind 22 or above.
+//!
+//! While a program runs, each log is two files. One has the header and the records that define something. The other is
+//! a [`Ring`] of events, in which the newest replace the oldest. A recording has the first, then the ring in order.
 
 pub const MAGIC: [u8; 8] = *b"unstall\n";
 pub const VERSION: u32 = 2;
@@ -51,10 +54,43 @@ impl Header {
     }
 }
 
+/// The start of a file of events, which reads as a record of kind 0. The events follow it.
+#[derive(Clone, Copy, Debug)]
+pub struct Ring {
+    /// How many bytes were ever written.
+    pub taken: u64,
+    /// 0 until the ring is full. From then on, byte `n` is at `n % capacity`.
+    pub capacity: u64,
+}
+
+impl Ring {
+    pub const BYTES: usize = 24;
+    /// No record lies across a multiple of this.
+    pub const SEGMENT: usize = 4 << 10;
+    pub(crate) const TAKEN_AT: usize = 8;
+    pub(crate) const CAPACITY_AT: usize = 16;
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let rest = &mut bytes.get(Self::TAKEN_AT..)?;
+        Some(Self { taken: Field::take(rest)?, capacity: Field::take(rest)? })
+    }
+
+    /// So many bytes ahead of the newest event are cleared.
+    pub(crate) fn lead(capacity: usize) -> usize {
+        (capacity / 16 / Self::SEGMENT).clamp(1, 256) * Self::SEGMENT
+    }
+
+    /// The first byte that has not been overwritten.
+    pub fn oldest(self) -> u64 {
+        let cleared = self.taken.next_multiple_of(Self::SEGMENT as u64) + Self::lead(self.capacity as usize) as u64;
+        if self.capacity == 0 { 0 } else { cleared.saturating_sub(self.capacity) }
+    }
+}
+
 macro_rules! codes {
     ($($(#[$doc:meta])* $name:ident { $($(#[$inner:meta])* $variant:ident = $code:literal,)+ })+) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum $name { $($(#[$inner])* $variant = $code,)+ }
 
         impl $name {
@@ -73,6 +109,7 @@ codes! {
         Exited = 1,
         /// `unstall run` asked for it.
         Stopped = 2,
+        /// These two end a log of version 1 only.
         OverLimit = 3,
         DiskFull = 4,
     }
@@ -90,6 +127,32 @@ codes! {
         UnknownCupti = 5,
         /// The program started a profiler of its own, which CUPTI refuses. The tail is its name.
         OtherProfiler = 6,
+        /// Some stacks could not be sampled. The tail says why.
+        NoSamples = 7,
+    }
+
+    /// What a thread was doing when it was sampled.
+    Doing {
+        Running = 0,
+        /// It runs, and has Python's lock.
+        HoldsGil = 1,
+        AwaitsGil = 2,
+        /// It runs Python's garbage collector, or waits for the thread that does.
+        Collecting = 3,
+        /// It waits for a lock, a condition, or another thread's end.
+        Locked = 4,
+        Sleeping = 5,
+        /// It waits for a connection, or for what a user types.
+        Accepting = 6,
+        /// It waits for any of some sockets or pipes.
+        Polling = 7,
+        /// It waits to read or write one socket or pipe.
+        Receiving = 8,
+        AwaitsChild = 9,
+        /// It reads or writes a file.
+        Disk = 10,
+        /// It does not run, and the system does not say why.
+        Blocked = 11,
     }
 
     StreamKind {
@@ -213,9 +276,27 @@ records! {
     21 Ending { kind: u32, code: u32 }
     /// How many ranks the process's job has, if its launcher says.
     22 Job { ranks: u32 }
+    /// Older events were overwritten. `why` is a [`State`].
+    23 Overwritten { why: u32 }
+    /// This and the next two are in the sampler's log, which is about all processes. The tail is the thread's name.
+    24 Sampled { pid: u32, tid: u32, program: u32 }
+    /// The stack `caller`, with one more frame. A native frame has no function: its file is a binary, and its line an
+    /// address within that.
+    25 Frame { id: u32, caller: u32, function: u32, file: u32, line: u32 }
+    /// `doing` is a [`Doing`], and `holder` the thread that has what it waits for. A thread that has stood still for a
+    /// second is written four times a second.
+    26 Sample { tid: u32, time: u64, stack: u32, doing: u32, holder: u32 }
+    /// The thread's open call takes so many bytes of GPU memory, or with 0 bytes frees it. The address is 0 if that failed.
+    27 Memory { tid: u32, address: u64, bytes: u64 }
 }
 
 impl Record {
+    /// Whether it goes into the ring. Such a record is far shorter than a segment.
+    #[inline]
+    pub(crate) fn is_event(self) -> bool {
+        matches!(self.head(0) as u8, 8..=17 | 26 | 27)
+    }
+
     /// Hands over every word but the first.
     #[inline]
     pub(crate) fn put_body(self, tail: &[u8], put: &mut impl FnMut(u32)) {

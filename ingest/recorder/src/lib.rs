@@ -9,6 +9,8 @@ pub mod format;
 #[cfg(target_os = "linux")]
 mod inject;
 
+#[cfg(target_os = "linux")]
+pub use inject::Log;
 /// The time on the recordings' clock.
 #[cfg(target_os = "linux")]
 pub use inject::now;
@@ -23,7 +25,7 @@ pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libunstall
 
 /// The folder in which each process makes its log.
 pub const FOLDER_VARIABLE: &str = "UNSTALL_RECORDER_FOLDER";
-/// How many bytes all logs may have together.
+/// How many bytes the events of all processes may have together.
 pub const LIMIT_VARIABLE: &str = "UNSTALL_RECORDER_LIMIT";
 /// A CUPTI library to use in place of any other.
 pub const CUPTI_VARIABLE: &str = "UNSTALL_RECORDER_CUPTI";
@@ -33,7 +35,11 @@ pub const SEARCH_VARIABLE: &str = "UNSTALL_RECORDER_SEARCH";
 pub const GO: &str = "go";
 /// A process writes the name of a profiler that the program starts into a file of this name, for the user to be told.
 pub const OTHER_PROFILER: &str = "other-profiler";
-pub const LOG_EXTENSION: &str = "log";
+/// A log's name has its family, when it began, its writer's process id, and one of the suffixes.
+pub const PROCESS_LOGS: &str = "process";
+pub const SAMPLE_LOGS: &str = "samples";
+pub const LOG_SUFFIX: &str = ".log";
+pub const RING_SUFFIX: &str = ".ring.log";
 
 /// A process's rank and its job's size, from the numbers in its environment. Slurm's tasks need not all use a GPU, so
 /// their count is not taken for the size.

@@ -41,6 +41,7 @@ pub(super) struct Collector {
     range_names: Names<3>,
     functions: FxHashMap<String, Option<What>>,
     classes: Vec<String>,
+    frames: Vec<crate::Frame>,
     thread_names: FxHashMap<u32, String>,
     process_names: FxHashMap<u32, String>,
 }
@@ -199,19 +200,19 @@ impl Collector {
     }
 
     fn function(&mut self, event: &Event, name: &str, (start, end): (i64, i64)) {
-        // The name of a built-in method holds its object's address, so there is no end of them.
-        if name.starts_with("<built-in") {
+        // There is no end of calls to built-in functions, and only a long one can be where the time goes.
+        if name.starts_with("<built-in") && end.saturating_sub(start) < 100_000 {
             return;
         }
+        let name = name.split(" at 0x").next().unwrap_or(name);
         let what = self.functions.get(name).copied().unwrap_or_else(|| {
             let module = names::module(name).map(|class| {
                 self.classes.push(class.to_owned());
                 What::Module(self.classes.len() as u32 - 1)
             });
             let what = module.or_else(|| {
-                let (frame, is_library) = names::frame(name)?;
-                self.trace.stacks.push(vec![frame]);
-                Some(What::Function { stack: self.trace.stacks.len() as u32 - 1, is_library })
+                let (frame, is_plumbing) = names::frame(name)?;
+                Some(What::Function { frame: crate::builder::append(&mut self.frames, frame), is_plumbing })
             });
             self.memory += 2 * name.len() as u64;
             self.functions.insert(name.to_owned(), what);
@@ -239,7 +240,7 @@ impl Collector {
             self.scopes.push(Scope { start: call.start, end: call.end, thread: call.thread, what: What::Call });
             trace.calls.push(call);
         }
-        scopes::resolve(self.scopes, &self.classes, &mut self.range_names, &mut trace);
+        scopes::resolve(self.scopes, (&self.classes, &self.frames), &mut self.range_names, &mut trace);
         give_overheads_their_threads(&mut trace);
         let origin = count_from_start(&mut trace);
         trace.capture.utc_start_ns = origin.checked_add(facts.base_time);
@@ -268,7 +269,7 @@ fn give_overheads_their_threads(trace: &mut TraceBuilder) {
 
 /// Makes all times count from the first event, and returns that event's own time.
 fn count_from_start(trace: &mut TraceBuilder) -> i64 {
-    let TraceBuilder { calls, work, ranges, targets, python, overheads, capture, .. } = trace;
+    let TraceBuilder { calls, work, ranges, targets, python, samples, overheads, capture, .. } = trace;
     let middle = [&calls.start, &work.start, &ranges.start].into_iter().find_map(|starts| starts.get(starts.len() / 2));
     let is_near = |time: &i64| middle.is_some_and(|middle| middle.abs_diff(*time) < REACH);
     let origin = [&calls.start, &work.start, &ranges.start].into_iter().flatten().copied().filter(is_near).min();
@@ -286,7 +287,10 @@ fn count_from_start(trace: &mut TraceBuilder) -> i64 {
         &mut targets.end,
         &mut python.time,
     ];
-    let others = overheads.iter_mut().flat_map(|overhead| [&mut overhead.start, &mut overhead.end]);
+    let others = overheads
+        .iter_mut()
+        .flat_map(|overhead| [&mut overhead.start, &mut overhead.end])
+        .chain(samples.iter_mut().map(|sample| &mut sample.time));
     for time in columns.into_iter().flatten().chain(others).filter(|time| **time != MISSING) {
         *time = time.saturating_sub(origin);
     }

@@ -3,7 +3,7 @@
 use crate::{Direction, Frame};
 
 /// Frames in these folders and files are PyTorch's or Python's own. The profiler cuts `sys.path` off a file's path.
-const PLUMBING: [&str; 24] = [
+const PLUMBING: [&str; 29] = [
     "torch/",
     "triton/",
     "numpy/",
@@ -28,6 +28,31 @@ const PLUMBING: [&str; 24] = [
     "torchinductor_",
     "<",
     "abc.py",
+    "subprocess.py",
+    "socket.py",
+    "json/",
+    "pickle.py",
+    "traceback.py",
+];
+
+/// Other packages that are seldom the user's own.
+const PACKAGES: [&str; 16] = [
+    "transformers/",
+    "accelerate/",
+    "lightning/",
+    "pytorch_lightning/",
+    "lightning_fabric/",
+    "torchvision/",
+    "torchmetrics/",
+    "scipy/",
+    "sklearn/",
+    "pandas/",
+    "PIL/",
+    "tqdm/",
+    "datasets/",
+    "deepspeed/",
+    "peft/",
+    "diffusers/",
 ];
 
 /// Of `Memcpy HtoD (Pageable -> Device)`.
@@ -54,17 +79,24 @@ pub(super) fn module(function: &str) -> Option<&str> {
     (!["Sequential", "ModuleList", "OptimizedModule", "DistributedDataParallel"].contains(&class)).then_some(class)
 }
 
-/// Of `train.py(20): step`, unless it is plumbing. Also whether it is an installed library's.
+/// Of `train.py(20): step` or `<built-in function collect>`, and whether it is plumbing. The file of a library gets
+/// back a folder that tells it from the user's. What lies in every module's call has no frame.
 pub(super) fn frame(function: &str) -> Option<(Frame, bool)> {
+    if let Some(words) = function.strip_prefix("<built-in ") {
+        let function = words.split([' ', '>']).nth(1)?.to_owned();
+        return Some((Frame { function, file: "<built-in>".to_owned(), line: None }, true));
+    }
     let (place, name) = function.split_once("): ")?;
     let (path, line) = place.rsplit_once('(')?;
     let path = path.replace('\\', "/");
     let (is_installed, file) = (path.contains("-packages/"), crate::shown_path(&path));
     let is_pythons = !is_installed && path.contains("/lib/python") || path.contains("/torchinductor_");
+    let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| file.starts_with(prefix));
     // A notebook's cell is the user's.
-    let is_plumbing = PLUMBING.iter().any(|prefix| file.starts_with(prefix)) && !file.starts_with("<ipython");
-    let frame = Frame { function: name.to_owned(), file: file.to_owned(), line: Some(line.parse().ok()?) };
-    (!is_pythons && !is_plumbing).then_some((frame, is_installed))
+    let is_plumbing = is_pythons || begins(&PLUMBING) && !file.starts_with("<ipython");
+    let folder = if is_plumbing || is_installed || begins(&PACKAGES) { "site-packages/" } else { "" };
+    let frame = Frame { function: name.to_owned(), file: format!("{folder}{file}"), line: Some(line.parse().ok()?) };
+    (!name.ends_with("_call_impl")).then_some((frame, is_plumbing))
 }
 
 #[cfg(test)]
@@ -78,13 +110,16 @@ mod tests {
     }
 
     #[test]
-    fn a_frame_keeps_no_home_folder_and_plumbing_has_none() {
+    fn a_frame_keeps_no_home_folder_and_plumbing_is_told_apart() {
         let file = |function| frame(function).map(|(frame, _)| frame.file);
         assert_eq!(file("/home/someone/train.py(3): f").unwrap(), "train.py");
         assert_eq!(file("C:\\Users\\someone\\train.py(3): f").unwrap(), "train.py");
-        assert_eq!(file("/home/someone/lib/python3.9/site-packages/timm/vit.py(3): f").unwrap(), "timm/vit.py");
+        assert_eq!(
+            file("/home/someone/lib/python3.9/site-packages/timm/vit.py(3): f").unwrap(),
+            "site-packages/timm/vit.py"
+        );
         assert_eq!(file("models/gpt.py(3): f").unwrap(), "models/gpt.py");
         let plumbing = ["torch/nn/module.py(3): f", "/usr/lib/python3.9/os.py(3): f", "<built-in method to>"];
-        assert_eq!(plumbing.map(file), [None, None, None]);
+        assert!(plumbing.into_iter().all(|function| frame(function).unwrap().1));
     }
 }

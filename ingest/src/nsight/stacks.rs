@@ -1,4 +1,4 @@
-//! Native stacks: those of CUDA calls, and those of the CPU samples that can show a hang.
+//! Native stacks: those of CUDA calls, and those of CPU samples.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use super::db::{ALL, Select};
 use super::reader::Reader;
 use crate::builder::Bounds;
-use crate::trace::{CallRows, Sample, SampleRows};
-use crate::{Frame, NONE};
+use crate::trace::CallRows;
+use crate::{Frame, Glimpse, NONE};
 
-/// The most samples kept of one thread. They are spread evenly.
-const SAMPLES_PER_THREAD: usize = 512;
+/// The most samples kept of one thread, up to its last CUDA call and after it. They are spread evenly.
+const SAMPLES_PER_THREAD: [usize; 2] = [8192, 512];
 /// Up to this many stacks are looked up by id; for more, the table is scanned.
 const LOOKUP_LIMIT: usize = 20_000;
 
@@ -48,9 +48,9 @@ pub(super) fn resolve(reader: &Reader, table: &str, ids: &mut [u32]) {
     ids.iter_mut().for_each(|id| *id = indexes.get(id).copied().unwrap_or(NONE));
 }
 
-pub(super) fn samples(reader: &Reader, calls: &CallRows, bounds: Bounds) -> SampleRows {
+pub(super) fn samples(reader: &Reader, calls: &CallRows, bounds: Bounds) -> Vec<Glimpse> {
     let select = Select::new("COMPOSITE_EVENTS", &["start", "globalTid", "id"]);
-    let mut rows = SampleRows::default();
+    let mut rows = Vec::new();
     if !reader.db.has(select.table) {
         return rows;
     }
@@ -60,22 +60,23 @@ pub(super) fn samples(reader: &Reader, calls: &CallRows, bounds: Bounds) -> Samp
         last_ends[call.thread as usize] = call.end.max(last_ends[call.thread as usize]);
     }
     let last_ends: FxHashMap<i64, i64> = threads.into_iter().zip(last_ends).collect();
-    let mut by_thread: BTreeMap<i64, Vec<(i64, u32)>> = BTreeMap::new();
+    let mut by_thread: BTreeMap<(i64, bool), Vec<(i64, u32)>> = BTreeMap::new();
     reader.db.each(select, |row| {
         let time = reader.clock.time(row.int(0));
-        if let Some(thread) = row.int(1)
-            && last_ends.get(&thread).is_none_or(|&end| end < time)
-        {
-            by_thread.entry(thread).or_default().push((time, row.small(2)));
+        if let Some(thread) = row.int(1) {
+            let is_after = last_ends.get(&thread).is_none_or(|&end| end < time);
+            by_thread.entry((thread, is_after)).or_default().push((time, row.small(2)));
         }
     });
-    for (global, mut samples) in by_thread {
+    for ((global, is_after), mut samples) in by_thread {
         samples.sort_unstable();
         let thread = reader.ids.threads.index(global);
         // nsys takes a stack with every second or fourth sample; an odd step cannot miss them all.
-        let step = samples.len().div_ceil(SAMPLES_PER_THREAD) | 1;
-        samples.iter().rev().step_by(step).for_each(|&(time, stack)| rows.push(Sample { time, thread, stack }));
+        let step = samples.len().div_ceil(SAMPLES_PER_THREAD[usize::from(is_after)]) | 1;
+        samples.iter().rev().step_by(step).for_each(|&(time, stack)| rows.push(Glimpse::running(time, thread, stack)));
     }
-    resolve(reader, "SAMPLING_CALLCHAINS", &mut rows.stack);
+    let mut stacks: Vec<u32> = rows.iter().map(|row| row.stack).collect();
+    resolve(reader, "SAMPLING_CALLCHAINS", &mut stacks);
+    rows.iter_mut().zip(stacks).for_each(|(row, stack)| row.stack = stack);
     rows
 }

@@ -65,8 +65,12 @@ pub(super) struct Calls {
     open: FxHashMap<u32, Open>,
     effects: FxHashMap<u32, Effect>,
     events: FxHashMap<u64, Event>,
+    /// The size at each address.
+    held: FxHashMap<u64, i64>,
     /// What is launched while a stream is captured does not run.
     captures: u32,
+    /// The start and the correlation of the first call.
+    pub first: Option<(i64, u32)>,
     pub latest: i64,
 }
 
@@ -88,6 +92,7 @@ impl Calls {
                 let call = Call { start, end: start, thread, name, correlation, status: 0, stack };
                 self.open.insert(tid, Open { call, effect, aim: None, kernel: None });
                 self.latest = start;
+                self.first.get_or_insert((start, correlation));
             }
             Record::Aim { tid, correlation, context, stream, event } => {
                 if let Some(open) = self.open.get_mut(&tid).filter(|open| open.effect != Effect::None) {
@@ -100,6 +105,19 @@ impl Calls {
                 let kernel =
                     ShapeKey::Kernel { name, blocks, threads, registers: 0, shared_bytes: 0, cooperative: false };
                 self.open.entry(tid).and_modify(|open| open.kernel = Some(kernel));
+            }
+            Record::Memory { tid, address, bytes } => {
+                let (asked, has_failed) = (bytes.min(1 << 44) as i64, address == 0);
+                let bytes = if asked > 0 { asked } else { -self.held.remove(&address).unwrap_or(0) };
+                self.held.extend((asked > 0 && !has_failed).then_some((address, asked)));
+                let call = self.open.get(&tid).map(|open| open.call).filter(|_| bytes != 0);
+                shared.trace.allocations.extend(call.map(|call| crate::Allocation {
+                    time: call.start,
+                    thread: call.thread,
+                    bytes,
+                    has_failed,
+                }));
+                shared.other_bytes += size_of::<crate::Allocation>() as u64;
             }
             Record::Exit { tid, time, status, stack } => {
                 let Some(mut open) = self.open.remove(&tid) else { return };

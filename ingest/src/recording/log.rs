@@ -64,6 +64,9 @@ pub(super) struct Log {
     numbers: Numbers,
     calls: Calls,
     outstanding: Outstanding,
+    sampled: super::samples::Sampled,
+    /// Older events were overwritten, so the first work may lack its calls.
+    is_cut: bool,
     devices: FxHashMap<u32, (u32, Device)>,
     /// Their `thread` is still the system's id. An open one has no end.
     ranges: Vec<(Range, bool)>,
@@ -94,7 +97,11 @@ impl Log {
     pub(super) fn add(&mut self, shared: &mut Shared, record: Record, tail: &[u8]) {
         let numbers = &mut self.numbers;
         match record {
-            Record::Enter { .. } | Record::Aim { .. } | Record::Launch { .. } | Record::Exit { .. } => {
+            Record::Enter { .. }
+            | Record::Aim { .. }
+            | Record::Launch { .. }
+            | Record::Exit { .. }
+            | Record::Memory { .. } => {
                 self.calls.add(shared, numbers, &mut self.outstanding, record);
             }
             Record::Kernel {
@@ -136,11 +143,18 @@ impl Log {
                     (self.ranges[open].0.end, self.ranges[open].1) = (shared.time(time), true);
                 }
             }
+            Record::Sampled { .. } | Record::Frame { .. } | Record::Sample { .. } => {
+                self.sampled.add(shared, numbers, record, tail)
+            }
+            Record::Overwritten { .. } => self.is_cut = true,
             _ => self.define(shared, record, tail),
         }
     }
 
     fn work(&mut self, shared: &mut Shared, (start, end): (u64, u64), stream: u32, correlation: u32, key: ShapeKey) {
+        if self.is_cut && self.calls.first.is_none_or(|(_, first)| correlation < first) {
+            return;
+        }
         // The branches of a graph run in streams that no call names.
         let stream = self.numbers.stream(shared, stream, || self.outstanding.context_of(correlation));
         let shape = shared.shape(key);
@@ -235,6 +249,7 @@ impl Log {
                     }
                     Trouble::UnknownPython => Loss::UnknownPython(detail),
                     Trouble::OtherProfiler => Loss::OtherProfiler(detail),
+                    Trouble::NoSamples => Loss::NoSamples(detail),
                     Trouble::Dropped => Loss::Dropped,
                 });
                 shared.trace.capture.losses.extend(loss);
@@ -266,6 +281,8 @@ impl Log {
             _ => None,
         });
         let Some(process) = self.numbers.process else { return };
+        let cut = self.calls.first.filter(|_| self.is_cut).map(|(time, _)| time);
+        shared.trace.capture.kept_from = shared.trace.capture.kept_from.max(cut);
         let last_seen = alive.max(self.calls.latest);
         self.calls.finish(shared, &mut self.outstanding, last_seen);
         let has_all_times = self.header.fetched == Header::ALL_FETCHED;

@@ -5,6 +5,7 @@ mod entries;
 mod log;
 mod pack;
 mod pending;
+mod samples;
 mod shared;
 
 use std::io::Read;
@@ -43,9 +44,9 @@ pub(crate) const ADVICE: Advice = Advice {
     record_graphs: "record again with a newer CUPTI (--cupti)",
     launch_stack: NSYS,
     native_stacks: NSYS,
-    python_stacks: "Python 3.8 to 3.14",
-    native_samples: "nsys profile --sample=process-tree",
-    python_samples: "nsys profile --python-sampling=true",
+    python_stacks: "Python 3.8 to 3.15",
+    native_samples: "`unstall run`, where it may sample",
+    python_samples: "`unstall run`, where it may sample",
     ranges: "nvtxRangePush in C++, or torch.cuda.nvtx.range",
     graph_nodes: AGAIN,
     gpu_size: AGAIN,

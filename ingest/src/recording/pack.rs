@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 
 use addr2line::Loader;
 use rustc_hash::FxHashMap;
-use unstall_recorder::format::{self, Header, Record, VERSION};
+use unstall_recorder::RING_SUFFIX;
+use unstall_recorder::format::{self, Header, Record, Ring, VERSION};
 
 use super::entries::{Entries, Entry, frames, text};
 use crate::sources::{self, is_library_file};
@@ -22,14 +23,22 @@ struct Places {
 }
 
 impl Places {
-    fn collect(&mut self, log: File) -> Result<(), Cause> {
+    fn collect(&mut self, log: &[u8]) -> Result<(), Cause> {
         let (mut entries, mut texts) = (Entries::new(log), FxHashMap::default());
         while let Some(entry) = entries.next()? {
             let text_of = |id: u32| texts.get(&id).cloned().filter(|path: &String| !is_library_file(path));
             match entry {
                 Entry::Record(Record::Text { id }, tail) => _ = texts.insert(id, text(tail)),
                 Entry::Record(Record::PythonStack { .. }, tail) => {
-                    self.lines.extend(frames(tail).filter_map(|[_, file, line]| Some((text_of(file)?, line))).take(1));
+                    self.lines.extend(frames(tail).filter_map(|[_, file, line]| Some((text_of(file)?, line))));
+                }
+                Entry::Record(Record::Frame { function: 0, file, line, .. }, _) => {
+                    text_of(file)
+                        .into_iter()
+                        .for_each(|binary| _ = self.addresses.entry(binary).or_default().insert(line));
+                }
+                Entry::Record(Record::Frame { file, line, .. }, _) => {
+                    self.lines.extend(text_of(file).map(|file| (file, line)))
                 }
                 Entry::Record(Record::NativeStack { .. }, tail) => {
                     for (binary, address) in
@@ -97,14 +106,42 @@ fn annex(mut places: Places, ending: Ending, alive: u64) -> Vec<u8> {
     log
 }
 
+fn ring_of(mut file: &File) -> Option<Ring> {
+    let mut head = [0; Ring::BYTES];
+    file.rewind().and_then(|()| file.read_exact(&mut head)).ok()?;
+    Ring::parse(&head)
+}
+
+/// Oldest first. The ring's writer may go on meanwhile.
+fn copy_events(mut file: &File, out: &mut dyn Write) -> io::Result<()> {
+    const CHUNK: u64 = 4 << 20;
+    let Some(ring) = ring_of(file) else { return Ok(()) };
+    let (mut at, mut chunk) = (ring.oldest(), Vec::new());
+    while at < ring.taken {
+        let offset = at.checked_rem(ring.capacity).unwrap_or(at);
+        let length = (ring.taken - at).min(CHUNK).min(if ring.capacity == 0 { CHUNK } else { ring.capacity - offset });
+        file.seek(SeekFrom::Start(Ring::BYTES as u64 + offset))?;
+        chunk.clear();
+        file.take(length).read_to_end(&mut chunk)?;
+        let overwritten = ring_of(file).map_or(0, |now| now.oldest().saturating_sub(at));
+        out.write_all(chunk.get(overwritten as usize..).unwrap_or_default())?;
+        at += length;
+    }
+    Ok(())
+}
+
 /// Writes the recording of a run whose logs these are, in the order in which they were begun. It ended `at`
 /// this time of their clock.
 pub fn pack(logs: &[PathBuf], ending: Ending, at: u64, out: &mut dyn Write) -> Result<(), Cause> {
     let (mut packed, mut places) = (zstd::Encoder::new(out, 3)?, Places::default());
     packed.include_checksum(true)?;
     for log in logs {
-        places.collect(File::open(log)?)?;
-        io::copy(&mut File::open(log)?, &mut packed)?;
+        let definitions = std::fs::read(log)?;
+        places.collect(&definitions)?;
+        packed.write_all(&definitions)?;
+        if let Ok(ring) = File::open(log.with_extension(&RING_SUFFIX[1..])) {
+            copy_events(&ring, &mut packed)?;
+        }
     }
     packed.write_all(&annex(places, ending, at))?;
     Ok(packed.finish().map(|_| ())?)

@@ -31,7 +31,7 @@ pub struct Args {
     /// Where to keep the recording [default: unstall-DATE-TIME-PID.unstall, in the --out folder or here; a dump is not kept]
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// Stop recording at this size, before compression; the program runs on
+    /// Keep at most this much, before compression; the newest events replace the oldest
     #[arg(long, value_name = "SIZE", value_parser = values::size, default_value = "1GiB", conflicts_with = "dump")]
     max_size: u64,
     /// The libcupti.so to use if the program has loaded none [default: that of its Python packages or the toolkit]

@@ -11,7 +11,8 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use unstall_ingest::{Ending, litter};
 use unstall_recorder::format::{Header, State};
 use unstall_recorder::{
-    CUPTI_VARIABLE, FOLDER_VARIABLE, GO, LIBRARY, LIMIT_VARIABLE, LOG_EXTENSION, OTHER_PROFILER, SEARCH_VARIABLE,
+    CUPTI_VARIABLE, FOLDER_VARIABLE, GO, LIBRARY, LIMIT_VARIABLE, LOG_SUFFIX, OTHER_PROFILER, PROCESS_LOGS,
+    SAMPLE_LOGS, SEARCH_VARIABLE,
 };
 
 use super::keeper::Keeper;
@@ -53,6 +54,19 @@ fn header(log: &Path) -> Option<Header> {
     Header::parse(&bytes)
 }
 
+fn is_named(log: &Path, family: &str) -> bool {
+    log.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(family.as_bytes()))
+}
+
+/// The processes' in the order in which they were begun, and then the sampler's.
+fn logs_in(folder: &Path) -> Vec<(PathBuf, Header)> {
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let logs = files.filter(|path| path.to_string_lossy().ends_with(LOG_SUFFIX));
+    let mut logs: Vec<_> = logs.filter_map(|log| header(&log).map(|header| (log, header))).collect();
+    logs.sort_by(|a, b| a.0.cmp(&b.0));
+    logs
+}
+
 impl Logs {
     pub fn new(target: &Path) -> Result<Self> {
         ensure!(!LIBRARY.is_empty(), "`unstall run` records on Linux only; use `unstall record`, which needs nsys");
@@ -80,13 +94,9 @@ impl Logs {
         if logs.is_empty() { Ok(()) } else { logs.pack(Ending::Stopped(Some(signal_hook::consts::SIGKILL as u32)), at) }
     }
 
-    /// In the order in which they were begun.
+    /// Those of the program's processes.
     fn list(&self) -> Vec<(PathBuf, Header)> {
-        let files = self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let logs = files.filter(|path| path.extension().is_some_and(|end| end == LOG_EXTENSION));
-        let mut logs: Vec<_> = logs.filter_map(|log| header(&log).map(|header| (log, header))).collect();
-        logs.sort_by(|a, b| a.0.cmp(&b.0));
-        logs
+        logs_in(&self.folder).into_iter().filter(|(log, _)| !is_named(log, SAMPLE_LOGS)).collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -104,16 +114,35 @@ impl Logs {
         wait_until(Some(LAST_FETCH), || is_interrupted() || !self.list().iter().any(records));
     }
 
+    #[cfg(target_os = "linux")]
+    fn sample(&self, pid: u32, limit: u64) -> Option<crate::sampler::Sampler> {
+        let folder = self.folder.clone();
+        // A process that has never fetched times has not started CUDA.
+        let uses_cuda = move || {
+            let logs =
+                logs_in(&folder).into_iter().filter(|(log, header)| is_named(log, PROCESS_LOGS) && header.fetched != 0);
+            logs.map(|(_, header)| header.pid).collect()
+        };
+        crate::sampler::Sampler::start(&self.folder, (limit / 8).max(1 << 20) as usize, pid, uses_cuda)
+    }
+
     /// Returns when the recording has ended, with how and when. The program may still be running.
     pub fn record(&self, program: &Program, limit: u64, cupti: Option<&Path>) -> Result<(Running, Ending, u64)> {
         let (mut command, library) = (Command::new(&program.command[0]), self.folder.join(LIBRARY_NAME));
         command.args(&program.command[1..]).env(INJECTION_VARIABLE, &library).env("NVTX_INJECTION64_PATH", &library);
-        command.env(FOLDER_VARIABLE, &self.folder).env(LIMIT_VARIABLE, limit.to_string());
+        command.env(FOLDER_VARIABLE, &self.folder).env(LIMIT_VARIABLE, (limit - limit / 8).to_string());
         command.env(SEARCH_VARIABLE, std::env::join_paths(toolkit_folders()).unwrap_or_default());
         command.envs(cupti.map(std::path::absolute).transpose()?.map(|path| (CUPTI_VARIABLE, path)));
         let mut running = program.start(&mut command, self.keeper.as_ref().and_then(Keeper::pid))?;
+        #[cfg(target_os = "linux")]
+        let (sampler, mut is_said) = (self.sample(running.pid(), limit), false);
         let mut sign = Some(self.folder.join(OTHER_PROFILER));
         let ending = running.await_ending(|| {
+            #[cfg(target_os = "linux")]
+            if let Some(why) = sampler.as_ref().and_then(|sampler| sampler.trouble()).filter(|_| !is_said) {
+                is_said = true;
+                tell(&format!("unstall: {why}. Until then, a pause is named by the lines before and after it."));
+            }
             if let Some(name) =
                 sign.as_ref().and_then(|sign| fs::read_to_string(sign).ok()).filter(|name| !name.is_empty())
             {
@@ -125,6 +154,8 @@ impl Logs {
                 ));
             }
         });
+        #[cfg(target_os = "linux")]
+        drop(sampler);
         let at = unstall_recorder::now();
         self.stop(|| running.is_interrupted());
         Ok((running, ending, at))
@@ -132,14 +163,14 @@ impl Logs {
 
     /// If that fails, the logs are left where they are.
     pub fn pack(mut self, ending: Ending, at: u64) -> Result<()> {
-        let logs: Vec<PathBuf> = self.list().into_iter().map(|(log, _)| log).collect();
+        let logs: Vec<PathBuf> = logs_in(&self.folder).into_iter().map(|(log, _)| log).collect();
         let packed =
             files::Partial::filled(&self.target, |out| Ok(unstall_ingest::pack_recording(&logs, ending, at, out)?));
         let saved = packed.and_then(|packed| files::put_in_place(&[packed]));
         self.are_kept = saved.is_err();
         saved.with_context(|| {
             let folder = self.folder.display();
-            format!("the recording could not be saved; `cat {folder}/*.{LOG_EXTENSION} > run.unstall` makes one")
+            format!("the recording could not be saved; `cat {folder}/*{LOG_SUFFIX} > run.unstall` makes one")
         })
     }
 }

@@ -96,6 +96,10 @@ impl Running {
         own.map_or(Ending::Stopped(signal.map(|signal| signal as u32)), ending_of)
     }
 
+    pub(super) fn pid(&self) -> u32 {
+        self.relay.pid
+    }
+
     /// Whether a further signal has asked for the end.
     pub(super) fn is_interrupted(&mut self) -> bool {
         self.relay.tend(&mut self.family).is_some()

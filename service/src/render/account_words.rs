@@ -74,7 +74,11 @@ pub fn lines(report: &Report) -> Vec<Line> {
     lines.sort_by_key(|line| -line.time_ns);
     lines.retain(|line| 50 * line.time_ns >= report.window_ns());
     lines.truncate(MOST_LINES);
-    let rule = report.account.iter().filter(|row| !row.is_idle()).find_map(|row| row.rule.clone());
+    let rule = report
+        .account
+        .iter()
+        .filter(|row| !row.is_idle() && 10 * row.time_ns >= report.gpu.busy_ns)
+        .find_map(|row| row.rule.clone());
     lines.insert(0, Line { time_ns: report.gpu.busy_ns, what: "GPU work", detail: work(report), rule });
     let rest = report.window_ns() - lines.iter().map(|line| line.time_ns).sum::<i64>();
     lines.extend((1000 * rest >= report.window_ns()).then(|| Line {

@@ -133,6 +133,9 @@ pub fn place(finding: &Finding, report: &Report) -> String {
         _ if site.kind == SiteKind::Range => format!("in {}", site.label),
         _ => site.label.clone(),
     }];
+    if let Some(caller) = site.stack.get(1) {
+        parts[0] += &format!(", from {}", caller.split(" in ").next().unwrap_or(caller));
+    }
     parts.extend(site.operation.clone());
     parts.extend(site.neighbours.clone().filter(|neighbours| *neighbours != site.label));
     parts.extend((!site.others.is_empty()).then(|| format!("also {}", unstall_analysis::units::list(&site.others))));
@@ -164,6 +167,14 @@ pub fn paragraphs(finding: &Finding, report: &Report) -> Vec<(&'static str, Vec<
         ("waiting", finding.waiting.iter().cloned().collect()),
         ("why", finding.evidence.clone()),
         ("fix", vec![finding.fix.clone()]),
+        (
+            "or",
+            finding
+                .alternatives
+                .iter()
+                .map(|way| format!("{} (saves {})", way.fix, report.per_step(way.saving_ns)))
+                .collect(),
+        ),
         ("if not", finding.otherwise.iter().cloned().collect()),
         ("assumes", assumes),
     ];

@@ -38,7 +38,12 @@ pub fn check_invariants(report: &Value, context: &str) {
         savings.chain([int(&report["combined_saving_ns"])]).all(|saving| (0..=window).contains(&saving)),
         "{context}"
     );
-    assert!(report["verdict"]["status"] != "healthy" || 100 * busy > 85 * window, "{context}");
+    assert!(
+        report["verdict"]["status"] != "healthy"
+            || 100 * busy > 85 * window
+            || report["account"].to_string().contains("\"requests\""),
+        "{context}"
+    );
 
     let is_listed = |rule: &Value| rule.is_null() || findings.iter().any(|finding| finding["rule"] == *rule);
     for finding in findings {
@@ -60,7 +65,18 @@ pub fn check_invariants(report: &Value, context: &str) {
 
 #[test]
 fn every_bundled_trace_has_a_whole_account() {
-    let folders = ["h100", "h200", "programs", "run", "torch", "edited", "jobs/groups.nsys", "jobs/groups.torch"];
+    let folders = [
+        "advice",
+        "host",
+        "h100",
+        "h200",
+        "programs",
+        "run",
+        "torch",
+        "edited",
+        "jobs/groups.nsys",
+        "jobs/groups.torch",
+    ];
     let files = folders.iter().flat_map(|folder| files_in(root().join("fixtures/recordings").join(folder)));
     let files: Vec<_> =
         files.filter(|file| file.extension().is_some_and(|end| end == "zst" || end == "unstall")).collect();

@@ -222,7 +222,8 @@ fn an_accepted_finding_passes_at_its_site_alone() {
     let here = entry(report(&after)["findings"][0]["site"]["label"].as_str().unwrap());
     for text in [here.clone(), format!("\u{feff}{}", here.replace('\n', "\r\n"))] {
         let file = folder.write("accept.toml", text);
-        let analyzed = json(&["analyze", &after, "--accept", &file, "--fail-on", "warning"]);
+        let analyzed =
+            json(&["analyze", &after, "--ignore", "slow-kernels", "--accept", &file, "--fail-on", "warning"]);
         assert!(items(&analyzed["findings"]).iter().any(|finding| finding["accepted"] == "For the log"));
         ok(&["diff", &before, &after, "--accept", &file, "--fail-on", "new-warning"]);
     }

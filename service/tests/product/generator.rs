@@ -21,8 +21,8 @@ pub fn scenarios() -> Vec<(String, Option<String>)> {
 #[test]
 fn every_rule_has_a_scenario_that_raises_it_in_both_schemas() {
     let rules: Vec<String> = ok(&["explain"]).lines().map(|line| line.split(' ').next().unwrap().to_owned()).collect();
-    // A late rank takes several traces, and `jobs` has those.
-    rules.par_iter().filter(|rule| *rule != "late-rank").for_each(|rule| {
+    // A late rank takes several traces, which `jobs` has. A hang on the host takes real threads, which `sampling` has.
+    rules.par_iter().filter(|rule| !["late-rank", "host-hang"].contains(&rule.as_str())).for_each(|rule| {
         let folder = Folder::new();
         for schema in ["new", "old"] {
             assert_eq!(

@@ -24,6 +24,7 @@ mod query;
 mod record;
 mod recordings;
 mod run;
+mod sampling;
 mod server;
 mod steps;
 mod support;

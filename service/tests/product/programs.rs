@@ -16,7 +16,11 @@ fn each_program_gets_its_cause_first_and_the_others_are_quiet() {
     expected("programs").as_object().unwrap().iter().par_bridge().for_each(|(name, case)| {
         let report = program(name);
         assert_eq!(alarms(&report).first().copied(), case["first"][0].as_str(), "{name}");
-        assert_eq!(report["verdict"]["status"], if case["first"].is_null() { "healthy" } else { "slow" }, "{name}");
+        assert_eq!(
+            report["verdict"]["status"],
+            if all_alarms(&report).is_empty() { "healthy" } else { "slow" },
+            "{name}"
+        );
         crate::consistency::check_invariants(&report, name);
     });
 }

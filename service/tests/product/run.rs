@@ -80,19 +80,24 @@ fn the_programs_output_and_status_are_its_own() {
 }
 
 #[test]
-fn a_full_disk_or_the_size_limit_costs_only_records() {
+fn a_full_disk_or_the_size_limit_costs_only_the_oldest_records() {
     let bench = Bench::new();
-    let body = "for _ in range(20000): cuda.cudaLaunchKernel(b'k')\nprint('done')";
+    let body = "for _ in range(20000): cuda.cudaLaunchKernel(b'k')\ncuda.cudaLaunchKernel(b'last'); print('done')";
     let limited = format!(
         "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL); \
          resource.setrlimit(resource.RLIMIT_FSIZE, (300000, 300000))\n{body}"
     );
-    for ((ran, report), cause) in
-        [(bench.python(&[], &limited), "full disk"), (bench.python(&["--max-size", "300kB"], body), "size limit")]
-    {
-        assert!(ran.code == Some(0) && ran.err.contains("done") && evidence(&report).contains(cause), "{ran:?}");
+    for (ran, report) in [bench.python(&[], &limited), bench.python(&["--max-size", "300kB"], body)] {
         assert!(
-            (500..5000).contains(&int(&report["totals"]["kernels"])) && report["verdict"]["status"] == "cannot-tell"
+            ran.code == Some(0)
+                && ran.err.contains("done")
+                && report["lacks"].to_string().contains("the start of the run"),
+            "{ran:?}"
+        );
+        assert!(
+            (500..5000).contains(&int(&report["totals"]["kernels"]))
+                && report["tables"].to_string().contains("\"last\""),
+            "{ran:?}"
         );
     }
 }
@@ -215,18 +220,23 @@ fn a_crash_lists_the_launches_since_the_last_good_sync_with_their_lines() {
 }
 
 #[test]
-fn a_run_that_is_ended_in_a_silence_or_unseen_passes_nothing() {
-    let deadlock = format!("{HANGS}\nlock = threading.Lock(); lock.acquire(); lock.acquire()");
-    let unseen = format!("{HANGS}\nstep(b'hang')");
-    for (flags, body, said, status) in [
-        (&["--timeout", "3s"][..], &deadlock, "nothing had happened on the GPU for", 124),
-        (&["--timeout", "3s", "--fail-on", "error", "--ignore", "incomplete-capture"], &deadlock, "nothing had", 2),
-        (&["--timeout", "3s", "--max-size", "64KiB"], &unseen, "ran on without it for", 124),
+fn a_run_that_is_ended_in_a_silence_passes_nothing() {
+    let asleep = format!("{HANGS}\ntime.sleep(60)");
+    for (flags, status) in [
+        (&["--timeout", "3s"][..], 124),
+        (&["--timeout", "3s", "--fail-on", "error", "--ignore", "incomplete-capture"], 2),
     ] {
-        let (ran, report) = Bench::new().python(flags, body);
+        let (ran, report) = Bench::new().python(flags, &asleep);
         assert_eq!((ran.code, &report["verdict"]["status"]), (Some(status), &"cannot-tell".into()), "{ran:?}");
-        assert!(report["verdict"]["text"].as_str().unwrap().contains(said), "{ran:?}");
+        assert!(report["verdict"]["text"].as_str().unwrap().contains("sleeps at träin.py:7"), "{ran:?}");
     }
+}
+
+#[test]
+fn a_kernel_that_hangs_after_the_size_limit_is_named() {
+    let (ran, report) =
+        Bench::new().python(&["--timeout", "3s", "--max-size", "64KiB"], &format!("{HANGS}\nstep(b'hang')"));
+    assert_eq!((ran.code, &report["findings"][0]["title"]), (Some(124), &"hang never finished".into()), "{ran:?}");
 }
 
 #[test]

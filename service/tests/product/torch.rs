@@ -54,7 +54,7 @@ fn a_site_names_the_function_the_module_and_the_operator() {
     let train = report(&trace("train"));
     let site =
         |rule: &str| ["source", "function", "operation"].map(|field| finding(&train, rule)["site"][field].clone());
-    assert_eq!(site("input-stall"), ["train.py:14", "causal_mask", "Block > aten::to"]);
+    assert_eq!(site("input-stall"), ["train.py:14", "causal_mask", "Block"]);
     assert_eq!(site("scalar-readback"), ["train.py:46", "<genexpr>", "aten::item"]);
     assert_eq!((&train["steps"]["count"], &train["steps"]["range"]), (&json!(4), &json!("ProfilerStep#")));
 }

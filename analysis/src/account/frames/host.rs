@@ -5,9 +5,10 @@ use std::sync::Arc;
 use polars::prelude::{LazyFrame, PolarsResult};
 use unstall_ingest::Class;
 
-use crate::base::{BookkeepingId, ById, CallId, CallNameId, ExchangeId, Frame, Ids, PauseId, Span};
+use crate::base::{BookkeepingId, ById, CallId, CallNameId, ExchangeId, Frame, Ids, PauseId, SURE_SAMPLE, Span};
+use crate::libraries::Duty;
 use crate::steps::Loop;
-use crate::timeline::{Pause, Timeline, is_exchange};
+use crate::timeline::{Pause, Stage, Timeline, is_exchange};
 
 /// None if the program has no loop.
 pub(super) type Stepping = Option<Arc<Loop>>;
@@ -36,6 +37,10 @@ struct Described {
     is_plain: bool,
 }
 
+fn stage_of<'a>(timeline: &'a Timeline, pause: &Pause) -> Option<&'a Stage> {
+    pause.stage.map(|stage| &timeline.activities.stages[stage])
+}
+
 pub(super) fn pauses(
     timeline: &Arc<Timeline>,
     pauses: &ById<PauseId, Pause>,
@@ -50,6 +55,9 @@ pub(super) fn pauses(
             downloaded: timeline.bytes_of(timeline.fetched_before(&pause)),
             compiles,
             is_plain: !compiles
+                && ![Duty::Collects, Duty::AwaitsGil, Duty::Tunes]
+                    .iter()
+                    .any(|&duty| stage_of(timeline, &pause) == Some(&Stage::Duty(duty)))
                 && !timeline.is_bookkeeping(&pause)
                 && 2 * timeline.migrations.overlap(pause.span) < pause.span.length(),
         }
@@ -58,6 +66,12 @@ pub(super) fn pauses(
     let follows_download = |row: Described| row.uploaded < row.downloaded / 2;
     let feeds_upload =
         move |row: Described| row.uploaded > 0 && !follows_download(row) && !is_exchange(row.downloaded, row.uploaded);
+    let has_duty = |t: &Timeline, row: Described, duty: Duty| stage_of(t, &row.pause) == Some(&Stage::Duty(duty));
+    // A sample takes a while, so one in a short pause may be of the call beside it.
+    let is_named = |t: &Timeline, row: Described| match stage_of(t, &row.pause) {
+        Some(&Stage::Dispatch(site)) => t.places[site].source().is_some() && row.pause.length >= SURE_SAMPLE,
+        _ => true,
+    };
     let mut rows: Vec<Described> = pauses.entries().filter(|(_, pause)| pause.idle > 0).map(describe).collect();
     rows.sort_by_key(|row| row.pause.call);
     let frame = Frame::<_, Described>::new(timeline, |_| rows)
@@ -66,6 +80,13 @@ pub(super) fn pauses(
         .with("site", |t, row| t.calls[row.pause.call].site)
         .with("next_work", |t, row| t.calls[row.pause.call].op.map(|op| t.ops[op].shape))
         .with("length", |_, row| row.pause.span.length())
+        .with("all_idle", |_, row| row.pause.all_idle)
+        .with("stage", move |t, row| row.pause.stage.filter(|_| is_named(t, row)))
+        .with("loads", move |t, row| has_duty(t, row, Duty::Loads))
+        .with("saves", move |t, row| has_duty(t, row, Duty::Saves))
+        .with("collects", move |t, row| has_duty(t, row, Duty::Collects))
+        .with("awaits_gil", move |t, row| has_duty(t, row, Duty::AwaitsGil))
+        .with("is_plain", |_, row| row.is_plain)
         .with("idle", |_, row| row.pause.idle)
         .with("uploaded", |_, row| row.uploaded as i64)
         // Batches differ a little in size, so this goes by powers of four.

@@ -48,6 +48,7 @@ const ERRORS: &[(u32, &str, &str, &str)] = &[
         "invalid direction",
         "pass cudaMemcpyDefault, or the direction that fits the pointers",
     ),
+    (34, "StubLibrary", "libcuda is the toolkit's stub", "take the toolkit's stubs folder out of LD_LIBRARY_PATH"),
     (35, "InsufficientDriver", "the driver is too old", DRIVER),
     (46, "DevicesUnavailable", "the GPU is unavailable", "another process holds it in exclusive mode; see nvidia-smi"),
     (98, "InvalidDeviceFunction", "invalid device function", "compile for this GPU's architecture"),
@@ -60,7 +61,9 @@ const ERRORS: &[(u32, &str, &str, &str)] = &[
         "no current context",
         "call cudaSetDevice, or make a context current, in this thread first",
     ),
+    (208, "AlreadyMapped", "already mapped", "unmap each graphics resource before you map it again"),
     (209, "NoKernelImageForDevice", "no kernel image for this GPU", "compile for this GPU's architecture"),
+    (211, "NotMapped", "not mapped", "unmap only what is mapped, and each resource only once"),
     (214, "ECCUncorrectable", "uncorrectable memory error", "the GPU's memory is faulty; see nvidia-smi -q -d ECC"),
     (217, "PeerAccessUnsupported", "no peer access between these GPUs", "ask cudaDeviceCanAccessPeer first"),
     (218, "InvalidPtx", "invalid PTX", "read the JIT compiler's log, and compile for this GPU's architecture"),
@@ -141,13 +144,41 @@ const ERRORS: &[(u32, &str, &str, &str)] = &[
     (999, "Unknown", "unknown error", "look for an Xid message in dmesg"),
 ];
 
+/// The other codes, up to CUDA 13, whose names say enough.
+const NAMES: &str = "\
+    5=ProfilerDisabled 6=ProfilerNotInitialized 7=ProfilerAlreadyStarted 8=ProfilerAlreadyStopped \
+    10=VersionTranslation 16=InvalidHostPointer 18=InvalidTexture 19=InvalidTextureBinding \
+    20=InvalidChannelDescriptor 22=AddressOfConstant 23=TextureFetchFailed 24=TextureNotBound \
+    25=SynchronizationError 26=InvalidFilterSetting 27=InvalidNormSetting 28=MixedDeviceExecution \
+    31=NotYetImplemented 32=MemoryValueTooLarge 36=CallRequiresNewerDriver 37=InvalidSurface \
+    43=DuplicateVariableName 44=DuplicateTextureName 45=DuplicateSurfaceName 49=IncompatibleDriverContext \
+    52=MissingConfiguration 53=PriorLaunchFailure 65=LaunchMaxDepthExceeded 66=LaunchFileScopedTex \
+    67=LaunchFileScopedSurf 68=SyncDepthExceeded 69=LaunchPendingCountExceeded 102=DeviceNotLicensed \
+    103=SoftwareValidityNotEstablished 127=StartupFailure 205=MapBufferObjectFailed 206=UnmapBufferObjectFailed \
+    207=ArrayIsMapped 210=AlreadyAcquired 212=NotMappedAsArray 213=NotMappedAsPointer 215=UnsupportedLimit \
+    216=DeviceAlreadyInUse 219=InvalidGraphicsContext 221=JitCompilerNotFound 223=JitCompilationDisabled \
+    224=UnsupportedExecAffinity 225=UnsupportedDevSideSync 226=Contained 227=InsufficientLoaderVersion \
+    300=InvalidSource 301=FileNotFound 302=SharedObjectSymbolNotFound 303=SharedObjectInitFailed 401=IllegalState \
+    402=LossyQuery 600=NotReady 703=LaunchIncompatibleTexturing 704=PeerAccessAlreadyEnabled \
+    705=PeerAccessNotEnabled 708=SetOnActiveProcess 711=TooManyPeers 712=HostMemoryAlreadyRegistered \
+    721=TensorMemoryLeak 804=CompatNotSupportedOnDevice 805=MpsConnectionFailed 806=MpsRpcFailure \
+    807=MpsServerNotReady 808=MpsMaxClientsReached 809=MpsMaxConnectionsReached 810=MpsClientTerminated \
+    811=CdpNotSupported 812=CdpVersionMismatch 902=StreamCaptureMerge 903=StreamCaptureUnmatched \
+    905=StreamCaptureIsolation 907=CapturedEvent 908=StreamCaptureWrongThread 909=Timeout 911=ExternalDevice \
+    912=InvalidClusterSize 913=FunctionNotLoaded 914=InvalidResourceType 915=InvalidResourceConfiguration \
+    917=StreamDetached 918=GraphRecaptureFailure 919=FabricNotReady";
+
 /// An error's name and meaning, and its usual cause.
 pub(crate) fn explain(status: u32, class: Class) -> (String, &'static str) {
     match ERRORS.iter().find(|error| error.0 == status) {
         Some((_, name, meaning, advice)) => {
             (format!("cudaError{name}: {meaning}"), if status == 1 && class.launches() { SHAPE } else { advice })
         }
-        None => ("see cudaGetErrorString".to_owned(), "look the code up in CUDA's cudaError enum"),
+        None => {
+            let name = NAMES.split(' ').find_map(|entry| entry.strip_prefix(&format!("{status}=")));
+            let name = name.map_or("see cudaGetErrorString".to_owned(), |name| format!("cudaError{name}"));
+            (name, "look it up under cudaError in the CUDA Runtime API's reference")
+        }
     }
 }
 
@@ -159,7 +190,7 @@ pub(crate) fn is_error(status: u32) -> bool {
 
 /// After these, every later call of the process fails in the same way.
 pub(crate) fn is_sticky(status: u32) -> bool {
-    matches!(status, 214 | 220 | 700 | 702 | 710 | 714..=719)
+    matches!(status, 214 | 220 | 226 | 721 | 700 | 702 | 710 | 714..=719)
 }
 
 /// The runtime unloading and a destroyed context are harmless while a program exits.
@@ -174,4 +205,17 @@ pub(crate) fn is_probe(name: &str, status: u32) -> bool {
     let asks = has(&["Get", "Query", "Can", "Occupancy", "Attribute", "ExecUpdate"]);
     let tries = has(&["MemCreate", "ShareableHandle", "Multicast", "MemPool", "MemAdvise", "EnablePeerAccess"]);
     asks && matches!(status, 1 | 98 | 201 | 209 | 500 | 801 | 910) || tries && matches!(status, 217 | 800 | 801)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_code_has_one_name() {
+        let name = |status| explain(status, Class::Other).0;
+        assert_eq!([208, 211].map(name), ["cudaErrorAlreadyMapped: already mapped", "cudaErrorNotMapped: not mapped"]);
+        assert_eq!([5, 912].map(name), ["cudaErrorProfilerDisabled", "cudaErrorInvalidClusterSize"]);
+        assert!(ERRORS.iter().all(|error| !NAMES.split(' ').any(|entry| entry.starts_with(&format!("{}=", error.0)))));
+    }
 }

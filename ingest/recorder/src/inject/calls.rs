@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use super::cupti::{self, Cupti, Handle, RESOURCE};
 use super::recorder::{self, Local, Recorder};
 use super::records::volume;
-use super::signature::{self, Arguments, Kept, Signature, Waits};
+use super::signature::{self, Arguments, Kept, Memory, Signature, Waits};
 use super::streams::{self, CREATED};
 use super::sys::{self, read};
 use super::{native, python};
@@ -13,6 +13,10 @@ use crate::format::{NO_STREAM, Record, StreamKind};
 
 /// An async copy that takes longer has waited. A native stack costs a tenth of this.
 const SLOW_COPY_NS: u64 = 100_000;
+/// A loop of queries that has lasted this long is written only so often, or it would push all else out of the ring.
+const LONG_POLL_NS: u64 = 100_000_000;
+const POLL_SPACING_NS: u64 = 1_000_000;
+const NOT_READY: u32 = 600;
 const NON_BLOCKING: u32 = 1;
 
 /// `CUpti_CallbackData`.
@@ -93,7 +97,14 @@ fn enter(recorder: &Recorder, cupti: &Cupti, local: &mut Local, signature: &Sign
     local.calls.depth += 1;
     if local.calls.depth == 1 {
         let (time, is_query) = (sys::now(), signature.waits == Waits::InALoop);
-        let is_repeated_query = std::mem::replace(&mut local.calls.was_query, is_query) && is_query;
+        let run = local.calls.queries.take().filter(|_| is_query);
+        let is_skipped = |(began, last): (u64, u64)| time - began > LONG_POLL_NS && time - last < POLL_SPACING_NS;
+        local.calls.is_skipped = run.is_some_and(is_skipped);
+        if local.calls.is_skipped {
+            return (local.calls.queries, local.calls.since) = (run, time);
+        }
+        local.calls.queries = is_query.then(|| (run.map_or(time, |(began, _)| began), time));
+        let is_repeated_query = run.is_some();
         let stack = python::stack(recorder, local).unwrap_or_else(|| match signature.waits {
             _ if is_repeated_query => local.calls.stack,
             Waits::Often | Waits::InALoop => native::stack(recorder, local),
@@ -103,7 +114,7 @@ fn enter(recorder: &Recorder, cupti: &Cupti, local: &mut Local, signature: &Sign
         let name = local.text(recorder, signature.name.as_bytes());
         recorder.log.write(Record::Enter { tid: local.tid, time, name, correlation: call.correlation, stack }, &[]);
     }
-    if let Some(arguments) = signature.arguments {
+    if let Some(arguments) = signature.arguments.filter(|_| !local.calls.is_skipped) {
         aim(recorder, cupti, local, arguments, signature.per_thread, call);
     }
 }
@@ -127,7 +138,7 @@ fn aim(recorder: &Recorder, cupti: &Cupti, local: &mut Local, arguments: Argumen
         let number = |handle| streams::number((recorder, cupti), defaults, (call.context, context), handle, per_thread);
         let (stream, event) =
             (handle.map_or(NO_STREAM, number), arguments.event.map_or(0, |offset| read(base, offset)));
-        recorder.log.write(Record::Aim { tid, correlation, context, stream, event }, &[]);
+        recorder.log.write(*local.calls.aim.insert(Record::Aim { tid, correlation, context, stream, event }), &[]);
         if let Some(offset) = arguments.shape {
             let [blocks, threads] = read::<[[u32; 3]; 2]>(base, offset).map(volume);
             let (known, name) = (local.texts(), local.text(recorder, sys::bytes(call.kernel)));
@@ -142,13 +153,37 @@ fn exit(recorder: &Recorder, local: &mut Local, signature: &Signature, call: &Ca
     // The call that started CUDA, and so the recorder, has no beginning.
     let Some(depth) = local.calls.depth.checked_sub(1) else { return };
     local.calls.depth = depth;
+    // SAFETY: every recorded call returns a 32-bit code.
+    let status = unsafe { call.status.as_ref() }.copied().unwrap_or(0);
+    if let Some(memory) = signature.memory.filter(|_| !call.arguments.is_null()) {
+        // SAFETY: the signature says which arguments the call has, and it has written the address if it succeeded.
+        let (address, bytes) = unsafe {
+            match memory {
+                Memory::Takes if status == 0 => (read(read(call.arguments, 0), 0), read(call.arguments, 8)),
+                Memory::Takes => (0, read(call.arguments, 8)),
+                Memory::Frees => (read(call.arguments, 0), 0),
+            }
+        };
+        recorder.log.write(Record::Memory { tid: local.tid, address, bytes }, &[]);
+    }
     if depth == 0 {
         let has_waited = signature.waits == Waits::IfSlow && sys::now() - local.calls.since > SLOW_COPY_NS;
         // A stack for every launch would cost too much, but one for each kernel gives its line after a crash.
         let wants_stack = std::mem::take(&mut local.calls.is_first_launch) || has_waited;
         let stack = if wants_stack && local.calls.stack == 0 { native::stack(recorder, local) } else { 0 };
-        // SAFETY: every recorded call returns a 32-bit code.
-        let status = unsafe { call.status.as_ref() }.copied().unwrap_or(0);
+        if status != NOT_READY {
+            local.calls.queries = local.calls.queries.map(|(_, last)| (last, last));
+        }
+        if local.calls.is_skipped {
+            let (Some(Record::Aim { tid, context, stream, event, .. }), false) = (local.calls.aim, status == NOT_READY)
+            else {
+                return;
+            };
+            let (time, correlation, name) =
+                (local.calls.since, call.correlation, local.text(recorder, signature.name.as_bytes()));
+            recorder.log.write(Record::Enter { tid, time, name, correlation, stack: local.calls.stack }, &[]);
+            recorder.log.write(Record::Aim { tid, correlation, context, stream, event }, &[]);
+        }
         recorder.log.write(Record::Exit { tid: local.tid, time: sys::now(), status, stack }, &[]);
     }
 }

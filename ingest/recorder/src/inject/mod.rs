@@ -8,6 +8,7 @@ mod calls;
 mod cupti;
 mod devices;
 mod log;
+mod mapping;
 mod native;
 mod nvtx;
 mod payloads;
@@ -15,6 +16,7 @@ mod profilers;
 mod python;
 mod recorder;
 mod records;
+mod ring;
 mod search;
 mod signature;
 mod streams;
@@ -23,6 +25,7 @@ mod watch;
 
 use std::ffi::c_int;
 
+pub use log::Log;
 pub use sys::now;
 
 /// It can be called again in one process, as when MPI opens the driver by itself.

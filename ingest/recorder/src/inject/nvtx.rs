@@ -80,7 +80,15 @@ unsafe fn wide(text: *const u32) -> Vec<u8> {
 /// Returns the range's id, or for one that is pushed its depth.
 pub fn open(domain: Name, text: &[u8], payload: &[u8], is_pushed: bool) -> i32 {
     let write = recorder::with(|recorder, local| {
-        let (domain, name) = (local.text(recorder, domain.map_or(b"", |name| name)), local.text(recorder, text));
+        // A job of days can number its steps for ever.
+        let plain = recorder
+            .log
+            .is_crowded()
+            .then(|| text.iter().copied().filter(|byte| !byte.is_ascii_digit()).collect::<Vec<u8>>());
+        let (domain, name) = (
+            local.text(recorder, domain.map_or(b"", |name| name)),
+            local.text(recorder, plain.as_deref().unwrap_or(text)),
+        );
         let id = if is_pushed { 0 } else { recorder.new_id() };
         recorder.log.write(Record::Open { tid: local.tid, time: sys::now(), domain, name, id }, payload);
         let depth = local.depths.entry(domain).or_default();

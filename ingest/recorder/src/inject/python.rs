@@ -80,7 +80,7 @@ fn layout(minor: u32) -> Option<Layout> {
         },
         12 => Layout { to_frame: &[56, 0], position: address(192), ..new },
         13 => new,
-        14 => Layout { position: address(208), owner: Some(74), ..new },
+        14 | 15 => Layout { position: address(208), owner: Some(74), ..new },
         _ => return None,
     })
 }

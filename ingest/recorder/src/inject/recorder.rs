@@ -55,7 +55,11 @@ pub struct Open {
     /// When the outermost began, and its stack.
     pub since: u64,
     pub stack: u32,
-    pub was_query: bool,
+    /// Of the thread's present run of queries: when it began, and when one of them was last written.
+    pub queries: Option<(u64, u64)>,
+    /// The query under way is not written, unless it ends the run. Then it has the aim of the last one.
+    pub is_skipped: bool,
+    pub aim: Option<Record>,
     /// It launches a kernel for the first time.
     pub is_first_launch: bool,
     /// The kind of the stream that it is creating.
@@ -89,7 +93,7 @@ thread_local! {
 impl Recorder {
     fn create() -> Option<Self> {
         let folder = var_os(FOLDER_VARIABLE).filter(|folder| Path::new(folder).join(GO).exists())?;
-        let log = Log::create(folder.as_ref(), var(LIMIT_VARIABLE).ok()?.parse().ok()?)?;
+        let log = Log::create(folder.as_ref(), crate::PROCESS_LOGS, var(LIMIT_VARIABLE).ok()?.parse().ok()?)?;
         let number = |name: &str| var(name).ok()?.trim().parse::<u32>().ok();
         let plus_one = |number: Option<u32>| number.map_or(0, |number| number.wrapping_add(1));
         let (rank, ranks) = rank_by(number).unzip();

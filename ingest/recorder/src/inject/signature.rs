@@ -55,6 +55,14 @@ pub struct Signature {
     /// The null stream means the thread's own.
     pub per_thread: bool,
     pub arguments: Option<Arguments>,
+    pub memory: Option<Memory>,
+}
+
+/// The first argument of one that takes is where the address goes, and the second the size. That of a free is the address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Memory {
+    Takes,
+    Frees,
 }
 
 fn arguments(bare: &str) -> Option<Arguments> {
@@ -102,7 +110,19 @@ impl Signature {
             _ => Waits::Never,
         };
         let arguments = arguments(bare).filter(|_| domain == DRIVER);
-        Some(Self { name: parts.join("_"), kept, waits, per_thread: parts.len() > 1, arguments })
+        let memory = match bare {
+            "MemAlloc" | "MemAllocAsync" | "MemAllocFromPoolAsync" | "MemCreate" => Some(Memory::Takes),
+            "MemFree" | "MemFreeAsync" | "MemRelease" => Some(Memory::Frees),
+            _ => None,
+        };
+        Some(Self {
+            memory: memory.filter(|_| domain == DRIVER),
+            name: parts.join("_"),
+            kept,
+            waits,
+            per_thread: parts.len() > 1,
+            arguments,
+        })
     }
 }
 

@@ -90,8 +90,12 @@ pub fn int(value: &Value) -> i64 {
     value.as_i64().unwrap()
 }
 
-/// The rules of a report's errors and warnings.
+/// The rules of a report's errors and warnings about waiting. Most workloads also multiply in float32, for simplicity.
 pub fn alarms(report: &Value) -> Vec<&str> {
+    all_alarms(report).into_iter().filter(|rule| *rule != "slow-kernels").collect()
+}
+
+pub fn all_alarms(report: &Value) -> Vec<&str> {
     items(&report["findings"])
         .iter()
         .filter(|finding| finding["severity"] != "note")

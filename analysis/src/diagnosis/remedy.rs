@@ -1,0 +1,125 @@
+//! The ways to take host work out of the GPU's way, each with the edit that it amounts to.
+
+use super::{Culprit, Diagnosis, Pauses, Way, Words, Worth};
+use crate::base::{CallId, HIDDEN_ENOUGH, grouped};
+use crate::libraries::Duty;
+use crate::replay::{Edit, Trim};
+
+/// Words in the names that people give to work whose result the next step does not need.
+const REPORTING: [&str; 14] = [
+    "log",
+    "metric",
+    "eval",
+    "valid",
+    "save",
+    "checkpoint",
+    "snapshot",
+    "print",
+    "plot",
+    "report",
+    "write",
+    "dump",
+    "monitor",
+    "stats",
+];
+
+impl Culprit {
+    pub(crate) fn reports(&self) -> bool {
+        let name = self.name.rsplit(['.', ':']).next().unwrap_or_default().to_lowercase();
+        let is_word = |word: &str| REPORTING.iter().any(|start| word.starts_with(start) && !word.starts_with("logit"));
+        matches!(self.duty(), Some(Duty::Saves | Duty::Reports))
+            || self.duty() != Some(Duty::Loads) && name.split(['_', ' ']).any(is_word)
+    }
+}
+
+/// Host work, and what is known of it.
+pub(crate) struct Labour<'a> {
+    pub pauses: &'a Pauses<'a>,
+    pub culprit: Option<Culprit>,
+    /// The downloads that feed it, and what they become if another thread takes it over.
+    pub fetches: Vec<CallId>,
+    pub pinned: Option<Edit>,
+    /// The next launches need its result.
+    pub is_needed: bool,
+}
+
+impl Labour<'_> {
+    /// How often it is advised to do it, and the share of its time that then remains.
+    fn rarely(&self) -> (&'static str, f64) {
+        let (window, times) = (
+            self.pauses.view.window,
+            grouped(self.pauses.iter(), |pause| self.pauses.view.steps?.at(pause.span.end - 1)).len(),
+        );
+        let in_ten_minutes = window.length() as f64 / 6e11 / times as f64;
+        match self.culprit.as_ref().and_then(Culprit::duty) {
+            Some(Duty::Saves) if in_ten_minutes < 0.1 => ("about every ten minutes", in_ten_minutes),
+            _ if 2 * times > window.steps.len() && times > 2 => ("every 50 steps", 0.02),
+            _ => ("a tenth as often", 0.1),
+        }
+    }
+
+    /// Its pauses and its copies go, but for a share of their time.
+    fn without(&self, kept: f64) -> Vec<Edit> {
+        let timeline = self.pauses.view.timeline;
+        let shorter = |&call: &CallId| {
+            Some(Trim {
+                work: (timeline.duration(timeline.calls[call].op?) as f64 * (1.0 - kept)) as i64,
+                ..Trim::of(call)
+            })
+        };
+        let trims = self.pauses.trims(1.0 - kept).into_iter().chain(self.fetches.iter().filter_map(shorter));
+        vec![Edit::Trim(trims.collect()), Edit::Drop(self.fetches.clone())]
+    }
+
+    /// A thread can do no more than fits beside the loop, and Python runs one thread at a time.
+    fn hideable(&self) -> i64 {
+        let by_process = grouped(self.pauses.iter(), |pause| self.pauses.view.timeline.process(pause.call));
+        let work = by_process.iter().map(|own| own.iter().map(|pause| pause.length).sum::<i64>()).max().unwrap_or(0);
+        let gil = self.culprit.as_ref().map_or(0.0, |culprit| culprit.gil);
+        ((self.pauses.view.window.length() - work).max(0) as f64 * (1.0 - gil)) as i64
+    }
+
+    /// From the one to lead with.
+    fn ways(&self) -> Vec<Way> {
+        let gone = || Edit::Trim(self.pauses.trims(1.0));
+        let way = |case: &'static str, edits: Vec<Edit>| Way { case, edits, at_most: i64::MAX };
+        let on_gpu = way("on-gpu", self.without(0.0));
+        let beside = if self.pinned.is_some() { "thread" } else { "beside" };
+        let thread =
+            Way { at_most: self.hideable(), ..way(beside, [gone()].into_iter().chain(self.pinned.clone()).collect()) };
+        let (duty, reports) =
+            (self.culprit.as_ref().and_then(Culprit::duty), self.culprit.as_ref().is_some_and(Culprit::reports));
+        let has = |case: &str| self.culprit.as_ref().and_then(|culprit| culprit.habit?.fix("", case));
+        let is_possible = !self.is_needed && duty != Some(Duty::Unasked) && has("thread") != Some("");
+        let hides = is_possible && thread.at_most as f64 >= HIDDEN_ENOUGH * self.pauses.idle() as f64;
+        let (rarer, thread) = (way("rarer", self.without(self.rarely().1)), is_possible.then_some(thread));
+        let ways = match duty {
+            Some(Duty::Formats) => [Some(way("binary", vec![gone()])), Some(rarer), thread],
+            Some(Duty::Computes) if !reports => [Some(on_gpu), thread, None],
+            _ if reports => {
+                [Some(rarer), (duty == Some(Duty::Computes) || has("on-gpu").is_some()).then_some(on_gpu), thread]
+            }
+            _ if hides && self.pinned.is_some() => [thread, None, None],
+            _ => [Some(way("cheaper", vec![gone()])), thread, None],
+        };
+        ways.into_iter().flatten().collect()
+    }
+
+    /// A diagnosis that claims the pauses, at the price of the first way.
+    pub(crate) fn diagnosis(self, words: Words) -> Diagnosis {
+        let mut ways = self.ways();
+        let Way { case, edits, .. } = ways.remove(0);
+        let is_futile = |way: &&mut Way| way.at_most < self.pauses.idle() / 2;
+        ways.iter_mut().filter(is_futile).for_each(|way| way.case = "futile");
+        let assumption = match case {
+            "rarer" => "fewer results are enough, and the next step does not need them",
+            "on-gpu" => "on the GPU it takes a small part of that time",
+            "binary" => "nearly all of that time goes into formatting, and not into the disk",
+            "thread" => "the next step does not depend on what the host does with the results",
+            _ => "",
+        };
+        let words = words.case(case).naming("often", self.rarely().0).assuming_if(!assumption.is_empty(), assumption);
+        let found = self.pauses.named(self.culprit, words);
+        Diagnosis { worth: Worth::priced(self.pauses.idle(), edits), ways, ..found }
+    }
+}
