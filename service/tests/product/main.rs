@@ -1,5 +1,6 @@
 //! Tests of the real binary. They are one program, because each would take long to link.
 
+mod advice;
 mod batch;
 mod browser;
 mod commands;
