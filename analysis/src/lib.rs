@@ -27,6 +27,7 @@ pub use base::{Error, Options, Selection, Stop, units};
 pub use diagnosis::Rule;
 pub use ranking::{Changes, Prediction, Speedup};
 pub use report::Report;
+pub use rules::is_estimate;
 
 /// Every rule, family by family.
 pub fn rules() -> Vec<&'static Rule> {

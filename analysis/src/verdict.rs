@@ -11,6 +11,7 @@
 
 use crate::base::{HOST_BOUND, MAIN_CAUSE, NEARLY_EMPTY, counted, grouped, list, percent, share, time};
 use crate::report::{Cause, Finding, Portion, PortionKind, Report, Role, ShareGroup, Status, TraceSource, Verdict};
+use crate::rules::is_estimate;
 
 /// A rank's part in its job.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,9 +66,14 @@ pub(crate) fn judge(report: &Report, hidden: &[Finding], hider: &str, is_corrupt
             percent(replay.error())
         )),
         _ => match by_idle(report.needed_ns(), report.window_ns()) {
+            status if let Some(cold) = report.cold_start_ns() => (status, after_cold_start(report, cold)),
             Status::HostBound => (Status::HostBound, host_bound(report)),
             status => (status, healthy(report)),
         },
+    };
+    let text = match report.cold_start_ns().filter(|_| status >= Status::Slow) {
+        Some(cold) => format!("{} {text} {WARM_UP}", cold_start(report, cold)),
+        None => text,
     };
     Verdict { status, text }
 }
@@ -101,10 +107,7 @@ fn unclaimed(report: &Report) -> impl Iterator<Item = &Portion> {
 fn slow(report: &Report, first: &Finding) -> String {
     let (window, fixes) = (
         report.window_ns(),
-        counted(
-            report.alarms().filter(|found| found.saving_ns.is_some() && found.rule != "slow-kernels").count(),
-            "fix",
-        ),
+        counted(report.alarms().filter(|found| found.saving_ns.is_some() && !is_estimate(&found.rule)).count(), "fix"),
     );
     let lead = if share(worth(first), window) >= MAIN_CAUSE { "The main cause" } else { "Worth fixing" };
     let gain =
@@ -123,6 +126,36 @@ fn large_note(report: &Report) -> Option<String> {
     notes
         .max_by_key(|note| note.saving_ns)
         .map(|note| format!("No sure fix, though {} may save up to {}", note.rule, percent(part(note))))
+}
+
+const WARM_UP: &str = "To judge warm steps, run a few before the capture begins, as torch.profiler's \
+    schedule(warmup=3) does, or record ten or more with `unstall run`.";
+
+fn cold_start(report: &Report, cold: i64) -> String {
+    let first =
+        report.account.iter().filter(|portion| portion.cause == Some(Cause::FirstUse) && !portion.name.is_empty());
+    let first = first.filter(|portion| 20 * portion.time_ns >= cold);
+    let costs: Vec<String> = first.map(|portion| format!("{} ({})", portion.name, time(portion.time_ns))).collect();
+    let part = percent(share(cold, report.window_ns()));
+    format!("This is a cold start: {part} of it goes into first uses, which are paid once: {}.", list(&costs))
+}
+
+fn after_cold_start(report: &Report, cold: i64) -> String {
+    let rest = report.window_ns() - cold;
+    let found = large_note(report).unwrap_or("No fix found".to_owned());
+    format!(
+        "{found} in the other {}, in which the GPU is busy for {}.",
+        time(rest),
+        percent(share(report.gpu.busy_ns, rest))
+    )
+}
+
+/// A window that was cut too short for the rules, which look for what recurs, says nothing by their silence.
+pub(crate) fn of_short_window(verdict: &mut Verdict, has_most_of_a_step: bool) {
+    if verdict.status == Status::HostBound || verdict.status == Status::Healthy && !has_most_of_a_step {
+        let text = "This trace cannot tell: the window is too short to judge. Choose more steps.".to_owned();
+        *verdict = Verdict { status: Status::CannotTell, text };
+    }
 }
 
 fn host_bound(report: &Report) -> String {

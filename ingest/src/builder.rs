@@ -109,6 +109,7 @@ impl TraceBuilder {
     /// Drops and counts the rows with impossible times, sorts the tables, and bounds all sizes and names.
     pub fn finish(mut self) -> Trace {
         let bounds = Bounds::of(self.capture.end);
+        self.capture.damaged = self.locate_damage(bounds);
         let (calls, (totals, work)) = rayon::join(
             || tidy_calls(&mut self.calls, self.threads.len(), bounds),
             || {
@@ -164,6 +165,20 @@ impl TraceBuilder {
 
     pub(crate) fn count_damage(&mut self, kind: Damage, rows: usize) {
         *self.damage.entry(kind).or_default() += rows as u64;
+    }
+
+    /// Each process counts its own ids, so this takes a trace of one.
+    fn locate_damage(&self, bounds: Bounds) -> Option<(i64, i64)> {
+        let process = self.streams.first()?.process;
+        self.streams.iter().all(|stream| stream.process == process).then_some(())?;
+        let calls = self.calls.rows().map(|call| (bounds.hold(call.start, call.end), call.correlation));
+        let rows = calls.chain(self.work.rows().map(|op| (bounds.hold(op.start, op.end), op.correlation)));
+        let lost = rows.filter(|&(is_sound, _)| !is_sound).map(|(_, id)| (id, id));
+        let (first, last) = lost.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).filter(|&(first, _)| first > 0)?;
+        let sound = || self.calls.rows().filter(|call| bounds.hold(call.start, call.end) && call.correlation > 0);
+        let from = sound().filter(|call| call.correlation < first).map(|call| call.start).max();
+        let to = sound().filter(|call| call.correlation > last).map(|call| call.start).min();
+        Some((from.unwrap_or(0), to.unwrap_or(LONGEST)))
     }
 
     fn drop_impossible_rows(&mut self, bounds: Bounds) {

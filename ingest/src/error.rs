@@ -37,6 +37,10 @@ pub enum Cause {
     Text,
     #[error("this is {0}; give a trace of torch.profiler's export_chrome_trace, or an SQLite export of Nsight Systems")]
     OtherJson(&'static str),
+    #[error("this is {0}, and unstall does not read that; {1}")]
+    Foreign(&'static str, &'static str),
+    #[error("this is {0}, and unstall reads only plain, gzip and zstd files; run `{1} > trace`, and give that")]
+    OtherPacking(&'static str, &'static str),
     #[error("the JSON is malformed near byte {0}; export the trace again")]
     BrokenJson(u64),
     #[error("the JSON value at byte {at} is longer than the limit of {} MiB", limit >> 20)]

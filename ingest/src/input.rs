@@ -87,8 +87,9 @@ fn is_report(head: &[u8], given: &Path) -> bool {
 }
 
 fn describe(head: &[u8], given: &Path) -> Cause {
-    if let Some(what) = kineto::describe_other(head) {
-        return Cause::OtherJson(what);
+    let json = kineto::describe_other(head);
+    if let Some(cause) = crate::foreign::by_head(head, json.is_some()).or(json.map(Cause::OtherJson)) {
+        return cause;
     }
     let head = &head[..head.len().min(512)];
     let is_text = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
@@ -96,7 +97,12 @@ fn describe(head: &[u8], given: &Path) -> Cause {
         [] => Cause::Empty,
         _ if head.starts_with(b"version https://git-lfs") => Cause::LfsPointer,
         _ if head.iter().all(|&byte| byte == 0) => Cause::Zeroed,
-        _ if head.starts_with(b"PK\x03\x04") || head.get(257..262) == Some(b"ustar") => Cause::Archive,
+        _ if head.starts_with(b"PK\x03\x04")
+            || head.starts_with(b"7z\xbc\xaf")
+            || head.get(257..262) == Some(b"ustar") =>
+        {
+            Cause::Archive
+        }
         [0x7f, b'E', b'L', b'F', ..] => Cause::OtherBinary,
         [0x80, 2..=5, ..] => Cause::OtherJson("a Python pickle, such as a memory snapshot"),
         _ if has_extension(given, "qdstrm") => Cause::RawStream,

@@ -8,6 +8,7 @@
 pub mod builder;
 mod dump;
 mod error;
+mod foreign;
 mod formats;
 mod input;
 mod intern;

@@ -352,6 +352,8 @@ pub struct Capture {
     pub losses: Vec<Loss>,
     /// Set if the events before this time were given up for later ones.
     pub kept_from: Option<i64>,
+    /// When the calls and the work with impossible times were issued, so far as their correlation ids tell.
+    pub damaged: Option<(i64, i64)>,
 }
 
 /// Counts over the whole export, whatever part was read.
@@ -379,6 +381,8 @@ pub enum Damage {
     PythonFrames,
     /// Events that could not be parsed.
     Events,
+    /// The same, where they only name a Python frame, an operator or a range.
+    Labels,
     /// Launches that were not recorded, and whose times are inferred.
     Launches,
     /// The file ends among its events.

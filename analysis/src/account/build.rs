@@ -9,9 +9,9 @@ use unstall_ingest::{Class, Kind, OverheadKind};
 use super::{Account, Entry, Subject};
 use crate::base::{ActivityId, ById, CallId, Ids, Intervals, OpId, PauseId, ShapeId, Span};
 use crate::libraries::is_collective;
-use crate::report::Cause;
+use crate::report::{Cause, PortionKind};
 use crate::steps::{Loop, Window};
-use crate::timeline::{Pause, Stage, Timeline, Trigger};
+use crate::timeline::{FirstUse, Pause, Stage, Timeline, Trigger};
 
 /// Where work overlaps, the time goes to what computes, then to a collective, then to a copy; among equals, to the one
 /// that began first.
@@ -47,6 +47,9 @@ struct Builder<'a> {
     known: FxHashMap<(CallId, i64), Vec<(i64, Subject)>>,
     lender: super::pieces::Lender,
     window: Span,
+    first_use: &'a FirstUse,
+    /// What comes in the steady steps is not paid just once.
+    steady: Span,
     /// The part of the gap at hand that has no row yet, and the rows after it, latest first.
     left: Span,
     behind: Vec<Entry>,
@@ -166,7 +169,11 @@ impl Builder<'_> {
         }
         self.back_to(span.start, Cause::NotRecorded, Subject::Nothing);
         let mut wait = None;
-        while let Some(row) = self.behind.pop() {
+        while let Some(mut row) = self.behind.pop() {
+            let may_be_first = row.cause.kind() != PortionKind::Gap && self.steady.overlap(row.span) == 0;
+            if may_be_first && super::first_use(self.timeline, self.first_use, &self.pauses, &row).is_some() {
+                row.cause = Cause::FirstUse;
+            }
             match (row.subject, row.cause) {
                 (Subject::Call(call), Cause::Returning | Cause::Allocating) => {
                     wait = self.timeline.calls[call].wait.or(wait)
@@ -185,8 +192,11 @@ impl Builder<'_> {
 impl Account {
     pub(crate) fn new(timeline: &Arc<Timeline>, steps: Option<&Loop>, window: &Window) -> Self {
         let flushes = timeline.overheads.iter().filter(|overhead| overhead.kind == OverheadKind::Profiler);
+        let first_use = FirstUse::new(timeline);
         let mut builder = Builder {
             timeline,
+            first_use: &first_use,
+            steady: steps.map_or(Span::default(), |found| found.span_of(found.steady())),
             profiler: Intervals::union(flushes.map(|overhead| Span::new(overhead.start, overhead.end)), window.span),
             bounds: &[],
             rows: Vec::new(),
@@ -238,6 +248,7 @@ impl Account {
             gpus,
             pauses: builder.pauses,
             spent: builder.spent,
+            first_use,
             times,
         }
     }

@@ -9,9 +9,11 @@ mod sums;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::{ActivityId, ById, CallId, DeviceId, Frame, Id, OpId, PauseId, SiteId, Span, WaitId, shorten};
+use crate::base::{
+    ActivityId, ById, CallId, DeviceId, Frame, Id, OpId, PauseId, SiteId, Span, WaitId, is_cold, shorten,
+};
 use crate::report::{Cause, PortionKind};
-use crate::timeline::{Pause, Stage, Timeline};
+use crate::timeline::{FirstUse, Pause, Stage, Timeline};
 
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use frames::Frames;
@@ -46,11 +48,31 @@ pub(crate) struct Account {
     pub pauses: ById<PauseId, Pause>,
     /// The idle time of the pauses, by activity. In the order of the pauses.
     spent: Vec<(PauseId, ActivityId, i64)>,
+    first_use: FirstUse,
     /// By cause, over all GPUs.
     times: BTreeMap<Cause, i64>,
 }
 
+/// Which cost of a first use a row is, if it is one.
+fn first_use(
+    timeline: &Timeline,
+    costs: &FirstUse,
+    pauses: &ById<PauseId, Pause>,
+    row: &Entry,
+) -> Option<&'static str> {
+    match row.subject {
+        Subject::Call(call) => costs.of_call(timeline, call),
+        Subject::Pause(pause, _) => costs.of_pause(timeline, &pauses[pause]),
+        Subject::Work(_) | Subject::Nothing => None,
+    }
+}
+
 impl Account {
+    /// The time in first uses, if that makes a window of this length a cold start, and otherwise 0.
+    pub(crate) fn cold_start(&self, window: i64) -> i64 {
+        Some(self.time_of(|cause| cause == Cause::FirstUse)).filter(|&time| is_cold(time, window)).unwrap_or(0)
+    }
+
     /// A sum over the rows, as a part of the window.
     pub(crate) fn mean(&self, sum: i64) -> i64 {
         sum / self.gpus.len() as i64
@@ -105,6 +127,9 @@ impl Account {
     pub(crate) fn name(&self, row: &Entry) -> String {
         let timeline = &*self.timeline;
         match row.subject {
+            _ if row.cause == Cause::FirstUse => {
+                first_use(timeline, &self.first_use, &self.pauses, row).unwrap_or_default().to_owned()
+            }
             Subject::Work(op) => timeline.op_name(op),
             Subject::Call(call) if row.cause.kind() != PortionKind::Gap => shorten(timeline.call_name(call), 60),
             Subject::Pause(pause, _) => self.activity(row).map_or_else(

@@ -44,16 +44,20 @@ impl Lender {
 
     /// Each piece's start and activity.
     pub(super) fn cut(&mut self, timeline: &Timeline, call: CallId, pause: Span) -> Vec<(i64, Option<ActivityId>)> {
-        let seen = seen(timeline, call, pause);
-        let first = seen.first().map(|&(_, activity)| activity).or_else(|| {
+        // A sample may fail, but an instant at which no range is open is known to be in none.
+        let known = |&(time, activity): &(i64, ActivityId)| {
+            (time, Some(activity).filter(|&id| timeline.activity(id).says_anything()))
+        };
+        let seen: Vec<_> = match timeline.samples.is_empty() {
+            true => timeline.moments(timeline.calls[call].thread, pause).iter().map(known).collect(),
+            false => seen(timeline, call, pause).iter().map(known).collect(),
+        };
+        let first = seen.first().and_then(|&(_, activity)| activity).or_else(|| {
             let (pool, lent) = self.0.get_mut(&kind(timeline, call, pause))?;
             *lent += 1;
             Some(pool[lent.checked_rem(pool.len())?])
         });
         let later = seen.windows(2).filter(|pair| pair[0].1 != pair[1].1);
-        [(pause.start, first)]
-            .into_iter()
-            .chain(later.map(|pair| (pair[0].0.midpoint(pair[1].0), Some(pair[1].1))))
-            .collect()
+        [(pause.start, first)].into_iter().chain(later.map(|pair| (pair[0].0.midpoint(pair[1].0), pair[1].1))).collect()
     }
 }

@@ -4,6 +4,10 @@ use polars::error::PolarsError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(
+        "it holds {count} ranks, and the limit is {limit} ranks in one file; record each rank into a file of its own, and analyse their folder"
+    )]
+    TooManyRanks { count: usize, limit: usize },
     #[error("the trace has no NVTX range \"{name}\"; {known}")]
     NoSuchRange { name: String, known: String },
     #[error("the window is empty: {0}")]

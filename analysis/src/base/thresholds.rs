@@ -11,6 +11,10 @@ pub(crate) fn worth_a_warning(window: i64) -> i64 {
 }
 /// A GPU that idles for this share is host-bound. Well-fed eager programs idle for up to a tenth.
 pub(crate) const HOST_BOUND: f64 = 0.15;
+/// A window is a cold start if first uses alone would make it look host-bound.
+pub(crate) fn is_cold(first_uses: i64, window: i64) -> bool {
+    first_uses >= MS && first_uses as f64 >= HOST_BOUND * window as f64
+}
 /// On a GPU that is this busy, a readback that an algorithm needs is not worth a warning.
 pub(crate) const BUSY_ENOUGH: f64 = 0.7;
 /// A finding that is worth less than this share is not called the main cause: most of the time goes elsewhere.
@@ -65,10 +69,14 @@ pub(crate) const TINY_KERNEL: i64 = 20 * US;
 pub(crate) const VARIED_GRIDS: usize = 8;
 /// Fewer launches in a row that find the GPU idle are the start of any step.
 pub(crate) const MIN_BURST: u32 = 8;
+/// Launches between waits are a fault of their own if their calls alone take this share of the window.
+pub(crate) const SCATTERED_LAUNCHES: f64 = 0.25;
 /// Copies, and kernels too, must take this share of a stream's time, or a second stream has nothing to hide.
 pub(crate) const REAL_SHARE: f64 = 0.1;
 /// Compiling takes this long or more. Loading a kernel that was compiled before takes less.
 pub(crate) const COMPILATION: i64 = 50 * MS;
+/// No operator takes this long to dispatch, unless its library must first make a handle or choose a kernel.
+pub(crate) const SLOW_SET_UP: i64 = 2 * MS;
 /// A kernel is uneven if one launch takes this many times as long as another. Caches and clocks explain far less.
 pub(crate) const UNEVEN: i64 = 10;
 /// With fewer launches of a shape, their median says nothing.

@@ -89,7 +89,7 @@ pub(crate) struct Way {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
     Usual,
-    /// Its fix cannot be made until other things have been changed.
+    /// Its fix cannot be made, or is best not made, until other things have been changed.
     Blocked,
     /// The trace fits a healthy program as well, so it is never more than a note.
     Doubtful,

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Ledger, Shared};
 use crate::base::grouped;
 use crate::report::{Finding, Report, Severity, SiteKind, Status};
+use crate::rules::is_estimate;
 
 #[derive(Debug, Serialize)]
 pub struct Member {
@@ -27,6 +28,9 @@ pub struct Member {
     pub errors: usize,
     pub warnings: usize,
     pub first_rule: Option<String>,
+    /// It has a warning that fails a gate.
+    #[serde(skip)]
+    pub is_warned: bool,
     /// Its rank comes only from its file's name.
     #[serde(skip)]
     rank_is_guessed: bool,
@@ -78,6 +82,7 @@ impl Member {
             name: report.trace.name.clone(),
             rank: report.trace.rank.or_else(|| rank_in(&report.trace.name)),
             rank_is_guessed: report.trace.rank.is_none(),
+            is_warned: report.alarms().any(|found| found.severity == Severity::Warning && !is_estimate(&found.rule)),
             status: report.verdict.status,
             verdict: report.verdict.text.clone(),
             window_ns: report.window_ns(),

@@ -7,14 +7,14 @@ use serde::Serialize;
 use super::member::{drop_inherited_ranks, drop_unlikely_ranks};
 use super::{Member, together};
 use crate::base::share;
-use crate::report::{Ranks, SCHEMA_VERSION, Severity};
+use crate::report::{Finding, Ranks, Report, SCHEMA_VERSION, Severity};
 
 #[derive(Debug, Serialize)]
 pub struct Job {
     pub schema_version: u32,
     /// Whether the traces are the ranks of one run: each has its own rank.
     pub is_ranked: bool,
-    /// By rank, or else as given.
+    /// By rank, cycle by cycle if the profiler had several; or else as given.
     pub members: Vec<Member>,
     /// The members' errors and warnings; one that saves the job too little is a note here.
     /// A late rank's cause comes first, then the most severe, valuable and widespread.
@@ -100,6 +100,38 @@ impl Job {
         self.combined_saving_ns.unwrap_or(0).min(savings().sum()).max(savings().max().unwrap_or(0))
     }
 
+    /// How many ranks or traces it has.
+    pub fn size(&self) -> usize {
+        if self.is_ranked {
+            crate::base::distinct(self.members.iter().map(|member| member.rank)).len()
+        } else {
+            self.members.len()
+        }
+    }
+
+    /// The report of the member at `lead`, with the findings and the status of the job, so that jobs can be compared.
+    pub fn as_report<'a>(&self, lead: usize, report_of: impl Fn(&Member) -> &'a Report) -> Report {
+        let finding = |shared: &Shared| {
+            let is_it = |found: &&Finding| found.rule == shared.rule && found.site.label == shared.site;
+            let own = shared.members.iter().find_map(|&place| report_of(&self.members[place]).alarms().find(is_it));
+            let Shared { rule, severity, title, fix, .. } = shared.clone();
+            let saving_ns = shared.job_saving_ns.or(shared.largest_saving_ns);
+            Finding {
+                rule,
+                severity,
+                title,
+                fix,
+                saving_ns,
+                ..own.cloned().unwrap_or(Finding { count: 1, ..Finding::default() })
+            }
+        };
+        let mut report = report_of(&self.members[lead]).clone();
+        report.findings = self.findings.iter().map(finding).collect();
+        report.verdict.status = self.members.iter().map(|member| member.status).min().unwrap_or_default();
+        report.combined_saving_ns = self.ranks.as_ref().map_or(report.combined_saving_ns, |_| self.saving_ns());
+        report
+    }
+
     /// The members' places: hangs first, then by status and by the share that their fixes save.
     pub fn worst_first(&self) -> Vec<usize> {
         let late = self.ranks.iter().flat_map(|ranks| ranks.late.first()).map(|late| late.who.member).next();
@@ -115,6 +147,9 @@ impl Job {
 }
 
 pub fn merge(members: Vec<Member>) -> Job {
+    if super::cycles::are_cycles(&members) {
+        return super::cycles::merge(members);
+    }
     let has_one_clock = members.len() == 1;
     merge_on_clock(members, has_one_clock)
 }

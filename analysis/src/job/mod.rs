@@ -6,6 +6,7 @@
 
 mod align;
 mod books;
+mod cycles;
 mod hang;
 mod lanes;
 mod lateness;

@@ -11,7 +11,7 @@ use super::{Job, Ledger, Meetings, Member, Party, Shared};
 use crate::base::{Error, Id, Options, ProcessId, Selection, distinct, list, share, worth_a_warning};
 use crate::libraries::is_collective;
 use crate::ranking::{Changes, Prediction, Ranking, Scope};
-use crate::report::{Confidence, Finding, Ranks, Report, Role, Severity, Who};
+use crate::report::{Confidence, Finding, Ranks, Report, Role, Severity, Status, Verdict, Who};
 use crate::rules::EXPOSED_COMMUNICATION;
 use crate::steps::Window;
 use crate::summary::Study;
@@ -47,6 +47,18 @@ fn room(timeline: &Timeline, window: &Window) -> Option<i64> {
     loads.iter().filter(|(.., is_shared)| *is_shared).map(|(time, ..)| (window.length() - time).max(0)).min()
 }
 
+/// Without its ranks told apart, a wait in a collective has no known cause.
+fn unmatched(study: &Study, why: &Error) -> Result<Report, Error> {
+    let mut report = study.report()?;
+    report.findings.retain(|found| found.severity == Severity::Error);
+    (report.combined_saving_ns, report.combined_saving_range_ns) = (0, None);
+    report.account.iter_mut().for_each(|portion| portion.rule = None);
+    if report.findings.is_empty() {
+        report.verdict = Verdict { status: Status::CannotTell, text: format!("This trace cannot tell: {why}.") };
+    }
+    Ok(report)
+}
+
 impl Team {
     pub(crate) fn is_possible(trace: &Trace) -> bool {
         let mut workers = trace.work.stream.iter().map(|&stream| trace.streams[stream as usize].process);
@@ -54,7 +66,7 @@ impl Team {
     }
 
     pub(crate) fn find(trace: Trace, timeline: &Timeline, window: &Window, options: &Options) -> Option<Self> {
-        let processes = ranks_in(timeline, window).filter(|processes| processes.len() <= MOST_RANKS)?;
+        let processes = ranks_in(timeline, window)?;
         let (ignore, mut options) = (options.ignore.clone(), Options { ignore: Vec::new(), ..options.clone() });
         if !matches!(options.window, Selection::Steady) {
             options.window = Selection::Between { from: Some(window.span.start), to: Some(window.span.end) };
@@ -65,6 +77,9 @@ impl Team {
     /// One at a time, so that the memory is that of one rank.
     fn each(&self) -> impl Iterator<Item = Result<Study, Error>> {
         self.processes.iter().map(|process| {
+            if self.processes.len() > MOST_RANKS {
+                return Err(Error::TooManyRanks { count: self.processes.len(), limit: MOST_RANKS });
+            }
             let name = format!("process {}", self.trace.processes[process.index()].pid);
             Study::new(self.trace.of_process(process.index() as u32), &Options { name, ..self.options.clone() })
         })
@@ -80,7 +95,8 @@ impl Team {
     }
 
     pub(crate) fn ledgers(&self) -> Result<Vec<Ledger>, Error> {
-        Ok(self.parts()?.iter().flat_map(|(_, ledgers)| ledgers.clone()).collect())
+        let parts = if self.processes.len() > MOST_RANKS { &[] } else { self.parts()? };
+        Ok(parts.iter().flat_map(|(_, ledgers)| ledgers.clone()).collect())
     }
 
     /// A saving in the ranks' own windows, as one in the trace's.
@@ -181,7 +197,11 @@ impl Team {
     }
 
     pub(crate) fn report(&self, study: &Study) -> Result<Report, Error> {
-        let (scope, parts, bare) = (&study.scope, self.parts()?, Ranking::without_findings(&study.scope));
+        let parts = match self.parts() {
+            Err(limit @ Error::TooManyRanks { .. }) => return unmatched(study, &limit),
+            parts => parts?,
+        };
+        let (scope, bare) = (&study.scope, Ranking::without_findings(&study.scope));
         let mut report = study.report_of(|| Ok(&bare))?;
         let member = |(place, (report, ledgers)): (usize, &(Report, Vec<Ledger>))| {
             let mut member = Member::new(place.to_string(), report);

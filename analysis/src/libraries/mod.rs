@@ -89,6 +89,11 @@ impl Library {
             || begins(qualified(&frame.function), self.functions)
     }
 
+    /// Whether a kernel is one that a compiler makes while the program runs.
+    pub(crate) fn compiles(&self, kernel: &Shape) -> bool {
+        kernel.name.starts_with("triton_") || self != PYTORCH && (self.generates)(kernel)
+    }
+
     fn shows_in(&self, signs: &Signature) -> bool {
         let is_own = |kernel: &Shape| {
             begins(qualified(&kernel.full_name), self.functions) || signs.may_be_python && (self.generates)(kernel)

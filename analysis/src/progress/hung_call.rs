@@ -105,6 +105,20 @@ mod tests {
     }
 
     #[test]
+    fn ranges_that_go_on_without_their_calls_show_that_only_the_records_stopped() {
+        let tiny = once(|t| {
+            t.times(4, |t| t.range("iteration", |t| t.launch("step", 1000).sync().host(10)));
+            t.times(20, |t| t.range("iteration", |t| t.sampled_in(&["cudaMemcpy", "main"], 100_000))).stop(0)
+        });
+        let report = tiny.report();
+        assert!(
+            report.alarms().next().is_none() && format!("{:?}", report.findings).contains("records stop"),
+            "{:?}",
+            report.findings
+        );
+    }
+
+    #[test]
     fn a_thread_in_its_own_code_is_not_stuck_in_cuda() {
         check!(once(|t| t.launch("step", 1000).sampled_in(&["solve", "main"], 2_000_000).stop(0)), @"healthy, 1.0 ms");
     }

@@ -1,7 +1,7 @@
 use unstall_ingest::{Class, Damage, Ending, Loss, StreamKind};
 
 use super::silence::{Silence, Why};
-use crate::base::{CallId, MS, clip, counted, distinct, list, number, percent, time};
+use crate::base::{CallId, MS, REPEATED, Span, clip, counted, distinct, list, number, percent, time};
 use crate::diagnosis::{Rule, TRUST, Worth};
 use crate::progress::{Alarm, Scene};
 use crate::report::{Role, Severity};
@@ -34,6 +34,16 @@ struct Gap {
     fix: &'static str,
 }
 
+/// Whether rows with impossible times lie beside the steps that are judged, and are fewer than those that are `kept`.
+fn spares_the_steps(scene: &Scene, rows: usize, kept: usize) -> bool {
+    let issued = || Some((scene.window.calls.iter().next()?, scene.window.calls.iter().next_back()?));
+    scene.capture.damaged.zip(issued()).is_some_and(|((from, to), (first, last))| {
+        let issued = Span::new(scene.calls[first].span.start, scene.calls[last].span.start);
+        let is_beside = Span::new(from, to.max(from)).overlap(issued) <= issued.length() / 10;
+        is_beside && rows < kept && scene.window.steps.len() >= REPEATED
+    })
+}
+
 fn missing_records(scene: &Scene) -> Vec<Gap> {
     let advice = scene.advice();
     let gap = |text: String, rows: usize, is_grave: bool, fix: &'static str| Gap {
@@ -54,6 +64,9 @@ fn missing_records(scene: &Scene) -> Vec<Gap> {
             counted(lost, "finished launch")
         );
         return vec![gap(text, lost, false, advice.stop_first)];
+    }
+    if scene.ops.is_empty() && scene.remains.damage.contains_key(&Damage::CutOff) {
+        return Vec::new();
     }
     if scene.ops.is_empty() && scene.capture.part.is_none() && (lost > 0 || rowless.is_empty()) {
         return vec![match () {
@@ -86,7 +99,7 @@ fn missing_records(scene: &Scene) -> Vec<Gap> {
         }];
     }
     let mut gaps = Vec::new();
-    let is_much = |rows: usize| 5 * rows > scene.ops.len();
+    let is_much = |rows: usize| 5 * rows > scene.ops.len() && !spares_the_steps(scene, rows, scene.ops.len());
     let calls = if scene.capture.part.is_some() { scene.window.calls } else { scene.calls.ids() };
     let orphans = scene.other_calls(calls).filter(|&call| scene.calls[call].class == Class::Unrecorded).count();
     let orphans = orphans.saturating_sub(scene.capture.earlier_work as usize);
@@ -226,6 +239,18 @@ pub(super) fn find(scene: &Scene, silence: Option<&Silence>) -> Vec<Alarm> {
     let (has_failed, is_silent) = (failed.is_some(), silent.is_some());
     let mut gaps: Vec<Gap> = failed.into_iter().chain(silent).collect();
     gaps.extend(scene.capture.losses.iter().map(|loss| of_loss(loss, scene)));
+    gaps.extend(super::stuck::records_stop(scene).map(|span| Gap {
+        text: format!(
+            "the CUDA records stop at {}, while the program's ranges go on until {}",
+            time(span.start),
+            time(span.end)
+        ),
+        rows: 1,
+        is_grave: false,
+        hides_end: false,
+        fix: "record a shorter stretch, so that the profiler keeps all of it",
+    }));
+    let after_losses = gaps.len();
     gaps.extend(missing_records(scene));
     gaps.extend(scene.skew(MS.max(scene.window.length() / 100)).map(|skew| {
         let what = match skew.is_early {
@@ -237,17 +262,17 @@ pub(super) fn find(scene: &Scene, silence: Option<&Silence>) -> Vec<Alarm> {
     }));
     for (&kind, &rows) in &scene.remains.damage {
         let rows = rows as usize;
+        let is_much = |kept: usize| 4 * rows > kept && !spares_the_steps(scene, rows, kept);
         let (noun, what, is_grave) = match kind {
-            Damage::Calls => ("call", "with impossible times or no thread left out", 4 * rows > scene.calls.len()),
-            Damage::Work => ("GPU row", "with impossible times left out", 4 * rows > scene.ops.len()),
+            Damage::Calls => ("call", "with impossible times or no thread left out", is_much(scene.calls.len())),
+            Damage::Work => ("GPU row", "with impossible times left out", is_much(scene.ops.len())),
+            Damage::Labels => ("event", "with a garbled name of a Python frame or a range left out", false),
             Damage::Ranges => ("NVTX range", "with impossible times left out", false),
             Damage::Names => ("name", "missing from the string table", false),
             Damage::CallNames => ("name", "of calls missing from the string table", false),
             Damage::CoreTables => ("table", "of calls, GPU work or names corrupt, and read only in part", true),
             Damage::Events => ("event", "malformed, and left out", 4 * rows > scene.calls.len()),
-            Damage::Launches => {
-                ("launch", "not recorded, and placed between the calls before and after", 2 * rows > scene.ops.len())
-            }
+            Damage::Launches => ("launch", "not recorded, and placed between the calls before and after", false),
             Damage::CutOff => ("file", "cut off among its events; what came before the cut is analysed", true),
             Damage::PythonFrames => ("Python stack", "exported without frames", false),
             _ => ("table", "corrupt, and read only in part", false),
@@ -257,7 +282,12 @@ pub(super) fn find(scene: &Scene, silence: Option<&Silence>) -> Vec<Alarm> {
             Damage::PythonFrames => "export the report again with `nsys export --type sqlite --include-json=true`",
             _ => advice.export_again,
         };
-        gaps.push(Gap { text: format!("{} {what}", counted(rows, noun)), rows, is_grave, hides_end: false, fix });
+        // A cut is the cause of whatever else is missing.
+        let (place, text) = match kind {
+            Damage::CutOff => (after_losses, format!("the {noun} is {what}")),
+            _ => (gaps.len(), format!("{} {what}", counted(rows, noun))),
+        };
+        gaps.insert(place, Gap { text, rows, is_grave, hides_end: false, fix });
     }
     gaps.extend(scene.capture.kept.map(|kept| Gap {
         text: format!("the profiler failed while it processed its records, and kept {} of them", percent(kept)),

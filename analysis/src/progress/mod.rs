@@ -81,8 +81,8 @@ impl From<Alarm> for Diagnosis {
 
 pub(crate) fn check(scene: &Scene) -> [(&'static Rule, Vec<Diagnosis>); 5] {
     let silence = silence::find(scene);
-    // Whatever was under way where a file was cut off has no end.
-    let is_whole = !scene.remains.damage.contains_key(&Damage::CutOff);
+    // Whatever was under way where a file was cut off, or where the profiler stopped, has no end.
+    let is_whole = !scene.remains.damage.contains_key(&Damage::CutOff) && stuck::records_stop(scene).is_none();
     [
         (&hung_kernel::RULE, if is_whole { hung_kernel::find(scene) } else { Vec::new() }),
         (&hung_call::RULE, if is_whole { hung_call::find(scene) } else { Vec::new() }),

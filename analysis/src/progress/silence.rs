@@ -66,7 +66,7 @@ pub(super) fn find<'a>(scene: &Scene<'a>) -> Option<Silence<'a>> {
     let is_running = scene.remains.pending.iter().any(|work| scene.calls[work.call].class.launches())
         || scene.source != Source::Recorder && scene.processes.iter().any(|process| process.unfinished > 0);
     let is_whole = scene.capture.losses.iter().all(|loss| !matches!(loss, Loss::OverLimit(_) | Loss::DiskFull(_)));
-    (scene.was_stopped() && !is_running && is_whole).then_some(())?;
+    (scene.was_stopped() && !is_running && is_whole && super::stuck::records_stop(scene).is_none()).then_some(())?;
     let last = scene.calls.ids().iter().rfind(|&call| scene.calls[call].class.issues_work());
     let since = last.map_or(0, |last| scene.calls[last].span.end).max(scene.op_reach.last_end().unwrap_or(0));
     let span = Span::new(since, scene.capture.ended_at.unwrap_or(scene.capture.end));

@@ -1,13 +1,14 @@
 //! Threads that sat in a CUDA call until the capture ended. `unstall run` records such a call. In an export it has no
 //! row, and only CPU samples show it.
 
+use rustc_hash::FxHashSet;
 use unstall_ingest::{Class, Frame, Source};
 
-use crate::base::{Id, MS, Span, ThreadId, grouped, time};
+use crate::base::{Id, MIN_STUCK, MS, REPEATED, Span, ThreadId, grouped, time};
 use crate::diagnosis::{OpenBar, OpenPlace};
 use crate::libraries::user_frame;
 use crate::progress::Scene;
-use crate::timeline::{Place, Sample, place_of};
+use crate::timeline::{Place, Range, Sample, place_of};
 
 /// What a user sees of a kernel that never ends.
 pub(super) const SYMPTOMS: &str = "device printf prints nothing meanwhile, as it is flushed only at a sync; and near \
@@ -109,6 +110,20 @@ fn stuck_in(scene: &Scene, samples: &[Sample]) -> Option<Stuck> {
         since,
         samples: Some(count),
     })
+}
+
+/// From the last CUDA call to the last range, if ranges that used to hold calls go on without any. Then the profiler has
+/// stopped, and not the program.
+pub(super) fn records_stop(scene: &Scene) -> Option<Span> {
+    let last = scene.calls.last().filter(|_| scene.source == Source::Nsight)?.span.start;
+    let first_later = scene.ranges_before(last + 1);
+    (scene.ranges().len() - first_later >= REPEATED).then_some(())?;
+    let label = |range: &Range| (range.thread, scene.range_labels[range.name].as_deref());
+    let launches = |range: &Range| scene.calls_in(range.span).iter().any(|call| scene.calls[call].op.is_some());
+    let working: FxHashSet<_> = scene.ranges().take(first_later).filter(launches).map(|range| label(&range)).collect();
+    let later = || scene.ranges().skip(first_later).filter(|range| working.contains(&label(range)));
+    let end = later().map(|range| range.span.start).max()?;
+    (later().count() >= REPEATED && end - last >= MIN_STUCK).then(|| Span::new(last, end))
 }
 
 /// Longest stuck first.

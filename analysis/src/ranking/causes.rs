@@ -47,6 +47,8 @@ pub(super) fn settle_pauses_and_waits(pricer: &Pricer, findings: &mut [Ranked]) 
             if names_the_host(pricer, &findings[slow], &findings[wait]) { (slow, wait) } else { (wait, slow) };
         if is_little(pricer, both - findings[cause].worth(), &findings[other]) && findings[cause].covered_by.is_none() {
             findings[other].covered_by = Some(findings[cause].rule);
+        } else if findings[other].diagnosis.standing == Standing::Hideable && both < findings[other].worth() * 3 / 2 {
+            findings[other].diagnosis.standing = Standing::Blocked;
         }
     }
 }

@@ -37,6 +37,9 @@ pub(super) fn diagnoses(scope: &Scope, view: &View) -> PolarsResult<(Vec<Ranked>
     })?;
     later.into_iter().for_each(|found| if found.edits().is_empty() { &mut unpriced } else { &mut priced }.push(found));
     unpriced.extend(alarms.into_iter().flat_map(|(rule, found)| largest(rule, found)));
+    if scope.window.steps.is_empty() && scope.account.cold_start(scope.window.length()) > 0 {
+        priced.retain(|found| !rules::presumes_a_loop(found.rule.id));
+    }
     Ok((priced, unpriced))
 }
 

@@ -24,7 +24,8 @@ pub(super) struct Pricer<'a> {
 impl<'a> Pricer<'a> {
     pub(super) fn new(scope: &'a Scope) -> Self {
         let replayer = Replayer::new(&scope.model, &scope.window);
-        Self { scope, replayer, baseline: OnceLock::new(), threshold: worth_a_warning(scope.window.length()) }
+        let judged = scope.window.length() - scope.account.cold_start(scope.window.length());
+        Self { scope, replayer, baseline: OnceLock::new(), threshold: worth_a_warning(judged) }
     }
 
     fn length<'e>(&self, edits: impl IntoIterator<Item = &'e Edit>) -> i64 {

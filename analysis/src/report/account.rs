@@ -51,6 +51,8 @@ data! {
         HostCode,
         /// Nothing is asked of the program.
         Requests,
+        /// What a process pays once: loading kernels, compiling, setting libraries up and filling its allocator.
+        FirstUse,
         Launching,
         Returning,
         Allocating,
@@ -69,7 +71,7 @@ impl Cause {
             Self::Copy => PortionKind::Copy,
             Self::HostCode => PortionKind::Host,
             Self::Returning => PortionKind::Wait,
-            Self::Launching | Self::Allocating | Self::OtherCall => PortionKind::Call,
+            Self::FirstUse | Self::Launching | Self::Allocating | Self::OtherCall => PortionKind::Call,
             Self::Requests | Self::Queued | Self::Profiler | Self::Unexplained | Self::NotRecorded => PortionKind::Gap,
         }
     }
@@ -86,6 +88,7 @@ impl Cause {
             Self::Copy => ("copies", "copies and memsets only"),
             Self::HostCode => ("host code", "the host runs its own code"),
             Self::Requests => ("no requests", "the program waits for requests"),
+            Self::FirstUse => ("first use", "the host pays what is paid only once"),
             Self::Launching => ("launching", "the host is launching work"),
             Self::Returning => ("after waits", "the host returns from a wait"),
             Self::Allocating => ("allocating", "the host allocates or frees"),

@@ -435,6 +435,12 @@ impl Report {
         self.gpu.busy_ns + unasked.map(|portion| portion.time_ns).sum::<i64>()
     }
 
+    /// The time in first uses, if that makes the window a cold start.
+    pub fn cold_start_ns(&self) -> Option<i64> {
+        let first = self.account.iter().filter(|portion| portion.cause == Some(Cause::FirstUse));
+        Some(first.map(|portion| portion.time_ns).sum()).filter(|&time| crate::base::is_cold(time, self.window_ns()))
+    }
+
     /// The errors and warnings.
     pub fn alarms(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.severity != Severity::Note)

@@ -178,9 +178,6 @@ mod tests {
 
     #[test]
     fn compiling_in_the_first_step_is_warm_up() {
-        check!(rounds(30, |t, n| t.launch("step", 1000).when(n == 0, |t| t.host(200_000).call("cuModuleLoadData", 1000))), @"
-        host-bound, 230 ms
-        note[gpu-idle] ×1
-        ");
+        check!(rounds(30, |t, n| t.launch("step", 1000).when(n == 0, |t| t.host(200_000).call("cuModuleLoadData", 1000))), @"host-bound, 230 ms");
     }
 }

@@ -9,13 +9,14 @@ use unstall_ingest::Kind;
 
 use crate::account::Claim;
 use crate::base::{
-    CallId, MIN_BURST, Row, SiteId, Span, counted, distinct, grouped, number, percent, rows, share, time,
+    CallId, LONG_GAP, MIN_BURST, OpId, Row, SCATTERED_LAUNCHES, SiteId, Span, counted, distinct, grouped, number,
+    percent, rows, share, time,
 };
 use crate::diagnosis::{Diagnosis, Example, Fault, Method, Rule, SERIALIZATION, Standing, View, Words, Worth};
 use crate::libraries::{JAX, is_autograd, is_ddp};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
-use crate::timeline::{Timeline, bus_rate};
+use crate::timeline::{Timeline, Trigger, bus_rate};
 use parts::Part;
 
 pub(super) const RULE: Rule = Rule {
@@ -59,7 +60,39 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let of_part = |stretches: &Vec<(Part, &[CallId])>| {
         diagnose(view, stretches[0].0, &stretches.iter().map(|&(_, calls)| calls).collect::<Vec<_>>())
     };
-    Ok(by_part.par_iter().filter_map(of_part).collect())
+    let mut found: Vec<Diagnosis> = by_part.par_iter().filter_map(of_part).collect();
+    found.extend(scattered(view, &distinct(found.iter().flat_map(|found| &found.claim.calls).copied())));
+    Ok(found)
+}
+
+/// Launches that take longer than their kernels, with so many waits among them that they form no bursts.
+fn scattered(view: &View, in_bursts: &[CallId]) -> Option<Diagnosis> {
+    let (timeline, cost) = (view.timeline, |call: &CallId| view.timeline.calls[*call].span.length());
+    let is_tiny = |call: &CallId| {
+        let outlasts = |op: OpId| {
+            timeline.ops[op].cause == Trigger::Launch && (timeline.duration(op)..LONG_GAP).contains(&cost(call))
+        };
+        timeline.launched(*call).is_some_and(outlasts)
+            && timeline.calls[*call].wait.is_none()
+            && timeline.pause_before(*call).is_some_and(|pause| pause.length() <= timeline.framework.longest_dispatch)
+    };
+    let calls: Vec<CallId> = view.window.calls.iter().filter(is_tiny).collect();
+    let apart: i64 = calls.iter().filter(|call| in_bursts.binary_search(call).is_err()).map(cost).sum();
+    (apart as f64 >= SCATTERED_LAUNCHES * view.window.length() as f64).then_some(())?;
+    let (count, launching, shown) = (calls.len(), calls.iter().map(cost).sum(), *calls.get(calls.len() / 2)?);
+    let running = calls.iter().filter_map(|&call| Some(timeline.duration(timeline.launched(call)?))).sum();
+    let (site, graph) =
+        (timeline.calls[shown].site, |back_to_back| vec![Edit::Graph { calls: calls.clone(), back_to_back }]);
+    Some(Diagnosis {
+        confidence: Confidence::Medium,
+        count,
+        worth: Worth::range(launching, graph(false), graph(true)),
+        standing: Standing::Blocked,
+        dispatch: launching,
+        example: Some(Example::around(view, shown)),
+        claim: Claim { calls, ..Claim::default() },
+        ..Diagnosis::of(Launches { part: Part::Scattered, count, launching, running, backward: 0.0, site, waits: 0 })
+    })
 }
 
 /// As one copy, many pieces take only the time of their bytes.
@@ -116,6 +149,7 @@ impl Fault for Launches {
                 ("ddp", "DistributedDataParallel copies buffers and gradients one by one")
             }
             Part::Copies => ("copies", "many small copies cost more in calls than in transfer"),
+            Part::Scattered => ("blocked", "tiny kernels cost more to launch than to run"),
             Part::Rest if timeline.framework == JAX => ("dispatch", "JAX dispatches operations one by one"),
             Part::Rest => {
                 (if self.waits > 0 { "blocked" } else { "kernels" }, "the GPU drains faster than the host launches")
@@ -128,12 +162,16 @@ impl Fault for Launches {
             "the sequence and its shapes are the same each time, and the host does nothing else between the launches";
         Words::titled(title)
             .because(format!(
-                "{many} come one every {period} on average, and their work takes {each} each, so the GPU waits for the \
+                "{many} take the host {period} each on average, and their work takes {each} each, so the GPU waits for the \
                  next"
             ))
             .because((self.backward > 0.0).then(|| format!("{} of them are the backward pass", percent(self.backward))))
             .case(case)
-            .naming("waits", if self.waits == 1 { "readback or blocking copy" } else { &waits })
+            .naming("waits", match self.waits {
+                0 => "waits",
+                1 => "readback or blocking copy",
+                _ => &waits,
+            })
             .assuming(
                 "the profiler inflates this part, as it makes each launch slower; the range's lower end allows \
                        for that",

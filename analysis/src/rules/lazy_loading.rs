@@ -82,6 +82,14 @@ mod tests {
     }
 
     #[test]
+    fn a_first_launch_behind_a_collective_only_waits_for_its_result() {
+        let behind = |name| once(|t| t.on(1).launch(name, 5000).on(2).launch_after_all("update", 10)).diagnosis();
+        assert!(
+            behind("receive").contains("lazy-loading") && !behind("ncclDevKernel_AllReduce").contains("lazy-loading")
+        );
+    }
+
+    #[test]
     fn a_first_launch_that_starts_at_once_is_fine() {
         check!(once(|t| t.on(1).launch("receive", 5000).on(2).call("cuLibraryGetKernel", 1).launch("post", 10)), @"healthy, 5.0 ms");
     }

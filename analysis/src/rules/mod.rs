@@ -81,3 +81,14 @@ pub(crate) fn has_one_fix(rule: &str) -> bool {
     ]
     .contains(&rule)
 }
+
+/// Whether a rule's fix is to move something out of a loop. In a cold start, libraries do the same to set themselves up.
+pub(crate) fn presumes_a_loop(rule: &str) -> bool {
+    [allocator_sync::RULE.id, slow_call::RULE.id, input_stall::RULE.id].contains(&rule)
+}
+
+/// Whether a rule's saving rests on measurements elsewhere, and its fix may cost precision. That is the user's choice, so
+/// it is not added to other savings, and fails no gate.
+pub fn is_estimate(rule: &str) -> bool {
+    rule == slow_kernels::RULE.id
+}

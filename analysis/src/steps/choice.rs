@@ -25,8 +25,10 @@ pub(super) struct Choice {
 pub(super) fn choose(sequence: &Sequence) -> Option<Choice> {
     let by_work = outermost(sequence);
     let unnamed = |rhythm: Rhythm| Choice { rhythm, range: None };
-    by_range(sequence, by_work.as_ref())
-        .or_else(|| marks::overrule(sequence, by_work.map(|rhythm| aligned(sequence, rhythm))).map(unnamed))
+    by_range(sequence, by_work.as_ref()).or_else(|| {
+        let by_work = by_work.map(|rhythm| aligned(sequence, rhythm));
+        marks::overrule(sequence, by_work.filter(|rhythm| !super::layers::are_layers(sequence, rhythm))).map(unnamed)
+    })
 }
 
 fn outermost(sequence: &Sequence) -> Option<Rhythm> {

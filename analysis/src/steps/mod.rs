@@ -4,6 +4,7 @@
 //! much of the time, the outermost is the step, unless it is just an inner loop with something rare added.
 
 mod choice;
+mod layers;
 mod marks;
 mod rhythm;
 mod sequence;
@@ -11,8 +12,8 @@ mod window;
 
 use std::ops::Range;
 
-use crate::base::{Intervals, Span, median};
-use crate::timeline::Timeline;
+use crate::base::{CallId, Intervals, Span, distinct, is_cold, median};
+use crate::timeline::{FirstUse, Pause, Timeline};
 use choice::Choice;
 use sequence::Sequence;
 
@@ -20,6 +21,9 @@ pub(crate) use window::{Window, all_work};
 
 /// Kernels that are first used within this many steps, or a fifth of all, are still part of the warm-up.
 const LONGEST_WARM_UP: usize = 10;
+
+/// Of so few marked steps none can be spared, and their times cannot tell a warm-up from a fault.
+const FEW_STEPS: usize = 5;
 
 /// Steps are numbered from 0, the warm-up included.
 pub(crate) struct Loop {
@@ -56,8 +60,24 @@ impl Loop {
         let ends = last.iter().map(|&call| sequence.timeline.end_of(sequence.timeline.last_op(call)));
         bounds[rounds.len()] = ends.fold(bounds[rounds.len()], i64::max);
         let mut found = Self { bounds, warm_up: before, range };
-        found.warm_up = found.end_of_warm_up(|step| sequence.has_novelty(rounds[step].start, rounds[step].end));
+        found.warm_up = match found.range {
+            Some(_) if found.len() <= FEW_STEPS => found.cold_steps(sequence.timeline),
+            _ => found.end_of_warm_up(|step| sequence.has_novelty(rounds[step].start, rounds[step].end)),
+        };
         found
+    }
+
+    /// How many of the first steps are slow for their first uses. The last always stays.
+    fn cold_steps(&self, timeline: &Timeline) -> usize {
+        let costs = FirstUse::new(timeline);
+        let of_call = |call: CallId| {
+            let is_first = |span: &Span| costs.of_pause(timeline, &Pause::before(call, *span)).is_some();
+            let own = costs.of_call(timeline, call).map(|_| timeline.calls[call].span);
+            timeline.pause_before(call).filter(is_first).into_iter().chain(own)
+        };
+        let first_uses = Intervals::union(distinct(timeline.calls.ids().iter().flat_map(of_call)), Span::ALL);
+        let is_first = |&step: &usize| is_cold(first_uses.overlap(self.span(step)), self.span(step).length());
+        (0..self.len() - 1).rfind(is_first).map_or(0, |step| step + 1)
     }
 
     /// The warm-up lasts through the last early step that is slow and new, and then while steps are slower than

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::base::{CallId, Error, Ids, OpId, ProcessId, Selection, Span, list, number, time};
+use crate::base::{
+    CallId, Error, Ids, MS, OpId, ProcessId, REPEATED, Selection, Span, list, number, time, worth_a_warning,
+};
 use crate::libraries::layer_of;
 use crate::report::{WindowFacts, WindowKind};
 use crate::steps::Loop;
@@ -150,6 +152,14 @@ impl Window {
 
     pub(crate) fn length(&self) -> i64 {
         self.span.length()
+    }
+
+    /// Whether it was chosen within the steady steps, and has too few of them to show what recurs, or to be worth a
+    /// warning.
+    pub(crate) fn cuts_short(&self, found: &Loop) -> bool {
+        let is_within = found.span_of(found.steady()).overlap(self.span) == self.length();
+        let is_under_the_floor = worth_a_warning(self.length()) == MS && self.steps.len() < found.steady().len();
+        is_within && (is_under_the_floor || self.steps.len() < REPEATED.min(found.steady().len()))
     }
 
     /// Whether any of the work that runs in it can be replayed.

@@ -42,7 +42,7 @@ pub(super) fn describe(scope: &Scope, name: &str) -> TraceFacts {
             Source::Nsight => TraceSource::Nsight,
         },
         framework: timeline.framework.name.to_owned(),
-        gpus: gpus.into_iter().take(64).map(model).collect(),
+        gpus: gpus.into_iter().take(4096).map(model).collect(),
         duration_ns: timeline.capture.end,
         was_stopped: timeline.was_stopped(),
         utc_start_ns: timeline.capture.utc_start_ns,

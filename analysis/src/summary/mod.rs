@@ -118,6 +118,12 @@ impl Study {
         let is_corrupt =
             [Damage::OtherTables, Damage::CallNames].iter().any(|kind| self.scope.remains.damage.contains_key(kind));
         report.verdict = verdict::judge(report, ignored, "--ignore leaves out", is_corrupt);
+        if let Some(found) = self.scope.steps.as_deref().filter(|found| self.scope.window.cuts_short(found)) {
+            verdict::of_short_window(
+                &mut report.verdict,
+                2 * self.scope.window.length() >= found.usual(found.steady()),
+            );
+        }
         if matches!(report.verdict.status, Status::Hung | Status::CannotTell) && self.scope.timeline.was_stopped() {
             report.threads = crate::progress::threads(&self.scope.timeline);
         }

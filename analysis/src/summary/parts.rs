@@ -149,7 +149,7 @@ mod tests {
         let rows: Vec<_> = rows.iter().map(|row| (&*row.name, row.gpu_ns / US, (row.host_ns + US / 2) / US)).collect();
         assert_eq!(
             rows,
-            [("forward", 400, 830), ("optimizer", 120, 220), ("aten::linear", 400, 830), ("aten::add_", 120, 40)]
+            [("forward", 400, 840), ("optimizer", 120, 220), ("aten::linear", 400, 840), ("aten::add_", 120, 40)]
         );
     }
 }

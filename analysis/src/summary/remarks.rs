@@ -10,6 +10,10 @@ pub(super) fn on(scope: &Scope, status: Status) -> Option<String> {
     let needed = timeline.waits.iter().filter(|wait| wait.signs.needed && scope.window.calls.contains(wait.call));
     match status {
         Status::Healthy => runs_unattended(scope),
+        _ if scope.account.cold_start(scope.window.length()) > 0 => None,
+        Status::HostBound if (1..REPEATED).contains(&scope.window.steps.len()) => {
+            Some(" The capture is too short to judge what recurs: record ten steps or more.".to_owned())
+        }
         Status::HostBound if needed.count() >= REPEATED => {
             Some(" The trace shows that the host uses what it waits for, so those waits must stay.".to_owned())
         }

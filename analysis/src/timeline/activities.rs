@@ -130,6 +130,7 @@ struct Drivers<'a> {
     callers: FxHashSet<(&'a str, &'a str, Option<u32>)>,
     functions: FxHashSet<&'a str>,
     paths: FxHashSet<&'a str>,
+    labels: FxHashSet<&'a str>,
 }
 
 impl<'a> Drivers<'a> {
@@ -145,7 +146,21 @@ impl<'a> Drivers<'a> {
         let with = |kind: usize| {
             timeline.stacks.iter().zip(stacks.iter()).filter(move |(_, kinds)| kinds[kind]).map(|(stack, _)| stack)
         };
+        // A call with a native stack has no ranges in its place, so the first ranges of each name are searched.
+        let mut tries = timeline.range_names.each_with(if timeline.has_native_stacks() { 3u8 } else { 0 });
+        let launches = |range: &super::Range| {
+            let is_launch =
+                |call: CallId| timeline.calls[call].thread == range.thread && timeline.calls[call].class.launches();
+            let left = tries[range.name];
+            tries[range.name] = left.saturating_sub(1);
+            left > 0 && timeline.calls_in(range.span).iter().any(is_launch)
+        };
         Self {
+            labels: timeline
+                .ranges()
+                .filter(launches)
+                .filter_map(|range| timeline.range_labels[range.name].as_deref())
+                .collect(),
             frames: with(1).flatten().map(mark).collect(),
             functions: with(1).flatten().map(|frame| &*frame.function).collect(),
             callers: with(0).filter_map(|stack| stack.first()).map(mark).collect(),
@@ -174,7 +189,12 @@ impl<'a> Drivers<'a> {
                 Stage::Frame(user_frames(stack).next().unwrap_or(frame).clone())
             }
             (_, _, Some(frame)) if !is_in_call => Stage::Frame(frame.clone()),
-            _ if self.paths.contains(path) || path.is_empty() => Stage::Dispatch(probe.site),
+            _ if self.paths.contains(path)
+                || path.is_empty()
+                || path.rsplit(" > ").next().is_some_and(|last| self.labels.contains(last)) =>
+            {
+                Stage::Dispatch(probe.site)
+            }
             _ => Stage::Ranges(probe.ranges),
         }
     }

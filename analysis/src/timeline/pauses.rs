@@ -25,6 +25,13 @@ pub(crate) struct Pause {
     pub idle: i64,
 }
 
+impl Pause {
+    /// One of which nothing is known yet.
+    pub(crate) fn before(call: CallId, span: Span) -> Self {
+        Self { call, span, all_idle: 0, stage: None, length: span.length(), idle: 0 }
+    }
+}
+
 impl Timeline {
     /// A call and the next ones of its thread.
     fn calls_from(&self, call: CallId) -> impl Iterator<Item = CallId> {

@@ -63,7 +63,7 @@ impl Collector {
             // The capitals are those of 2021.
             match &*event.cat {
                 "kernel" | "Kernel" => self.work(event, name, span, Kind::Kernel),
-                "gpu_memcpy" | "Memcpy" => self.work(event, name, span, Kind::Copy),
+                "gpu_memcpy" | "Memcpy" => self.work(event, &names::of_copy(name, &event.args), span, Kind::Copy),
                 "gpu_memset" | "Memset" => self.work(event, name, span, Kind::Memset),
                 "cuda_runtime" | "cuda_driver" | "Runtime" => self.call(event, name, span),
                 "cuda_sync" => self.sync(event, span),
@@ -72,7 +72,7 @@ impl Collector {
                 "user_annotation" => self.range(event, name, span, false),
                 "python_function" => self.function(event, name, span),
                 "overhead" => self.overhead(name, span),
-                _ => return Ok(()),
+                other => return crate::foreign::by_category(other).map_or(Ok(()), Err),
             }
         } else {
             self.trace.count_damage(Damage::Events, usize::from(event.ph.is_empty()));
@@ -132,7 +132,7 @@ impl Collector {
         let shape = self.shapes.get(key, |_| {
             self.memory += 2 * name.len() as u64;
             self.trace.shapes.push(match kind {
-                Kind::Copy => Shape::copy(names::direction(name), bytes, name.contains("Pageable")),
+                Kind::Copy => Shape::copy(names::direction(name), bytes, name.contains("ageable")),
                 Kind::Memset => Shape::memset(bytes),
                 _ => {
                     let (name, full_name) = (crate::symbols::bare_kernel(name), name.to_owned());
@@ -262,7 +262,8 @@ fn give_overheads_their_threads(trace: &mut TraceBuilder) {
     calls.sort_by(|rows, row| rows.start[row]);
     trace.overheads.retain_mut(|overhead| {
         let last = calls.start.partition_point(|&start| start <= overhead.start).checked_sub(1);
-        let during = last.filter(|&call| calls.end[call] >= overhead.end);
+        // A library loads its kernels in calls that are not recorded.
+        let during = last.filter(|&call| calls.end[call] >= overhead.end || overhead.kind == OverheadKind::KernelLoad);
         during.inspect(|&call| overhead.thread = calls.thread[call]).is_some()
     });
 }

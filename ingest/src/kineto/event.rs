@@ -70,6 +70,13 @@ pub(super) struct Args<'a> {
     pub device: Loose<'a>,
     pub stream: Loose<'a>,
     pub bytes: Loose<'a>,
+    /// Only Cuspy writes these three.
+    #[serde(rename = "copy kind")]
+    pub copy_kind: Loose<'a>,
+    #[serde(rename = "src kind")]
+    pub source_kind: Loose<'a>,
+    #[serde(rename = "dst kind")]
+    pub destination_kind: Loose<'a>,
     pub grid: Loose<'a>,
     pub block: Loose<'a>,
     #[serde(rename = "registers per thread")]

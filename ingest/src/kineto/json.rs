@@ -48,6 +48,7 @@ pub(super) struct Json<R> {
     passed: u64,
     /// How far [`Self::many_events`] has looked.
     tried: u64,
+    is_mended: bool,
     /// Where the last malformed event went wrong.
     flaw: Option<u64>,
 }
@@ -87,7 +88,7 @@ fn run_of_events(text: &str, mut at: usize, end: usize) -> (Vec<Event<'_>>, usiz
 
 impl<R: BufRead> Json<R> {
     pub(super) fn new(file: R) -> Self {
-        Self { file, window: String::new(), at: 0, passed: 0, tried: 0, flaw: None }
+        Self { file, window: String::new(), at: 0, passed: 0, tried: 0, is_mended: false, flaw: None }
     }
 
     pub(super) fn offset(&self) -> u64 {
@@ -95,7 +96,7 @@ impl<R: BufRead> Json<R> {
     }
 
     fn read_more(&mut self) -> Result<(), Stop> {
-        self.passed += self.at as u64;
+        (self.passed, self.is_mended) = (self.offset(), false);
         self.window.drain(..std::mem::take(&mut self.at));
         if self.window.len() > LONGEST_VALUE {
             return Err(Stop::Refused(Cause::ValueTooLong { at: self.passed, limit: LONGEST_VALUE }));
@@ -133,12 +134,30 @@ impl<R: BufRead> Json<R> {
 
     fn value<T>(&mut self, mut parse: impl FnMut(&str) -> Result<Option<(T, usize)>, Stop>) -> Result<T, Stop> {
         loop {
-            if let Some((value, length)) = parse(&self.window[self.at..])? {
-                self.at += length;
-                return Ok(value);
+            match parse(&self.window[self.at..]) {
+                Ok(Some((value, length))) => {
+                    self.at += length;
+                    return Ok(value);
+                }
+                Ok(None) => self.read_more()?,
+                Err(Stop::Malformed(_)) if !self.is_mended => self.mend(),
+                Err(stop) => return Err(stop),
             }
-            self.read_more()?;
         }
+    }
+
+    /// So that damage cannot make it slow, a window is mended once.
+    fn mend(&mut self) {
+        let mut bytes = std::mem::take(&mut self.window).into_bytes();
+        super::mend::mend(&mut bytes[self.at..]);
+        self.window = String::from_utf8(bytes).expect("only ASCII is replaced, by ASCII");
+        (self.is_mended, self.tried) = (true, 0);
+    }
+
+    /// Whether the event at hand is one that only names things.
+    pub(super) fn is_at_label(&self) -> bool {
+        let head = &self.window.as_bytes()[self.at..self.window.len().min(self.at + 80)];
+        ["python_function", "cpu_op", "user_annotation"].iter().any(|category| has_string(head, category))
     }
 
     pub(super) fn owned<T: DeserializeOwned>(&mut self) -> Result<T, Stop> {

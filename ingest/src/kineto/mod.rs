@@ -7,6 +7,7 @@ mod event;
 mod facts;
 mod json;
 mod launches;
+mod mend;
 mod names;
 mod scopes;
 
@@ -80,13 +81,13 @@ fn document(json: &mut Json<impl BufRead>, facts: &mut Facts, collector: &mut Co
     if collector.has_all_events { Ok(()) } else { Err(Stop::Refused(Cause::OtherJson("JSON without trace events"))) }
 }
 
-/// The profiler does not escape every name, so single events of a sound file can be malformed.
+/// A garbled name can leave a single event of a sound file malformed beyond mending.
 fn events(json: &mut Json<impl BufRead>, collector: &mut Collector) -> Result<(), Stop> {
     while !json.take(b']')? {
         match json.event(|event| collector.add(event)) {
             Ok(added) => added.map_err(Stop::Refused)?,
             Err(Stop::Malformed(after)) => {
-                collector.trace.count_damage(Damage::Events, 1);
+                collector.trace.count_damage(if json.is_at_label() { Damage::Labels } else { Damage::Events }, 1);
                 json.skip_to_next_object(after)?;
             }
             Err(stop) => return Err(stop),

@@ -55,6 +55,13 @@ const PACKAGES: [&str; 16] = [
     "diffusers/",
 ];
 
+/// Cuspy calls every copy `Memcpy`, and has beside that what Kineto puts into the name.
+pub(super) fn of_copy<'a>(name: &'a str, args: &super::event::Args) -> std::borrow::Cow<'a, str> {
+    let Some(kind) = args.copy_kind.text() else { return name.into() };
+    let [from, to] = [args.source_kind, args.destination_kind].map(|memory| memory.text().unwrap_or_default());
+    format!("Memcpy {kind} ({from} -> {to})").into()
+}
+
 /// Of `Memcpy HtoD (Pageable -> Device)`.
 pub(super) fn direction(copy: &str) -> Direction {
     match copy.split(' ').nth(1) {
@@ -88,7 +95,9 @@ pub(super) fn frame(function: &str) -> Option<(Frame, bool)> {
     }
     let (place, name) = function.split_once("): ")?;
     let (path, line) = place.rsplit_once('(')?;
-    let path = path.replace('\\', "/");
+    // In a Windows path that was not escaped, some folders read as control characters.
+    let separators = [("\\", "/"), ("\t", "/t"), ("\n", "/n"), ("\r", "/r"), ("\x08", "/b"), ("\x0c", "/f")];
+    let path = separators.iter().fold(path.to_owned(), |path, (read, meant)| path.replace(read, meant));
     let (is_installed, file) = (path.contains("-packages/"), crate::shown_path(&path));
     let is_pythons = !is_installed && path.contains("/lib/python") || path.contains("/torchinductor_");
     let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| file.starts_with(prefix));

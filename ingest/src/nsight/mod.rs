@@ -49,6 +49,9 @@ const LARGE: [Select; 8] = [
 ];
 
 fn check_is_export(db: &Db) -> Result<(), Cause> {
+    if let Some(cause) = db.table_names().find_map(crate::foreign::by_table) {
+        return Err(cause);
+    }
     if !db.has(strings::TABLE.table) && !db.has(calls::RUNTIME.table) && !db.has(work::KERNELS.table) {
         return Err(Cause::OtherDatabase);
     }

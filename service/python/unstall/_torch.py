@@ -20,7 +20,8 @@ def _report_of(profiler: Any, name: str, trace: str | os.PathLike[str] | None = 
     with tempfile.TemporaryDirectory() as folder:
         path = os.fspath(trace or Path(folder, "trace.json"))
         profiler.export_chrome_trace(path)
-        return analyze(path, name=name)
+        # Cuspy packs the file, and adds to its name.
+        return analyze(path if os.path.exists(path) else f"{path}.gz", name=name)
 
 
 class Run:

@@ -1,5 +1,7 @@
 //! `unstall diff`.
 
+mod jobs;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -19,7 +21,7 @@ use crate::{render, report_files};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trace, a report.json, or the folder that holds one
+    /// A trace, a report.json, the folder that holds one, or a job's folder of traces or reports
     before: PathBuf,
     after: PathBuf,
     /// A further run like BEFORE (repeatable). AFTER is compared with their median, and their differences are noise
@@ -99,7 +101,13 @@ fn has_window(report: &Report, selection: Selection) -> bool {
 /// All runs with one window and the same rules. With no flag that is the window of a saved report; else the steps,
 /// if all have the same loop; else the whole runs.
 fn load(args: &Args, paths: &[&PathBuf]) -> Result<Vec<Report>> {
-    let stored = paths.iter().map(|path| saved(path)).collect::<Result<Vec<_>>>()?;
+    let folders = paths.iter().map(|path| jobs::Folder::read(path, &args.input)).collect::<Result<Vec<_>>>()?;
+    let lead = folders.iter().flatten().rev().find_map(jobs::Folder::late_rank);
+    let store = |(path, folder): (&&PathBuf, &Option<jobs::Folder>)| match folder {
+        Some(folder) => Ok(Some(folder.report(lead))),
+        None => saved(path),
+    };
+    let stored = paths.iter().zip(&folders).map(store).collect::<Result<Vec<_>>>()?;
     let model = stored.iter().flatten().next().filter(|_| matches!(args.input.selection(), Selection::Steady));
     let input = model.map_or_else(|| args.input.clone(), |model| window_of(model, &args.input));
     let ignore: Vec<String> =

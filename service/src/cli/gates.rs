@@ -49,7 +49,7 @@ impl Gates {
 
     /// Says on standard error why a gate fails. A rank's warnings are for its job to judge.
     fn of_member(&self, trace: &Member, is_rank: bool) -> Outcome {
-        let warned = self.of_warnings(trace.warnings > 0, share(trace.combined_saving_ns, trace.window_ns));
+        let warned = self.of_warnings(trace.is_warned, share(trace.combined_saving_ns, trace.window_ns));
         let idle = share(trace.window_ns - trace.busy_ns, trace.window_ns);
         match (warned.filter(|_| !is_rank), self.fail_idle) {
             _ if !self.are_set() => Outcome::Done,
@@ -76,7 +76,10 @@ impl Gates {
     /// Where the ranks' collectives are matched, it is the job's findings and saving that count, as its report shows
     /// them.
     pub fn check_job(&self, job: &Job) -> Judged {
-        let warned = job.findings.iter().any(|shared| shared.severity != Severity::Note);
+        let warned = job
+            .findings
+            .iter()
+            .any(|shared| shared.severity != Severity::Note && !unstall_analysis::is_estimate(&shared.rule));
         let saving = job.ranks.as_ref().map(|ranks| share(job.saving_ns(), ranks.window_ns));
         let missing = (self.are_set() && !job.missing_ranks.is_empty())
             .then(|| format!("it has no report for rank {}", number_ranges(&job.missing_ranks)));

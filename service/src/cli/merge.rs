@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 /// What the shards were asked for; in a folder that was put together by hand, whatever reports it holds.
-fn expected(folder: &Path) -> Result<Manifest> {
+pub(super) fn expected(folder: &Path) -> Result<Manifest> {
     let manifest = folder.join(layout::MANIFEST);
     if manifest.exists() {
         let manifest: Manifest =
@@ -60,7 +60,7 @@ fn expected(folder: &Path) -> Result<Manifest> {
     Ok(Manifest { format_version: 1, inputs: inputs.collect(), problems: Vec::new() })
 }
 
-fn load(out: &Path, entry: &Entry) -> Result<Member> {
+pub(super) fn load(out: &Path, entry: &Entry) -> Result<Member> {
     let folder = out.join(&entry.folder);
     let (report, stamp) = (folder.join(REPORT_JSON), fs::read_to_string(folder.join(STAMP)).ok());
     let old_failure = || {

@@ -52,8 +52,11 @@ fn idle(report: &Report) -> Vec<Line> {
         {
             Some((_, line)) if !is_place => line.time_ns += portion.time_ns,
             _ => {
-                let is_named =
-                    is_place || matches!(portion.cause, Some(Cause::Allocating | Cause::OtherCall | Cause::Returning));
+                let is_named = is_place
+                    || matches!(
+                        portion.cause,
+                        Some(Cause::FirstUse | Cause::Allocating | Cause::OtherCall | Cause::Returning)
+                    );
                 let (what, detail) = (
                     portion.cause.map_or("idle", |cause| cause.words().0),
                     if is_named { portion.label() } else { String::new() },

@@ -71,7 +71,7 @@ pub fn highlights(job: &Job) -> Vec<String> {
     };
     lines.extend((!job.missing_ranks.is_empty()).then(missing));
     let alarmed = job.members.iter().filter(|member| member.first_rule.is_some()).count();
-    let analysed = counted(job.members.len(), if job.is_ranked { "rank" } else { "trace" });
+    let analysed = counted(job.size(), if job.is_ranked { "rank" } else { "trace" });
     lines.push(if job.ranks.is_some() {
         format!("{analysed} analysed.")
     } else {

@@ -82,7 +82,7 @@ pub fn report(report: &Report) -> String {
     let mut page = Page::new();
     page.line(&format!("{BOLD}{}{BOLD:#} · {}", report.trace.name, words::headline(report).join(" · ")));
     let hides_any = !report.ignored.is_empty() || report.findings.iter().any(|finding| finding.accepted.is_some());
-    if report.alarms().next().is_none() || hides_any {
+    if report.alarms().next().is_none() || hides_any || report.cold_start_ns().is_some() {
         page.line(&report.verdict.text);
     }
     words::left_out(report).iter().for_each(|line| page.line(line));

@@ -156,3 +156,11 @@ fn a_failed_analysis_leaves_no_earlier_report() {
     refused(&["analyze", &folder.write("empty", ""), "--out", &out], "is empty");
     assert_eq!(files_in(&out).len(), 0);
 }
+
+#[test]
+fn a_setting_that_costs_precision_fails_only_a_comparison() {
+    let (folder, other) = (Folder::new(), Folder::new());
+    let [slow, fixed] = [folder.generated("slow-kernels", &[]), other.generated("slow-kernels", &["--fixed"])];
+    assert!(ok(&["analyze", &slow, "--fail-on", "warning"]).contains("warning[slow-kernels]"));
+    assert_eq!(run(&["diff", &fixed, &slow, "--fail-on", "new-warning"]).code, Some(1));
+}

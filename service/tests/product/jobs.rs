@@ -180,3 +180,36 @@ fn workers_that_inherit_one_rank_are_still_a_job() {
     let found = json(&["analyze", &folder.path("job")]);
     assert_eq!((&found["straggler"]["member"], &found["caveats"]), (&json!(1), &json!([])));
 }
+
+#[test]
+fn the_cycles_of_a_tensorboard_folder_are_one_job() {
+    let folder = Folder::new();
+    for (rank, file) in files_in(path("groups.torch")).iter().enumerate() {
+        let mut trace: Value =
+            serde_json::from_slice(&zstd::decode_all(fs::File::open(file).unwrap()).unwrap()).unwrap();
+        for cycle in 0..2 {
+            trace["baseTimeNanoseconds"] = json!(cycle * 600_000_000_000i64);
+            folder.write(&format!("log/node_{rank}.{cycle}.pt.trace.json"), trace.to_string());
+        }
+    }
+    let job = json(&["analyze", &folder.path("log")]);
+    assert!(headline(&job).starts_with("Look at rank 3") && job["caveats"][0].as_str().unwrap().contains("2 cycles"));
+    assert_eq!(items(&job["members"]).len(), 8);
+}
+
+#[test]
+fn diff_takes_the_folders_of_two_jobs_as_traces_or_as_reports() {
+    let folder = Folder::new();
+    for (name, flags) in [("old", &[][..]), ("new", &["--slow-rank", "2"])] {
+        let trace = folder.path(&format!("{name}/t.sqlite"));
+        fs::create_dir(folder.path(name)).unwrap();
+        ok(&[&["generate", "healthy-nvtx", "--ranks", "4", "--out", &trace], flags].concat());
+        ok(&["analyze", &folder.path(name), "--out", &folder.path(&format!("{name}.out"))]);
+    }
+    for end in ["", ".out"] {
+        let [old, new] = ["old", "new"].map(|name| folder.path(&format!("{name}{end}")));
+        let ran = run(&["diff", &old, &new, "--fail-over", "5%"]);
+        assert!(ran.code == Some(1) && ran.out.contains("4 ranks, timed on rank 2"), "{ran:?}");
+    }
+    refused(&["diff", &folder.path(""), &folder.path("new")], "not the ranks of one job");
+}

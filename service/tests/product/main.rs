@@ -3,6 +3,7 @@
 mod advice;
 mod batch;
 mod browser;
+mod captures;
 mod commands;
 mod consistency;
 mod damage;

@@ -17,6 +17,8 @@ pub(super) enum Part {
     /// It updates one parameter after another.
     Optimizer,
     Copies,
+    /// They come a few at a time, between waits.
+    Scattered,
     Rest,
 }
 

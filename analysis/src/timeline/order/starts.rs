@@ -4,6 +4,7 @@ use unstall_ingest::Kind;
 
 use super::state::{Follower, Last};
 use crate::base::{CallId, OpId, StreamId};
+use crate::libraries::is_collective;
 use crate::timeline::{CLOCK_SLACK, LATE, Load, Trigger};
 
 /// The last thing that a piece of work had to wait for.
@@ -83,6 +84,7 @@ impl Follower<'_> {
             && (start - drained).abs() <= LATE
             && !self.streams[stream].guessing
             && draft.shape(running).kind == Kind::Kernel
+            && !is_collective(&draft.shape(running).name)
             && Load::of(draft.shape(running), draft.device(op)).slots < Load::FULL / 2;
         let call = &mut draft.calls[id];
         call.loads = (call.loads || looks_like_load) && drained <= start + CLOCK_SLACK;
