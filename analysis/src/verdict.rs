@@ -65,7 +65,7 @@ pub(crate) fn judge(report: &Report, hidden: &[Finding], hider: &str, is_corrupt
              does not explain",
             percent(replay.error())
         )),
-        _ => match by_idle(report.needed_ns(), report.window_ns()) {
+        _ => match by_idle(report.needed_ns(), report.run_ns()) {
             status if let Some(cold) = report.cold_start_ns() => (status, after_cold_start(report, cold)),
             Status::HostBound => (Status::HostBound, host_bound(report)),
             status => (status, healthy(report)),
@@ -106,7 +106,7 @@ fn unclaimed(report: &Report) -> impl Iterator<Item = &Portion> {
 
 fn slow(report: &Report, first: &Finding) -> String {
     let (window, fixes) = (
-        report.window_ns(),
+        report.run_ns(),
         counted(report.alarms().filter(|found| found.saving_ns.is_some() && !is_estimate(&found.rule)).count(), "fix"),
     );
     let lead = if share(worth(first), window) >= MAIN_CAUSE { "The main cause" } else { "Worth fixing" };
@@ -121,7 +121,7 @@ fn slow(report: &Report, first: &Finding) -> String {
 
 /// A note that saves as much as a warning must, but not for sure, or not enough in all.
 fn large_note(report: &Report) -> Option<String> {
-    let part = |note: &Finding| share(note.saving_ns.unwrap_or(0), report.window_ns());
+    let part = |note: &Finding| share(note.saving_ns.unwrap_or(0), report.run_ns());
     let notes = report.findings.iter().filter(|note| part(note) >= 0.05 && note.covered_by.is_none());
     notes
         .max_by_key(|note| note.saving_ns)
@@ -136,12 +136,12 @@ fn cold_start(report: &Report, cold: i64) -> String {
         report.account.iter().filter(|portion| portion.cause == Some(Cause::FirstUse) && !portion.name.is_empty());
     let first = first.filter(|portion| 20 * portion.time_ns >= cold);
     let costs: Vec<String> = first.map(|portion| format!("{} ({})", portion.name, time(portion.time_ns))).collect();
-    let part = percent(share(cold, report.window_ns()));
+    let part = percent(share(cold, report.run_ns()));
     format!("This is a cold start: {part} of it goes into first uses, which are paid once: {}.", list(&costs))
 }
 
 fn after_cold_start(report: &Report, cold: i64) -> String {
-    let rest = report.window_ns() - cold;
+    let rest = report.run_ns() - cold;
     let found = large_note(report).unwrap_or("No fix found".to_owned());
     format!(
         "{found} in the other {}, in which the GPU is busy for {}.",
@@ -159,10 +159,8 @@ pub(crate) fn of_short_window(verdict: &mut Verdict, has_most_of_a_step: bool) {
 }
 
 fn host_bound(report: &Report) -> String {
-    let (window, lead) = (
-        report.window_ns(),
-        large_note(report).map_or("No fix found, but the".to_owned(), |note| format!("{note}. The")),
-    );
+    let (window, lead) =
+        (report.run_ns(), large_note(report).map_or("No fix found, but the".to_owned(), |note| format!("{note}. The")));
     let mostly = report.breakdown.iter().find(|share| share.group == ShareGroup::Idle).map_or("", |share| &share.label);
     let named = unclaimed(report).filter(|portion| !portion.name.is_empty() && 20 * portion.time_ns >= window).take(2);
     let named: Vec<String> =
@@ -183,7 +181,7 @@ fn healthy(report: &Report) -> String {
     let top = work.iter().take(3).filter(|same| 5 * time_of(same) >= time_of(&work[0]));
     let top: Vec<String> =
         top.map(|same| format!("{} ({})", same[0].name, percent(share(time_of(same), report.gpu.busy_ns)))).collect();
-    let unasked = share(report.needed_ns() - report.gpu.busy_ns, report.window_ns());
+    let unasked = share(report.needed_ns() - report.gpu.busy_ns, report.run_ns());
     let busy = if unasked >= HOST_BOUND {
         format!(" The program waits for requests for {} of the time.", percent(unasked))
     } else if top.is_empty() {

@@ -352,6 +352,8 @@ pub struct Capture {
     pub losses: Vec<Loss>,
     /// Set if the events before this time were given up for later ones.
     pub kept_from: Option<i64>,
+    /// What the recorder's own code took of a call, by the index of its name. Empty unless that was measured.
+    pub own_costs: Vec<i64>,
     /// When the calls and the work with impossible times were issued, so far as their correlation ids tell.
     pub damaged: Option<(i64, i64)>,
 }

@@ -25,8 +25,9 @@ pub(crate) const FAITHFUL: f64 = 0.03;
 // Prices.
 
 /// Host-bound loops ran from 1.3 to 1.8 times as long under nsys as without it.
-pub(crate) const LEAST_STRETCH: f64 = 1.3;
-pub(crate) const MOST_STRETCH: f64 = 1.8;
+pub(crate) const PROFILERS_STRETCH: [f64; 2] = [1.3, 1.8];
+/// The same for a recording of format 1, which does not say what it cost.
+pub(crate) const RECORDERS_STRETCH: [f64; 2] = [1.15, 1.45];
 /// A narrower claim on the same calls is the cause only if its fix saves this many times as much.
 pub(crate) const OUTBIDS: i64 = 2;
 

@@ -30,7 +30,7 @@ pub struct Prediction {
     #[serde(flatten)]
     pub replay: Replay,
     pub predicted_ns: i64,
-    /// The replayed time less the predicted. Negative if the changes cost time.
+    /// The replayed time, or the unprofiled one where that is given, less the predicted. Negative if the changes cost time.
     pub saving_ns: i64,
     /// Whether the unchanged replay is within 3% of the recording.
     pub faithful: bool,
@@ -92,15 +92,15 @@ impl Changes {
 impl Ranking {
     pub(crate) fn predict(&self, scope: &Scope, changes: Changes) -> Result<Prediction, Error> {
         let replay = self.replay.ok_or(Error::NothingToReplay)?;
-        let predicted_ns =
-            scope.model.replay(&scope.window, &changes.edits(&scope.timeline, self)?).length(&scope.window);
-        Ok(Prediction::new(replay, replay.replayed_ns - predicted_ns, changes))
+        let length = |edits: &[Edit]| scope.model.replay(&scope.window, edits).length(&scope.window);
+        Ok(Prediction::new(replay, length(&[]) - length(&changes.edits(&scope.timeline, self)?), changes))
     }
 }
 
 impl Prediction {
     pub(crate) fn new(replay: Replay, saving_ns: i64, changes: Changes) -> Self {
-        let (predicted_ns, faithful) = (replay.replayed_ns - saving_ns, replay.is_faithful());
+        let (predicted_ns, faithful) =
+            (replay.unprofiled_ns.unwrap_or(replay.replayed_ns) - saving_ns, replay.is_faithful());
         Self { schema_version: SCHEMA_VERSION, replay, predicted_ns, saving_ns, faithful, changes }
     }
 }

@@ -16,7 +16,6 @@ use std::cmp::Reverse;
 use polars::prelude::PolarsResult;
 
 use crate::account::Claims;
-use crate::base::MOST_STRETCH;
 use crate::diagnosis::{Diagnosis, Way, Worth};
 use crate::replay::{Edit, Times};
 use crate::report::{Alternative, Replay, Severity};
@@ -40,7 +39,7 @@ pub(crate) struct Ranking {
 impl Ranking {
     /// Only the unchanged replay.
     pub(crate) fn without_findings(scope: &Scope) -> Self {
-        let replay = || Replay { recorded_ns: scope.window.length(), replayed_ns: Pricer::new(scope).baseline() };
+        let replay = || scope.replay(Pricer::new(scope).baseline());
         Self { replay: scope.window.has_work(&scope.timeline).then(replay), ..Self::default() }
     }
 
@@ -110,7 +109,7 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
             found.alternatives = ways.iter().filter(|_| found.severity == Severity::Warning).map(price).collect();
         }
     }
-    let replay = has_work.then(|| Replay { recorded_ns: scope.window.length(), replayed_ns: pricer.baseline() });
+    let replay = has_work.then(|| scope.replay(pricer.baseline()));
     Ok(Ranking { cautious: cautious_together(pricer, &findings), findings, ignored, replay, combined })
 }
 
@@ -148,7 +147,7 @@ fn cautious_together(pricer: &Pricer, findings: &[Ranked]) -> Option<i64> {
         Worth::Priced { cautious: Some(edits), .. } => edits,
         _ => found.edits(),
     });
-    let stretched: i64 = fixed().map(|found| found.profilers_part(MOST_STRETCH)).sum();
+    let stretched: i64 = fixed().map(|found| found.profilers_part(pricer.scope.stretch()[1])).sum();
     let surest = fixed().filter_map(|found| found.cautious_saving.or(found.saving)).fold(low, i64::max);
     Some(if fixed().count() == 1 { low } else { (pricer.saving(edits) - stretched).max(surest) })
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rayon::prelude::*;
 
 use super::{Ranked, Scope};
-use crate::base::{MOST_STRETCH, WORTH_A_SETTING, worth_a_warning};
+use crate::base::{WORTH_A_SETTING, worth_a_warning};
 use crate::diagnosis::Worth;
 use crate::replay::{Edit, Replayer, Times};
 
@@ -62,7 +62,7 @@ impl<'a> Pricer<'a> {
             (None, _) if is_wanted(found) => found.saving = Some(self.saving(found.edits())),
             (Some(saving), Worth::Priced { cautious: Some(edits), .. }) if found.cautious_saving.is_none() => {
                 found.cautious_saving =
-                    Some((self.saving(edits) - found.profilers_part(MOST_STRETCH)).clamp(0, saving));
+                    Some((self.saving(edits) - found.profilers_part(self.scope.stretch()[1])).clamp(0, saving));
             }
             _ => {}
         });
@@ -81,6 +81,8 @@ impl<'a> Pricer<'a> {
 
     pub(super) fn pays(&self, found: &Ranked) -> bool {
         let least = if found.is_estimate() { (WORTH_A_SETTING * self.scope.window.length() as f64) as i64 } else { 0 };
-        found.may_warn() && found.sure_worth() >= self.threshold.max(least)
+        // What it is worth for sure, if the profiler stretched the host as little as it ever does.
+        let sure = found.worth() - found.profilers_part(self.scope.stretch()[0]);
+        found.may_warn() && sure >= self.threshold.max(least)
     }
 }

@@ -1,6 +1,6 @@
 //! A diagnosis on its way to becoming a finding.
 
-use crate::base::{LEAST_STRETCH, WaitId};
+use crate::base::WaitId;
 use crate::diagnosis::{Diagnosis, Rule, Standing, Words, Worth};
 use crate::replay::{Edit, Times};
 use crate::report::{Alternative, Severity};
@@ -83,11 +83,6 @@ impl Ranked {
             Worth::Unseen | Worth::Fixed(Severity::Warning) => i64::MAX,
             Worth::Fixed(_) | Worth::Leftover { .. } => -1,
         }
-    }
-
-    /// What it is worth for sure, if the profiler stretched the host as little as it ever does.
-    pub(super) fn sure_worth(&self) -> i64 {
-        self.worth() - self.profilers_part(LEAST_STRETCH)
     }
 
     /// What the profiler adds to its saving, if it stretches the host's dispatch so many times.

@@ -116,7 +116,10 @@ impl Sim<'_> {
             return Some(woken.max(free_since.unwrap_or(i64::MIN)).max(self.from));
         }
         let Some((free_since, pause)) = free_since.zip(timeline.pause_before(call)) else { return Some(recorded) };
-        Some((free_since + self.plan.pause(call, pause.length())).max(self.from))
+        Some(
+            (free_since + self.plan.pause(call, pause.length() - pause.length().clamp(0, does.pause_cut.into())))
+                .max(self.from),
+        )
     }
 
     /// Works out what a call must wait for, of the work that has been issued so far in this replay.

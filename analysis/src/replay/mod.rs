@@ -10,6 +10,7 @@ mod host;
 mod model;
 mod sim;
 mod times;
+mod unprofiled;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

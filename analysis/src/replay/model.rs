@@ -30,6 +30,8 @@ pub(super) struct Behaviour {
     pub starts_early: bool,
     /// Another thread, or a host function, ends the pause before it.
     pub is_woken: bool,
+    /// So much of the pause before it is the recorder's.
+    pub pause_cut: u16,
     /// Its own time on the host, after any wait.
     pub cost: f32,
     /// From when it stops waiting until its work may start.

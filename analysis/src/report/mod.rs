@@ -226,6 +226,9 @@ data! {
     pub struct Replay {
         pub recorded_ns: i64,
         pub replayed_ns: i64,
+        /// Without the cost of unstall's own recorder. Savings are then those of this run. Null for other profilers.
+        #[serde(default)]
+        pub unprofiled_ns: Option<i64>,
     }
 
     pub struct Finding {
@@ -408,9 +411,32 @@ impl Report {
         self.window.to_ns - self.window.from_ns
     }
 
+    /// The window as the user knows it: without the recorder's cost, where that is known.
+    pub fn run_ns(&self) -> i64 {
+        self.replay.and_then(|replay| replay.unprofiled_ns).unwrap_or(self.window_ns())
+    }
+
+    /// The account of that time. The recorder's cost comes out of the calls first, and then out of all other idle time.
+    pub fn run_account(&self) -> Vec<Portion> {
+        let (mut account, mut cost) = (self.account.clone(), self.window_ns() - self.run_ns());
+        let in_calls =
+            |portion: &Portion| matches!(portion.cause, Some(Cause::Launching | Cause::Returning | Cause::Queued));
+        for (pays, most) in [(in_calls as fn(&Portion) -> bool, 0.9), (Portion::is_idle, 1.0)] {
+            let mut left: i64 = account.iter().filter(|portion| pays(portion)).map(|portion| portion.time_ns).sum();
+            let mut due = cost.min((most * left as f64) as i64);
+            cost -= due;
+            for portion in account.iter_mut().filter(|portion| pays(portion) && portion.time_ns > 0) {
+                let own = (i128::from(due) * i128::from(portion.time_ns) / i128::from(left.max(1))) as i64;
+                (left, due, portion.time_ns) = (left - portion.time_ns, due - own, portion.time_ns - own);
+            }
+        }
+        account.sort_by_key(|portion| -portion.time_ns);
+        account
+    }
+
     /// The window's length with all warnings fixed, if that is shorter: `about 9.6 ms a step`, or a range.
     pub fn prediction(&self) -> Option<String> {
-        let left = |saving: i64| self.per_step(self.window_ns() - saving);
+        let left = |saving: i64| self.per_step((self.run_ns() - saving).max(0));
         let (best, worst) = (left(self.combined_saving_ns), self.combined_saving_range_ns.map(|[low, _]| left(low)));
         (self.combined_saving_ns > 0).then(|| match worst.filter(|worst| *worst != best) {
             Some(worst) => format!("{} to {worst}", best.trim_end_matches(" a step")),

@@ -27,8 +27,7 @@ pub(super) const RULE: Rule = Rule {
                   that leave the GPU idle between them. unstall looks for runs of eight or more launches, with no \
                   wait and no long pause among them, in which the GPU mostly had nothing queued. It tells apart a \
                   PyTorch optimizer that goes through its parameters one by one, many small copies, and the rest. The \
-                  saving is a range: from a program that the profiler has slowed 1.8 times, to the recorded one with \
-                  its kernels back to back. Findings are ranked by the lower end, and lower still while readbacks \
+                  saving is a range: from a program that a profiler has slowed 1.8 times (`unstall run` measures its own cost instead), to one with its kernels back to back. Findings are ranked by the lower end, and lower still while readbacks \
                   inside the step rule a CUDA graph out.",
     fix: "Issue fewer, larger pieces of work: a fused optimizer, one copy for many, `jax.jit`, or a CUDA graph.",
     ignore_when: "Shapes or control flow change from step to step.",
@@ -172,8 +171,7 @@ impl Fault for Launches {
                 1 => "readback or blocking copy",
                 _ => &waits,
             })
-            .assuming(
-                "the profiler inflates this part, as it makes each launch slower; the range's lower end allows \
+            .assuming_if(timeline.capture.own_costs.is_empty(), "the profiler inflates this part, as it makes each launch slower; the range's lower end allows \
                        for that",
             )
             .assuming_if(self.part == Part::Rest, same)

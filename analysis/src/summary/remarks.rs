@@ -17,7 +17,7 @@ pub(super) fn on(scope: &Scope, status: Status) -> Option<String> {
         Status::HostBound if needed.count() >= REPEATED => {
             Some(" The trace shows that the host uses what it waits for, so those waits must stay.".to_owned())
         }
-        Status::HostBound => (timeline.framework != CUDA)
+        Status::HostBound => (timeline.framework != CUDA && !scope.model.knows_its_cost())
             .then(|| " A profiler slows the host down, so it idles less without one.".to_owned()),
         _ => None,
     }

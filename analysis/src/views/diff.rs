@@ -60,6 +60,7 @@ pub struct Gate {
 pub struct Side {
     pub name: String,
     pub status: Status,
+    /// Without the recorder's cost, if both runs give that.
     pub window_ns: i64,
     pub gpus: Vec<String>,
     /// The mean time of a step, if the runs are compared by their steps.
@@ -182,12 +183,16 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
     let counts = before.window_steps().zip(after.window_steps()).filter(|_| by_steps);
     let scale = counts.map_or(1.0, |(before, after)| before.count as f64 / after.count as f64);
     let scaled = |time: i64| (time as f64 * scale).round() as i64;
+    // Both runs lose their recorder's cost, or neither.
+    let is_unprofiled =
+        [before, after].iter().all(|run| run.replay.is_some_and(|replay| replay.unprofiled_ns.is_some()));
+    let length = |report: &Report| if is_unprofiled { report.run_ns() } else { report.window_ns() };
     let side = |report: &Report| Side {
         name: report.trace.name.clone(),
         status: report.verdict.status,
-        window_ns: report.window_ns(),
+        window_ns: length(report),
         gpus: report.trace.gpus.clone(),
-        step_ns: report.window_steps().filter(|_| by_steps).map(|steps| steps.mean_ns),
+        step_ns: report.window_steps().filter(|_| by_steps).map(|steps| length(report) / steps.count as i64),
         spread: report.window_steps().filter(|_| by_steps).map(Spread::of),
     };
     let is_timed = |report: &Report| !matches!(report.verdict.status, Status::Hung | Status::CannotTell);
@@ -197,7 +202,7 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
         schema_version: SCHEMA_VERSION,
         before: side(before),
         after: side(after),
-        measured_gain_ns: (are_timed && unlike.is_none()).then(|| before.window_ns() - scaled(after.window_ns())),
+        measured_gain_ns: (are_timed && unlike.is_none()).then(|| length(before) - scaled(length(after))),
         predicted_gain_ns: None,
         gone: Vec::new(),
         new: Vec::new(),
@@ -212,7 +217,7 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
         gate: None,
     };
     if let Some(gain) = diff.measured_gain_ns {
-        diff.parts = parts::compare(before, after, scale, -gain);
+        diff.parts = parts::compare(before, after, is_unprofiled, scale, -gain);
         (diff.noise_ns, diff.is_noise) = counts.map_or((0, false), |(a, b)| noise::between(a, b));
     }
     for pair in pairs::pair_up(before, after) {

@@ -288,13 +288,15 @@ records! {
     26 Sample { tid: u32, time: u64, stack: u32, doing: u32, holder: u32 }
     /// The thread's open call takes so many bytes of GPU memory, or with 0 bytes frees it. The address is 0 if that failed.
     27 Memory { tid: u32, address: u64, bytes: u64 }
+    /// How long the recorder's own code ran in one call of this name. Only some calls are timed.
+    28 Cost { name: u32, nanoseconds: u32 }
 }
 
 impl Record {
     /// Whether it goes into the ring. Such a record is far shorter than a segment.
     #[inline]
     pub(crate) fn is_event(self) -> bool {
-        matches!(self.head(0) as u8, 8..=17 | 26 | 27)
+        matches!(self.head(0) as u8, 8..=17 | 26..=28)
     }
 
     /// Hands over every word but the first.

@@ -146,6 +146,10 @@ impl Log {
             Record::Sampled { .. } | Record::Frame { .. } | Record::Sample { .. } => {
                 self.sampled.add(shared, numbers, record, tail)
             }
+            Record::Cost { name, nanoseconds } => {
+                let name = shared.call_name(numbers.text(name));
+                shared.costs.entry(name).or_default().push(nanoseconds);
+            }
             Record::Overwritten { .. } => self.is_cut = true,
             _ => self.define(shared, record, tail),
         }

@@ -47,6 +47,8 @@ pub(super) struct Shared {
     /// Each with its place among the trace's stacks. Their symbols come in the last log.
     pub native_stacks: Vec<(u32, Vec<Address>)>,
     pub symbols: FxHashMap<Address, Vec<Frame>>,
+    /// The recorder's own time in single calls, by their name.
+    pub costs: FxHashMap<u32, Vec<u32>>,
     pub is_closed: bool,
 }
 
@@ -60,6 +62,13 @@ fn copy(bytes: u64, kinds: u32) -> Shape {
         [10, ..] => Shape::copy(Direction::Peer, bytes, false),
         _ => Shape::copy(Direction::Device, bytes, false),
     }
+}
+
+/// The mean without the slowest tenth, in which a new stack was written or the thread lost its core.
+fn usual_cost(mut costs: Vec<u32>) -> Option<i64> {
+    costs.sort_unstable();
+    let kept = &costs[..costs.len() * 9 / 10];
+    (kept.len() >= 3).then(|| kept.iter().map(|&cost| i64::from(cost)).sum::<i64>() / kept.len() as i64)
 }
 
 impl Shared {
@@ -136,6 +145,11 @@ impl Shared {
             self.trace.stacks[stack as usize] = addresses.into_iter().flat_map(frames).take(128).collect();
         }
         let mut trace = self.trace;
+        let mut own: Vec<_> =
+            (0..trace.call_names.len() as u32).map(|name| usual_cost(self.costs.remove(&name)?)).collect();
+        if let Some(least) = own.iter().flatten().copied().min() {
+            trace.capture.own_costs = own.drain(..).map(|cost| cost.unwrap_or(least)).collect();
+        }
         let (capture, processes) = (&mut trace.capture, &trace.processes);
         capture.losses.extend((!self.is_closed).then_some(Loss::Unclosed));
         capture.losses.sort();

@@ -32,7 +32,7 @@ fn work(report: &Report) -> String {
         _ => report
             .account
             .iter()
-            .filter(|row| !row.is_idle() && !row.name.is_empty() && 50 * row.time_ns >= report.window_ns())
+            .filter(|row| !row.is_idle() && !row.name.is_empty() && 50 * row.time_ns >= report.run_ns())
             .take(2)
             .map(|row| (row.name.as_str(), row.time_ns))
             .collect(),
@@ -42,10 +42,11 @@ fn work(report: &Report) -> String {
 
 /// Host code goes by its place, and other idle time by its cause and rule.
 fn idle(report: &Report) -> Vec<Line> {
+    let account = report.run_account();
     let mut lines: Vec<(&Portion, Line)> = Vec::new();
-    for portion in report.account.iter().filter(|portion| portion.is_idle()) {
+    for portion in account.iter().filter(|portion| portion.is_idle()) {
         let is_same = |first: &Portion| (first.cause, &first.rule) == (portion.cause, &portion.rule);
-        let is_place = portion.cause == Some(Cause::HostCode) && 50 * portion.time_ns >= report.window_ns();
+        let is_place = portion.cause == Some(Cause::HostCode) && 50 * portion.time_ns >= report.run_ns();
         match lines
             .iter_mut()
             .find(|(first, line)| is_same(first) && (portion.cause != Some(Cause::HostCode) || line.detail.is_empty()))
@@ -75,7 +76,7 @@ pub fn lines(report: &Report) -> Vec<Line> {
     }
     let mut lines = idle(report);
     lines.sort_by_key(|line| -line.time_ns);
-    lines.retain(|line| 50 * line.time_ns >= report.window_ns());
+    lines.retain(|line| 50 * line.time_ns >= report.run_ns());
     lines.truncate(MOST_LINES);
     let rule = report
         .account
@@ -83,8 +84,8 @@ pub fn lines(report: &Report) -> Vec<Line> {
         .filter(|row| !row.is_idle() && 10 * row.time_ns >= report.gpu.busy_ns)
         .find_map(|row| row.rule.clone());
     lines.insert(0, Line { time_ns: report.gpu.busy_ns, what: "GPU work", detail: work(report), rule });
-    let rest = report.window_ns() - lines.iter().map(|line| line.time_ns).sum::<i64>();
-    lines.extend((1000 * rest >= report.window_ns()).then(|| Line {
+    let rest = report.run_ns() - lines.iter().map(|line| line.time_ns).sum::<i64>();
+    lines.extend((1000 * rest >= report.run_ns()).then(|| Line {
         time_ns: rest,
         what: "the rest",
         detail: String::new(),

@@ -151,6 +151,7 @@ pub fn prediction(prediction: &Prediction) -> String {
     let (verb, saving) = (if prediction.saving_ns < 0 { "costs" } else { "saves" }, prediction.saving_ns.abs());
     page.line(&format!("recorded   {}", time(replay.recorded_ns)));
     page.line(&format!("replayed   {}", time(replay.replayed_ns)));
+    replay.unprofiled_ns.into_iter().for_each(|own| page.line(&format!("unprofiled {}", time(own))));
     page.wrapped(
         "predicted  ",
         INDENT,
@@ -158,7 +159,7 @@ pub fn prediction(prediction: &Prediction) -> String {
             "{BOLD}{}{BOLD:#} {with}: {verb} {} ({})",
             time(prediction.predicted_ns),
             time(saving),
-            percent(share(saving, replay.replayed_ns))
+            percent(share(saving, prediction.predicted_ns + prediction.saving_ns))
         ),
     );
     page.line(&format!("{DIM}{}{DIM:#}", words::fidelity(replay)));

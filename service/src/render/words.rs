@@ -16,12 +16,18 @@ pub fn gpus(names: &[String]) -> Option<String> {
 /// The parts of the first line, after the trace's name.
 pub fn headline(report: &Report) -> Vec<String> {
     let mut parts: Vec<String> = gpus(&report.trace.gpus).into_iter().collect();
-    let mut usage = report.window_steps().map_or(time(report.window_ns()), |steps| {
-        // Every other figure of a step is a mean too, as only means add up.
-        let is_uneven = share(steps.mean_ns - steps.median_ns, steps.median_ns).abs() > 0.1;
-        let median = if is_uneven { format!(" on average (median {})", time(steps.median_ns)) } else { String::new() };
-        format!("{} of {}{median}", counted(steps.count as usize, "step"), time(steps.mean_ns))
-    });
+    let count = report.window_steps().map_or(1, |steps| steps.count as i64);
+    let [own, recorded] = [report.run_ns(), report.window_ns()].map(|ns| time(ns / count));
+    let recording = (share(report.run_ns(), report.window_ns()) < 0.98).then(|| format!("{recorded} while recording"));
+    let mut usage = report
+        .window_steps()
+        .map_or(own.clone(), |steps| format!("{} of {own}", counted(steps.count as usize, "step")));
+    // Every other figure of a step is a mean too, as only means add up.
+    let uneven =
+        report.window_steps().filter(|steps| share(steps.mean_ns - steps.median_ns, steps.median_ns).abs() > 0.1);
+    usage += uneven.map_or("", |_| " on average");
+    let asides = recording.into_iter().chain(uneven.map(|steps| format!("median {}", time(steps.median_ns))));
+    usage.extend(asides.reduce(|first, second| format!("{first}, {second}")).map(|asides| format!(" ({asides})")));
     if report.trace.source == TraceSource::CoreDump {
         usage = "core dump".to_owned();
     } else if report.verdict.status == Status::Hung {
@@ -31,7 +37,7 @@ pub fn headline(report: &Report) -> Vec<String> {
             .sm_fill
             .map_or(String::new(), |fill| format!(", SMs {} full in the kernels that finished", percent(fill)));
     } else if report.replay.is_some() {
-        usage += &format!(", GPU busy {}", percent(share(report.gpu.busy_ns, report.window_ns())));
+        usage += &format!(", GPU busy {}", percent(share(report.gpu.busy_ns, report.run_ns())));
         usage +=
             &report.gpu.sm_fill.map_or(", SM fill unknown".to_owned(), |fill| format!(", SMs {} full", percent(fill)));
     }
@@ -86,7 +92,7 @@ pub fn worth(finding: &Finding, report: &Report) -> Option<String> {
     if report.verdict.status == Status::Hung && finding.saving_ns.is_some() {
         return None;
     }
-    let of_window = |part: i64| percent(share(part, report.window_ns()));
+    let of_window = |part: i64| percent(share(part, report.run_ns()).min(1.0));
     if let Some((cause, saving)) = finding.covered_by.as_ref().zip(finding.saving_ns) {
         return Some(format!("saves about {}, and nothing once {cause} is fixed", report.per_step(saving)));
     }

@@ -39,11 +39,12 @@ fn coarse(report: &Report) -> Vec<Portion> {
 }
 
 /// `scale` brings the second run to the first one's number of steps, and `change` is what the parts sum to.
-pub(super) fn compare(before: &Report, after: &Report, scale: f64, change: i64) -> Vec<Part> {
+pub(super) fn compare(before: &Report, after: &Report, is_unprofiled: bool, scale: f64, change: i64) -> Vec<Part> {
     let is_fine = !before.account.is_empty() && !after.account.is_empty();
     let mut by_name: BTreeMap<(PortionKind, String), Part> = BTreeMap::new();
     for (report, is_after) in [(before, false), (after, true)] {
-        for Portion { kind, name, site, time_ns, .. } in if is_fine { report.account.clone() } else { coarse(report) } {
+        let fine = || if is_unprofiled { report.run_account() } else { report.account.clone() };
+        for Portion { kind, name, site, time_ns, .. } in if is_fine { fine() } else { coarse(report) } {
             let part = by_name.entry((kind, name.clone())).or_insert(Part { kind, name, ..Part::default() });
             *(if is_after { &mut part.after_ns } else { &mut part.before_ns }) +=
                 if is_after { (time_ns as f64 * scale) as i64 } else { time_ns };

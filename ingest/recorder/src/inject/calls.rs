@@ -86,11 +86,34 @@ pub unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *c
                 // SAFETY: the signature says which call it is.
                 Kept::IfItWaits if !unsafe { batch_waits(call) } => {}
                 Kept::OnlyItsStack => _ = (call.is_exit == 0).then(|| python::stack(recorder, local)),
-                _ if call.is_exit == 0 => enter(recorder, cupti, local, signature, call),
-                _ => exit(recorder, local, signature, call),
+                _ => timed(recorder, cupti, local, signature, call),
             }
         }
     });
+}
+
+/// Adds up what the recorder's own code takes of some calls, so that the replay can take that out.
+fn timed(recorder: &Recorder, cupti: &Cupti, local: &mut Local, signature: &Signature, call: &Call) {
+    if call.is_exit == 0 && local.calls.depth == 0 {
+        let is_often = signature.waits == Waits::Never || signature.waits == Waits::InALoop;
+        local.calls.count = local.calls.count.wrapping_add(1);
+        local.calls.spent = local.calls.count.is_multiple_of(if is_often { 61 } else { 7 }).then_some(0);
+    }
+    let began = local.calls.spent.map(|_| sys::now());
+    if call.is_exit == 0 {
+        enter(recorder, cupti, local, signature, call)
+    } else {
+        exit(recorder, local, signature, call)
+    }
+    let Some(spent) = local.calls.spent.take().zip(began).map(|(spent, began)| spent + sys::now() - began) else {
+        return;
+    };
+    if local.calls.depth > 0 {
+        local.calls.spent = Some(spent);
+    } else if !local.calls.is_skipped {
+        let name = local.text(recorder, signature.name.as_bytes());
+        recorder.log.write(Record::Cost { name, nanoseconds: spent.min(u32::MAX.into()) as u32 }, &[]);
+    }
 }
 
 fn enter(recorder: &Recorder, cupti: &Cupti, local: &mut Local, signature: &Signature, call: &Call) {

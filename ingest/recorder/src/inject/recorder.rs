@@ -60,6 +60,9 @@ pub struct Open {
     /// The query under way is not written, unless it ends the run. Then it has the aim of the last one.
     pub is_skipped: bool,
     pub aim: Option<Record>,
+    /// How many calls the thread has made, and the recorder's time in the one under way, if that is timed.
+    pub count: u32,
+    pub spent: Option<u64>,
     /// It launches a kernel for the first time.
     pub is_first_launch: bool,
     /// The kind of the stream that it is creating.
