@@ -9,6 +9,7 @@ use crate::report::Report;
 use crate::summary::Study;
 use crate::views::events::{self, Event};
 use crate::views::explorer::{self, Explorer, Stretch};
+use crate::views::pulse::{Pulse, Slowdown};
 use crate::views::query::{self, Answer};
 
 pub struct Analysis {
@@ -33,6 +34,18 @@ impl Analysis {
 
     pub fn report(&self) -> Result<Report, Error> {
         self.team.as_ref().map_or_else(|| self.study.report(), |team| team.report(&self.study))
+    }
+
+    /// Adds this trace's latest steps to those of a running program.
+    pub fn look(&self, pulse: &mut Pulse) -> Option<Slowdown> {
+        pulse.take(&self.study.scope)
+    }
+
+    /// For a trace that may no longer hold the steps from before a slowdown.
+    pub fn of_slowdown(trace: Trace, options: &Options, slowdown: Slowdown) -> Result<Self, Error> {
+        let mut study = Study::new(trace, &Options { window: slowdown.window, ..options.clone() })?;
+        study.scope.earlier = Some(slowdown.earlier);
+        Ok(Self { study, team: None })
     }
 
     /// The timeline for a report's page. The report is this analysis's, perhaps with its findings reordered.

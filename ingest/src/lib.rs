@@ -39,11 +39,11 @@ pub use nsight::export::{
 };
 pub use options::{Converter, Options, Part, Progress};
 pub use packed::declared_size;
-pub use recording::pack as pack_recording;
+pub use recording::{last_progress, pack as pack_recording};
 pub use source::Advice;
 pub use source::Source;
 pub use sources::is_library_file;
-pub use stop::{Allocation, Dump, Ending, Fault, Loss, OpenCall, Pending, Resident, Spot};
+pub use stop::{Allocation, Attached, Dump, Ending, Fault, Loss, OpenCall, Pending, Resident, Spot};
 pub use text::{printable, shown_path, without_home};
 pub use trace::{
     Calls, Capture, Damage, Device, Direction, Frame, Glimpse, Kind, NONE, Overhead, OverheadKind, Process, RangeName,

@@ -100,3 +100,16 @@ pub struct Fault {
     /// The GPU kept the instruction that failed. Otherwise the threads had gone on a little.
     pub is_exact: bool,
 }
+
+/// What is known of a program that was looked at from outside, beside its samples.
+#[derive(Clone, Debug, Default)]
+pub struct Attached {
+    /// The process that uses the GPU, or else the one that was asked for.
+    pub pid: u32,
+    /// For what percentage of the time its GPU ran kernels, and used its memory.
+    pub gpu: Option<[u32; 2]>,
+    /// Other programs use that GPU too.
+    pub is_shared: bool,
+    /// Why a debugger could not name its kernels.
+    pub no_kernel: Option<String>,
+}

@@ -158,6 +158,32 @@ impl Trace {
         own
     }
 
+    /// Adds a kernel that a debugger has found on the first GPU, with the frames of each spot.
+    pub fn add_resident(&mut self, name: &str, grid: [u32; 3], threads: u32, spots: Vec<(Vec<Frame>, crate::Spot)>) {
+        let full_name = crate::without_home(&crate::printable(name));
+        let blocks = grid.iter().fold(1u64, |blocks, &side| blocks.saturating_mul(side.into()));
+        let shape =
+            Shape { name: crate::symbols::bare_kernel(&full_name), full_name, blocks, threads, ..Shape::default() };
+        let lines = spots.iter().flat_map(|(frames, _)| frames).filter_map(|frame| Some((&*frame.file, frame.line?)));
+        self.lines.extend(
+            crate::sources::read(lines)
+                .into_iter()
+                .map(|(place, text)| (place, crate::without_home(&crate::printable(&text)))),
+        );
+        let blocks = spots.iter().map(|(_, spot)| spot.threads).sum::<u64>().div_ceil(threads.max(1).into());
+        let keep = |(frames, spot)| crate::Spot { stack: crate::builder::append(&mut self.stacks, frames), ..spot };
+        let (spots, shape) = (spots.into_iter().map(keep).collect(), crate::builder::append(&mut self.shapes, shape));
+        self.devices.resize(self.devices.len().max(1), Device::default());
+        self.dump.get_or_insert_default().kernels.push(crate::Resident {
+            shape,
+            device: 0,
+            grid,
+            blocks,
+            spots,
+            fault: None,
+        });
+    }
+
     /// Adds a thread that the export does not list, with id 0.
     pub fn add_thread(&mut self, process: u32, name: &str) -> u32 {
         self.threads.push(Thread { process, tid: 0, name: name.to_owned() });
@@ -352,6 +378,7 @@ pub struct Capture {
     pub losses: Vec<Loss>,
     /// Set if the events before this time were given up for later ones.
     pub kept_from: Option<i64>,
+    pub attached: Option<crate::Attached>,
     /// What the recorder's own code took of a call, by the index of its name. Empty unless that was measured.
     pub own_costs: Vec<i64>,
     /// When the calls and the work with impossible times were issued, so far as their correlation ids tell.

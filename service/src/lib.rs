@@ -3,9 +3,12 @@
 //!
 //! Nothing here is a stable interface. The command line, the routes and the files that they write are.
 
+#[cfg(target_os = "linux")]
+mod attach;
 mod batch;
 pub mod cli;
 mod files;
+mod gpus;
 mod http;
 mod launcher;
 pub mod load;
@@ -20,3 +23,4 @@ mod saved;
 mod signals;
 mod store;
 mod values;
+mod watch;

@@ -3,6 +3,7 @@
 mod build;
 mod claims;
 mod frames;
+mod pace;
 mod pieces;
 mod sums;
 
@@ -17,6 +18,8 @@ use crate::timeline::{FirstUse, Pause, Stage, Timeline};
 
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use frames::Frames;
+pub use pace::Earlier;
+pub(crate) use pace::{Labels, Pace};
 pub(crate) use sums::Sums;
 
 /// What a row's time was spent in.

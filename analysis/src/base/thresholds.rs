@@ -85,6 +85,12 @@ pub(crate) const MIN_LAUNCHES: u32 = 5;
 /// The greatest probability that all of a kernel's releases are chance. A trace has hundreds of kernels to try.
 pub(crate) const CHANCE: f64 = 1e-3;
 
+/// Steps have slowed down if they take this many times as long. Host-bound ones vary by a quarter.
+pub(crate) const SLOWDOWN: f64 = 1.3;
+/// It takes so many steps on each side to tell, and in a job that is watched also this long.
+pub(crate) const LASTING_STEPS: usize = 10;
+pub(crate) const LASTING: i64 = 15_000 * MS;
+
 // Progress.
 
 /// A launch that stood for less may just have been running when the capture stopped.

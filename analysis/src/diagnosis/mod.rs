@@ -97,6 +97,8 @@ pub(crate) enum Standing {
     Estimate,
     /// Where a wait exposes it, removing that wait is the simpler fix.
     Hideable,
+    /// It says more than any other finding about the same time.
+    Leading,
 }
 
 #[derive(Clone, Debug)]

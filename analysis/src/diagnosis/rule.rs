@@ -3,7 +3,7 @@
 use polars::prelude::{LazyFrame, PolarsResult};
 
 use super::{Diagnosis, Waits};
-use crate::account::{Account, Frames};
+use crate::account::{Account, Earlier, Frames};
 use crate::base::PauseId;
 use crate::report::Role;
 use crate::steps::{Loop, Window};
@@ -42,6 +42,7 @@ pub(crate) struct View<'a> {
     pub account: &'a Account,
     pub steps: Option<&'a Loop>,
     pub window: &'a Window,
+    pub earlier: Option<&'a Earlier>,
 }
 
 impl Rule {

@@ -44,6 +44,8 @@ pub struct Member {
     duration_ns: i64,
     #[serde(skip)]
     pub(super) ignored: Vec<String>,
+    #[serde(skip)]
+    pub(super) stands: Vec<Vec<String>>,
     /// The member that it waits for.
     #[serde(skip)]
     pub waits_for: Option<usize>,
@@ -99,6 +101,7 @@ impl Member {
             utc_start_ns: report.trace.utc_start_ns,
             duration_ns: report.trace.duration_ns,
             ignored: report.ignored.clone(),
+            stands: super::stands::of_report(report),
             waits_for: None,
             ledgers: Vec::new(),
         }

@@ -32,6 +32,8 @@ pub struct Job {
     pub combined_saving_ns: Option<i64>,
     /// Null if the traces have no collectives in common, or an earlier release saved their reports.
     pub ranks: Option<Ranks>,
+    /// Where the members' hosts stood, if they were ended in a hang or a silence.
+    pub stands: Vec<super::Stand>,
     /// Why the traces are not simply all ranks of one job.
     pub caveats: Vec<String>,
 }
@@ -179,6 +181,7 @@ pub(super) fn merge_on_clock(mut members: Vec<Member>, has_one_clock: bool) -> J
         late_ns: 0,
         combined_saving_ns: None,
         ranks: None,
+        stands: super::stands::merge(&members),
         caveats: Vec::new(),
         members: Vec::new(),
     };

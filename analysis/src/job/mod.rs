@@ -16,6 +16,7 @@ mod meetings;
 mod member;
 mod merge;
 mod replay;
+mod stands;
 mod team;
 #[cfg(test)]
 mod tests;
@@ -30,6 +31,7 @@ use meetings::Meetings;
 
 pub use member::Member;
 pub use merge::{Job, Shared, Straggler, merge};
+pub use stands::Stand;
 pub(crate) use team::Team;
 pub use words::number_ranges;
 

@@ -48,6 +48,14 @@ const HABITS: &[Habit] = &[
 
 #[rustfmt::skip]
 const ADVICE: &[(&str, &str, &str)] = &[
+    ("slowdown", "place",
+     "find what changed for {row}: its data, something in it that grows, or a disk or a server that it reads"),
+    ("slowdown", "host",
+     "look for what slows the whole host: another process on its cores, swapping, or a list or a cache that grows"),
+    ("slowdown", "kernels",
+     "check whether the shapes grew; if not, look at the GPU's clocks and at its other processes, with nvidia-smi"),
+    ("slowdown", "collective",
+     "a collective waits for the slowest rank, or for the network: compare all ranks with `unstall merge`"),
     ("allocator-sync", "device",
      "allocate once outside the loop, or use cudaMallocAsync and cudaFreeAsync on the stream that uses the memory; \
       give Thrust a caching allocator"),

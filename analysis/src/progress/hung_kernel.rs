@@ -16,6 +16,8 @@ use crate::report::{Confidence, Role};
 use crate::timeline::Place;
 use hang::Hang;
 
+pub(super) use dumped::describe as of_dump;
+
 pub(super) const RULE: Rule = Rule {
     id: "hung-kernel",
     family: SPIN_AND_HANG,

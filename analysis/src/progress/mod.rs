@@ -1,6 +1,7 @@
 //! Is the program still moving, and if not, who waits for whom? This reasons about rows that are missing, which no query
 //! on the account can select.
 
+mod attached;
 mod failed_call;
 mod host_hang;
 mod hung_call;
@@ -21,6 +22,7 @@ use crate::report::Confidence;
 use crate::steps::{Loop, Window};
 use crate::timeline::{Place, Remains, Timeline};
 
+pub(crate) use attached::gpu_state;
 pub(crate) use stance::{Stance, threads};
 
 pub(crate) const RULES: &[Rule] = &[
@@ -83,12 +85,25 @@ pub(crate) fn check(scene: &Scene) -> [(&'static Rule, Vec<Diagnosis>); 5] {
     let silence = silence::find(scene);
     // Whatever was under way where a file was cut off, or where the profiler stopped, has no end.
     let is_whole = !scene.remains.damage.contains_key(&Damage::CutOff) && stuck::records_stop(scene).is_none();
+    let [kernels, hosts, gaps] = match &scene.capture.attached {
+        Some(attached) => attached::check(scene, attached, silence.as_ref()),
+        None => [
+            if is_whole { hung_kernel::find(scene) } else { Vec::new() },
+            host_hang::find(scene, silence.as_ref()),
+            incomplete_capture::find(scene, silence.as_ref()),
+        ],
+    };
     [
-        (&hung_kernel::RULE, if is_whole { hung_kernel::find(scene) } else { Vec::new() }),
+        (&hung_kernel::RULE, kernels),
         (&hung_call::RULE, if is_whole { hung_call::find(scene) } else { Vec::new() }),
-        (&host_hang::RULE, host_hang::find(scene, silence.as_ref())),
+        (&host_hang::RULE, hosts),
         (&failed_call::RULE, failed_call::find(scene)),
-        (&incomplete_capture::RULE, incomplete_capture::find(scene, silence.as_ref())),
+        (&incomplete_capture::RULE, gaps),
     ]
     .map(|(rule, alarms)| (rule, alarms.into_iter().map(Diagnosis::from).collect()))
+}
+
+/// Whether the program had left the GPU alone for long when it was ended.
+pub(crate) fn is_silent(scene: &Scene) -> bool {
+    silence::find(scene).is_some()
 }

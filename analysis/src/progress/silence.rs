@@ -27,7 +27,9 @@ pub(super) struct Silence<'a> {
 fn explain<'a>(scene: &Scene<'a>, last: Option<CallId>, least: i64) -> Option<Why<'a>> {
     let mut all = Stance::all(scene.timeline);
     let launcher = last.map(|last| scene.calls[last].thread);
-    let process = scene.threads[launcher.or(all.first().map(|first| first.thread))?].process;
+    let pid = scene.capture.attached.as_ref().map(|attached| attached.pid);
+    let first = all.iter().map(|stance| stance.thread).min_by_key(|&thread| Some(scene.threads[thread].tid) != pid);
+    let process = scene.threads[launcher.or(first)?].process;
     let is_main = |stance: &Stance| scene.threads[stance.thread].tid == scene.processes[process].pid;
     let own = all.iter().position(|stance| Some(stance.thread) == launcher && stance.user_frame().is_some());
     let own = all.remove(own.or_else(|| all.iter().position(is_main))?);

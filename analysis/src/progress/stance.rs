@@ -2,7 +2,7 @@
 
 use unstall_ingest::{Doing, Frame};
 
-use crate::base::{ActivityId, Span, ThreadId, time};
+use crate::base::{ActivityId, MIN_STUCK, Span, ThreadId, time};
 use crate::libraries::{Duty, library_function, library_tail, user_frames};
 use crate::report::Thread;
 use crate::timeline::{Stage, Timeline, frame_label, is_busy};
@@ -70,6 +70,10 @@ impl<'a> Stance<'a> {
         self.timeline.activity(self.activity).habit.map(|habit| habit.duty)
     }
 
+    pub(crate) fn stands_still(&self) -> bool {
+        self.span.length() >= 2 * MIN_STUCK
+    }
+
     pub(crate) fn awaits_requests(&self) -> bool {
         *self.timeline.stage(self.activity) == Stage::Requests
     }
@@ -134,6 +138,8 @@ pub(crate) fn threads(timeline: &Timeline) -> Vec<Thread> {
             name: crate::base::clip(&thread.name, 60),
             state: stance.state().0.to_owned(),
             stack,
+            own: user_frames(stance.frames()).take(MOST_FRAMES).map(frame_label).collect(),
+            moves: !stance.stands_still(),
         }
     };
     all.iter().take(MOST_THREADS).map(describe).collect()

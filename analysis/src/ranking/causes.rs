@@ -31,13 +31,30 @@ pub(super) fn keep_one_each(pricer: &Pricer, mut findings: Vec<Ranked>) -> Vec<R
     findings
 }
 
+/// A leading finding covers those that its fix leaves little to save.
+pub(super) fn settle_leader(pricer: &Pricer, findings: &mut [Ranked]) {
+    let leads = |found: &Ranked| found.diagnosis.standing == Standing::Leading && pricer.pays(found);
+    let Some(leader) = findings.iter().position(leads) else { return };
+    for at in (0..findings.len()).filter(|&at| at != leader) {
+        let (own, cause) = (&findings[at], &findings[leader]);
+        if pricer.pays(own)
+            && is_little(pricer, pricer.saving(own.edits().iter().chain(cause.edits())) - cause.worth(), own)
+        {
+            findings[at].covered_by = Some(findings[leader].rule);
+        }
+    }
+}
+
 /// The GPU can idle because the host is slow, and also because a wait keeps it from running ahead. Where either fix
 /// leaves the other little to save, they are one cause.
 pub(super) fn settle_pauses_and_waits(pricer: &Pricer, findings: &mut [Ranked]) {
     let paying = |is_wanted: fn(&Ranked) -> bool| -> Vec<usize> {
         (0..findings.len()).filter(|&at| pricer.pays(&findings[at]) && is_wanted(&findings[at])).collect()
     };
-    let (slow, waits) = (paying(|found| found.rule.is_about_host_work()), paying(|found| !found.waits().is_empty()));
+    let (slow, waits) = (
+        paying(|found| found.rule.is_about_host_work() && found.diagnosis.standing != Standing::Leading),
+        paying(|found| !found.waits().is_empty()),
+    );
     let pairs: Vec<(usize, usize)> =
         slow.iter().flat_map(|&slow| waits.iter().map(move |&wait| (slow, wait))).collect();
     let together = |&(a, b): &(usize, usize)| pricer.saving(findings[a].edits().iter().chain(findings[b].edits()));

@@ -97,7 +97,9 @@ impl Ranked {
         } else {
             self.worth()
         };
-        if self.diagnosis.standing == Standing::Blocked || self.mask.is_some() || self.is_estimate() {
+        if self.diagnosis.standing == Standing::Leading {
+            i64::MAX / 2
+        } else if self.diagnosis.standing == Standing::Blocked || self.mask.is_some() || self.is_estimate() {
             worth / 2
         } else {
             worth

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use polars::prelude::PolarsResult;
 use unstall_ingest::Source;
 
-use crate::account::{Account, Frames};
+use crate::account::{Account, Earlier, Frames};
 use crate::base::{Error, Options, PROFILERS_STRETCH, RECORDERS_STRETCH, Stop};
 use crate::diagnosis::View;
 use crate::progress::Scene;
@@ -25,6 +25,8 @@ pub(crate) struct Scope {
     /// Then this is the window's length, replayed with it.
     as_recorded: Option<i64>,
     pub stop: Stop,
+    /// For a job that is watched.
+    pub earlier: Option<Earlier>,
 }
 
 impl Scope {
@@ -40,7 +42,17 @@ impl Scope {
         let (account, steps, window) = surveyed?;
         let as_recorded = model.knows_its_cost().then(|| model.replay(&window, []).length(&window));
         model.take_out_recorder();
-        Ok(Self { timeline, remains, steps, window, account, model, as_recorded, stop: options.stop.clone() })
+        Ok(Self {
+            timeline,
+            remains,
+            steps,
+            window,
+            account,
+            model,
+            as_recorded,
+            stop: options.stop.clone(),
+            earlier: None,
+        })
     }
 
     /// `unchanged` is the window's length in the model.
@@ -73,10 +85,11 @@ impl Scope {
             account: &self.account,
             steps: self.steps.as_deref(),
             window: &self.window,
+            earlier: self.earlier.as_ref(),
         })
     }
 
-    pub(super) fn scene(&self) -> Scene<'_> {
+    pub(crate) fn scene(&self) -> Scene<'_> {
         Scene { timeline: &self.timeline, remains: &self.remains, steps: self.steps.as_deref(), window: &self.window }
     }
 }

@@ -118,6 +118,8 @@ data! {
         Recorder,
         /// It shows one moment, so the report has no times.
         CoreDump,
+        /// `unstall attach`, which has stacks and no GPU times.
+        Attached,
     }
 
     pub struct Verdict {
@@ -325,6 +327,12 @@ data! {
         pub state: String,
         /// From the innermost frame.
         pub stack: Vec<String>,
+        /// Those of its frames that are the user's own.
+        #[serde(default)]
+        pub own: Vec<String>,
+        /// It was at another line within the last two seconds.
+        #[serde(default)]
+        pub moves: bool,
     }
 
     pub struct Mask {
@@ -382,6 +390,9 @@ data! {
         /// Both as percentages of equal slices of the window, averaged over the GPUs.
         pub busy_series: Vec<u8>,
         pub fill_series: Vec<u8>,
+        /// For `unstall attach`, where NVML answers: `spins`, `works` or `idles`.
+        #[serde(default)]
+        pub state: Option<String>,
     }
 
     pub struct Share {

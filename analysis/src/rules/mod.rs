@@ -27,6 +27,7 @@ mod scalar_readback;
 mod single_stream;
 mod slow_call;
 mod slow_kernels;
+mod slowdown;
 mod spinning_kernel;
 mod time_slicing;
 mod wide_sync;
@@ -62,6 +63,7 @@ pub(crate) const RULES: &[Rule] = &[
     single_stream::RULE,
     slow_call::RULE,
     slow_kernels::RULE,
+    slowdown::RULE,
     spinning_kernel::RULE,
     time_slicing::RULE,
     wide_sync::RULE,

@@ -24,7 +24,8 @@ fn options(timeline: &Timeline) -> Vec<String> {
 pub(super) fn describe(scope: &Scope, name: &str) -> TraceFacts {
     let timeline = &*scope.timeline;
     let collectives = timeline.collectives_in(scope.window.span).map(|(_, op)| op);
-    let mut is_used = timeline.devices.each_with(timeline.source == Source::CoreDump);
+    let mut is_used =
+        timeline.devices.each_with(timeline.source == Source::CoreDump || timeline.capture.attached.is_some());
     timeline.used_streams().for_each(|stream| is_used[stream.device] = true);
     let used = timeline.devices.entries().filter(|&(id, _)| is_used[id]);
     let mut gpus: Vec<_> = used.map(|(_, device)| (device.id, &device.name)).collect();
@@ -37,6 +38,7 @@ pub(super) fn describe(scope: &Scope, name: &str) -> TraceFacts {
         program: program.map(|name| clip(name, 80)).unwrap_or_default(),
         source: match timeline.source {
             Source::TorchProfiler => TraceSource::TorchProfiler,
+            Source::Recorder if timeline.capture.attached.is_some() => TraceSource::Attached,
             Source::Recorder => TraceSource::Recorder,
             Source::CoreDump => TraceSource::CoreDump,
             Source::Nsight => TraceSource::Nsight,

@@ -37,6 +37,10 @@ pub(super) fn lacks(timeline: &Timeline, window: &Window) -> Vec<Lack> {
         let what = "all but one moment: earlier and queued kernels, the host's calls, and all times".to_owned();
         return vec![Lack { what, how: "`unstall run --timeout 30s -- PROGRAM`".to_owned() }];
     }
+    if timeline.capture.attached.is_some() {
+        let what = "the program's CUDA calls and all GPU times".to_owned();
+        return vec![Lack { what, how: "`unstall watch --out DIR -- PROGRAM`".to_owned() }];
+    }
     let advice = timeline.advice();
     let has_stacks = if timeline.framework == CUDA || timeline.source == Source::Recorder {
         timeline.has_native_stacks()

@@ -19,7 +19,7 @@ use unstall_ingest::{Damage, Trace};
 use crate::account::Sums;
 use crate::base::{Error, Options, Selection, Span};
 use crate::ranking::{Ranked, Ranking, Scope, rank};
-use crate::report::{Finding, Report, Role, SCHEMA_VERSION, Status, Tables, Totals};
+use crate::report::{Finding, GpuUse, Report, Role, SCHEMA_VERSION, Status, Tables, Totals};
 use crate::timeline::Timeline;
 use crate::verdict;
 use overview::Lanes;
@@ -124,7 +124,9 @@ impl Study {
                 2 * self.scope.window.length() >= found.usual(found.steady()),
             );
         }
-        if matches!(report.verdict.status, Status::Hung | Status::CannotTell) && self.scope.timeline.was_stopped() {
+        let is_silent = matches!(report.verdict.status, Status::Hung | Status::CannotTell)
+            || crate::progress::is_silent(&self.scope.scene());
+        if is_silent && self.scope.timeline.was_stopped() {
             report.threads = crate::progress::threads(&self.scope.timeline);
         }
         report.verdict.text += &remarks::on(&self.scope, report.verdict.status).unwrap_or_default();

@@ -88,6 +88,7 @@ pub(super) fn gpu_use(scope: &Scope) -> GpuUse {
     // A few kernels beside whole graphs say little of how full the GPU was.
     let sm_fill = (known > in_graphs).then(|| ((filled / known as f64).min(1.0) * 1e6).ceil() / 1e6);
     GpuUse {
+        state: crate::progress::gpu_state(&scope.timeline).map(str::to_owned),
         busy_ns: scope.account.busy(),
         sm_fill,
         busy_series: busy.percentages(),

@@ -5,4 +5,5 @@ pub mod calibrate;
 pub mod diff;
 pub mod events;
 pub mod explorer;
+pub mod pulse;
 pub mod query;

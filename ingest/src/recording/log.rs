@@ -67,6 +67,7 @@ pub(super) struct Log {
     sampled: super::samples::Sampled,
     /// Older events were overwritten, so the first work may lack its calls.
     is_cut: bool,
+    first_id: Option<u32>,
     devices: FxHashMap<u32, (u32, Device)>,
     /// Their `thread` is still the system's id. An open one has no end.
     ranges: Vec<(Range, bool)>,
@@ -94,7 +95,26 @@ impl Log {
         log
     }
 
-    pub(super) fn add(&mut self, shared: &mut Shared, record: Record, tail: &[u8]) {
+    /// CUPTI's ids wrap round after some hours of calls, so where the start is gone they are counted anew.
+    fn renumber(&mut self, record: &mut Record) {
+        const ROOM: u32 = 1 << 24;
+        if let Record::Enter { correlation, .. } = *record {
+            self.first_id.get_or_insert(correlation.saturating_sub(ROOM));
+        }
+        if let Record::Enter { correlation, .. }
+        | Record::Aim { correlation, .. }
+        | Record::Kernel { correlation, .. }
+        | Record::Copy { correlation, .. }
+        | Record::Memset { correlation, .. } = record
+        {
+            *correlation = correlation.wrapping_sub(self.first_id.unwrap_or(0));
+        }
+    }
+
+    pub(super) fn add(&mut self, shared: &mut Shared, mut record: Record, tail: &[u8]) {
+        if self.is_cut {
+            self.renumber(&mut record);
+        }
         let numbers = &mut self.numbers;
         match record {
             Record::Enter { .. }

@@ -18,7 +18,7 @@ use crate::options::BYTES_PER_ROW;
 use crate::{Advice, Cause, Damage, Options, Source};
 use entries::{Entries, Entry};
 use log::Log;
-pub use pack::pack;
+pub use pack::{last_progress, pack};
 use shared::Shared;
 
 pub(crate) const FORMAT: Format = Format {

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
 use rustc_hash::FxHashMap;
 use unstall_recorder::RING_SUFFIX;
-use unstall_recorder::format::{self, Header, Record, Ring, VERSION};
+use unstall_recorder::format::{self, Header, Record, Ring, State, VERSION};
 
 use super::entries::{Entries, Entry, frames, text};
 use crate::sources::{self, is_library_file};
@@ -112,11 +112,38 @@ fn ring_of(mut file: &File) -> Option<Ring> {
     Ring::parse(&head)
 }
 
-/// Oldest first. The ring's writer may go on meanwhile.
-fn copy_events(mut file: &File, out: &mut dyn Write) -> io::Result<()> {
+/// Where the last so many bytes of a ring begin.
+fn start_of_last(ring: Ring, bytes: u64) -> u64 {
+    (ring.taken.saturating_sub(bytes) / Ring::SEGMENT as u64 * Ring::SEGMENT as u64).max(ring.oldest())
+}
+
+/// When a log's process last issued GPU work or some of that ended, if its latest events tell.
+pub fn last_progress(log: &Path) -> Option<u64> {
+    let (file, mut events) = (File::open(log.with_extension(&RING_SUFFIX[1..])).ok()?, Vec::new());
+    copy_events(&file, 128 << 10, &mut events).ok()?;
+    let (mut entries, mut entered, mut last) = (Entries::new(&events[..]), None, None);
+    while let Ok(Some(entry)) = entries.next() {
+        match entry {
+            Entry::Record(Record::Enter { time, .. }, _) => entered = Some(time),
+            Entry::Record(Record::Launch { .. }, _) => last = last.max(entered),
+            Entry::Record(Record::Kernel { end, .. } | Record::Copy { end, .. } | Record::Memset { end, .. }, _) => {
+                last = last.max(Some(end))
+            }
+            _ => {}
+        }
+    }
+    last
+}
+
+/// The last so many bytes, oldest first. The ring's writer may go on meanwhile.
+fn copy_events(mut file: &File, most: u64, out: &mut dyn Write) -> io::Result<()> {
     const CHUNK: u64 = 4 << 20;
     let Some(ring) = ring_of(file) else { return Ok(()) };
-    let (mut at, mut chunk) = (ring.oldest(), Vec::new());
+    let (mut at, mut chunk) = (start_of_last(ring, most), Vec::new());
+    if at > 0 {
+        Record::Overwritten { why: State::OverLimit as u32 }.append_to(&mut chunk, b"");
+        out.write_all(&chunk)?;
+    }
     while at < ring.taken {
         let offset = at.checked_rem(ring.capacity).unwrap_or(at);
         let length = (ring.taken - at).min(CHUNK).min(if ring.capacity == 0 { CHUNK } else { ring.capacity - offset });
@@ -131,8 +158,8 @@ fn copy_events(mut file: &File, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Writes the recording of a run whose logs these are, in the order in which they were begun. It ended `at`
-/// this time of their clock.
-pub fn pack(logs: &[PathBuf], ending: Ending, at: u64, out: &mut dyn Write) -> Result<(), Cause> {
+/// this time of their clock. Of each log's events it takes the last `most` bytes.
+pub fn pack(logs: &[PathBuf], ending: Ending, at: u64, most: u64, out: &mut dyn Write) -> Result<(), Cause> {
     let (mut packed, mut places) = (zstd::Encoder::new(out, 3)?, Places::default());
     packed.include_checksum(true)?;
     for log in logs {
@@ -140,7 +167,7 @@ pub fn pack(logs: &[PathBuf], ending: Ending, at: u64, out: &mut dyn Write) -> R
         places.collect(&definitions)?;
         packed.write_all(&definitions)?;
         if let Ok(ring) = File::open(log.with_extension(&RING_SUFFIX[1..])) {
-            copy_events(&ring, &mut packed)?;
+            copy_events(&ring, most, &mut packed)?;
         }
     }
     packed.write_all(&annex(places, ending, at))?;

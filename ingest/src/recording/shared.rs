@@ -159,7 +159,7 @@ impl Shared {
         if let Some(why) = no_cupti.filter(|_| trace.work.len() == 0) {
             return Err(Cause::NoCupti(why.clone()));
         }
-        capture.end = processes.iter().filter_map(|process| process.last_seen).max().unwrap_or(0);
+        capture.end = processes.iter().filter_map(|process| process.last_seen).max().or(capture.ended_at).unwrap_or(0);
         let mut ranks = processes.iter().filter_map(|process| process.rank);
         capture.rank = ranks.next().filter(|&first| ranks.all(|rank| rank == first));
         (trace.source, capture.has_diagnostics) = (Source::Recorder, true);

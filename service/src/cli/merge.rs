@@ -19,7 +19,7 @@ use crate::saved::read_member;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder that the shards were given with --out
+    /// The folder that the shards, or the ranks under `unstall watch`, were given with --out
     folder: PathBuf,
     #[arg(long, value_enum, default_value_t)]
     format: Format,

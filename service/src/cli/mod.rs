@@ -2,6 +2,8 @@
 
 mod accepted;
 mod analyze;
+#[cfg(target_os = "linux")]
+mod attach;
 mod batch;
 mod calibrate;
 mod demo;
@@ -22,7 +24,8 @@ mod record;
 mod replay;
 mod run;
 mod serve;
-mod upload;
+pub(crate) mod upload;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -45,6 +48,11 @@ struct Cli {
 enum Command {
     /// Record a program, with no profiler installed, and diagnose it
     Run(run::Args),
+    /// Stay beside a long job, and explain a hang, a slowdown or a crash when it comes
+    Watch(watch::Args),
+    /// Say where a running program stands, which was started without unstall
+    #[cfg(target_os = "linux")]
+    Attach(attach::Args),
     /// Diagnose one trace, or many
     Analyze(analyze::Args),
     /// Show the report of a bundled recording
@@ -61,7 +69,7 @@ enum Command {
     Query(query::Args),
     /// Explain a rule, or list them
     Explain(explain::Args),
-    /// Build the job view from the reports that shards have saved
+    /// Build the job view from the reports that shards, or watched ranks, have saved
     Merge(merge::Args),
     /// Take traces by HTTP upload, with a web page
     Serve(serve::Args),
@@ -92,6 +100,9 @@ impl Cli {
         }
         match self.command {
             Command::Run(args) => run::run(&args),
+            Command::Watch(args) => watch::run(&args),
+            #[cfg(target_os = "linux")]
+            Command::Attach(args) => attach::run(&args),
             Command::Analyze(args) => analyze::run(&args),
             Command::Replay(args) => replay::run(args),
             Command::Diff(args) => diff::run(&args),

@@ -24,6 +24,9 @@ pub struct Judged {
     pub status: Status,
 }
 
+/// As timeout(1) has it.
+pub const TIMED_OUT: u8 = 124;
+
 /// For `--help`.
 pub const RUN_STATUSES: &str = "Exit status: the program's own if it failed; 128 plus the signal if the run was \
                                 cancelled; 1 if a gate failed, or a CUDA error lost work; 124 if --timeout ended a \
@@ -32,8 +35,6 @@ pub const RUN_STATUSES: &str = "Exit status: the program's own if it failed; 128
 impl Outcome {
     /// It is 0 only if the program came to a good end, or was running well when its time was up.
     pub fn of_run(ending: Ending, diagnosis: Result<Judged>) -> Result<Self> {
-        // As timeout(1) has it.
-        const TIMED_OUT: u8 = 124;
         let own = match ending {
             Ending::Exited(status @ 1..) => Some(status),
             Ending::Killed(signal) | Ending::Stopped(Some(signal)) => Some(128 + signal),

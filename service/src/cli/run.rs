@@ -15,7 +15,7 @@ use super::print::{Format, Judged, Outcome, RUN_STATUSES};
 use crate::files;
 use crate::messages::tell;
 use crate::recorder::dump::Dumps;
-use crate::recorder::inject::{INJECTION_VARIABLE, Logs};
+use crate::recorder::inject::{Flags, Logs};
 use crate::recorder::program::{Program, missing_driver};
 use crate::values;
 
@@ -50,30 +50,28 @@ const NEVER_STARTED: &str = "the program never started CUDA, or started it on an
                              its environment cleared; in those cases put `unstall run` directly before the program";
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    ensure!(
-        std::env::var_os(INJECTION_VARIABLE).is_none_or(|path| path.is_empty()),
-        "{INJECTION_VARIABLE} is set, as under nsys, and a program can have only one such tool; run unstall by itself"
-    );
+    args.flags().check()?;
     let program = Program {
         command: &args.command,
         timeout: args.timeout.map(|ns| Duration::from_nanos(ns as u64)),
         keeps_stdout_clean: !matches!(args.output.format, Format::Text),
+        outlasts_signals: false,
     };
     let (ending, diagnosis) = if args.dump { args.dump(&program)? } else { args.record(&program)? };
     Outcome::of_run(ending, diagnosis)
 }
 
 impl Args {
+    fn flags(&self) -> Flags<'_> {
+        Flags { limit: self.max_size, cupti: self.cupti.as_deref() }
+    }
+
     fn record(&self, program: &Program) -> Result<(Ending, Result<Judged>)> {
-        ensure!(self.max_size >= 1 << 16, "--max-size must be at least 64KiB");
-        if let Some(cupti) = self.cupti.as_ref().filter(|cupti| !cupti.is_file()) {
-            bail!("--cupti must name a libcupti.so, and {} is no file", cupti.display());
-        }
         // Under a launcher, each rank may have an unstall of its own.
         let suffix = format!("-{}.unstall", std::process::id());
         let trace = self.output.prepare_recording(self.trace.as_deref(), &suffix, Source::Recorder)?;
         let logs = Logs::new(&trace)?;
-        let (mut running, ending, at) = logs.record(program, self.max_size.min(1 << 40), self.cupti.as_deref())?;
+        let (mut running, ending, at) = logs.record(program, &self.flags(), || false)?;
         if ending == Ending::Stopped(None) {
             tell("The time is up: the recording has ended, and the program is asked to.");
             running.end();

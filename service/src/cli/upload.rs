@@ -62,7 +62,7 @@ fn record_of(mut response: Response<Body>) -> Result<Record> {
 
 impl Client {
     #[expect(deprecated, reason = "the provider that replaces ring adds minutes to the build")]
-    fn new(server: &str) -> Self {
+    fn new(server: &str, time_limit: Option<Duration>) -> Self {
         let tls = ureq::tls::TlsConfig::builder()
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
             .build();
@@ -70,6 +70,7 @@ impl Client {
             .http_status_as_error(false)
             .max_redirects(0)
             .tls_config(tls)
+            .timeout_global(time_limit)
             .timeout_connect(Some(Duration::from_secs(20)));
         let scheme = if server.contains("://") { "" } else { "http://" };
         Self {
@@ -120,8 +121,16 @@ impl Client {
     }
 }
 
+/// Sends one trace without waiting for its analysis, and returns its report's address.
+pub fn send(server: &str, path: &Path, name: &str) -> Result<String> {
+    let args =
+        Args { traces: Vec::new(), server: server.to_owned(), name: Some(name.to_owned()), nvtx: None, no_wait: true };
+    let client = Client::new(server, Some(Duration::from_secs(120)));
+    Ok(format!("{}/{}/report.html", client.traces, client.send(path, &args)?.id))
+}
+
 pub fn run(args: &Args) -> Result<Outcome> {
-    let client = Client::new(&args.server);
+    let client = Client::new(&args.server, None);
     let failures = args
         .traces
         .iter()

@@ -81,7 +81,7 @@ impl Dumps {
         command.envs([("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "1"), ("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1")]);
         command.envs([("CUDA_COREDUMP_PIPE", path(PIPE)), ("CUDA_COREDUMP_FILE", path(DUMP))]);
         let mut running = program.start(command.env("CUDA_COREDUMP_GENERATION_FLAGS", FLAGS), None)?;
-        let ending = running.await_ending(|| {});
+        let ending = running.await_ending(|| false);
         if matches!(ending, Ending::Stopped(_)) {
             self.trigger(|| running.is_interrupted());
             running.end();

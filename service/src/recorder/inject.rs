@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +14,7 @@ use unstall_ingest::{Ending, litter};
 use unstall_recorder::format::{Header, State};
 use unstall_recorder::{
     CUPTI_VARIABLE, FOLDER_VARIABLE, GO, LIBRARY, LIMIT_VARIABLE, LOG_SUFFIX, OTHER_PROFILER, PROCESS_LOGS,
-    SAMPLE_LOGS, SEARCH_VARIABLE,
+    RING_SUFFIX, SAMPLE_LOGS, SEARCH_VARIABLE,
 };
 
 use super::keeper::Keeper;
@@ -21,7 +23,7 @@ use super::wait_until;
 use crate::files;
 use crate::messages::tell;
 
-pub const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 /// The recorder gives a blocked CUPTI two seconds. A process that has died never answers.
 const LAST_FETCH: Duration = Duration::from_secs(4);
 
@@ -34,6 +36,26 @@ pub struct Logs {
     keeper: Option<Keeper>,
     /// They could not be packed, so the folder stays.
     are_kept: bool,
+}
+
+pub struct Flags<'a> {
+    /// How many bytes of events are kept.
+    pub limit: u64,
+    pub cupti: Option<&'a Path>,
+}
+
+impl Flags<'_> {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            std::env::var_os(INJECTION_VARIABLE).is_none_or(|path| path.is_empty()),
+            "{INJECTION_VARIABLE} is set, as under nsys, and a program can have only one such tool; run unstall by itself"
+        );
+        ensure!(self.limit >= 1 << 16, "--max-size must be at least 64KiB");
+        match self.cupti.filter(|cupti| !cupti.is_file()) {
+            Some(cupti) => anyhow::bail!("--cupti must name a libcupti.so, and {} is no file", cupti.display()),
+            None => Ok(()),
+        }
+    }
 }
 
 /// Where toolkits keep CUPTI.
@@ -65,6 +87,14 @@ fn logs_in(folder: &Path) -> Vec<(PathBuf, Header)> {
     let mut logs: Vec<_> = logs.filter_map(|log| header(&log).map(|header| (log, header))).collect();
     logs.sort_by(|a, b| a.0.cmp(&b.0));
     logs
+}
+
+/// Packs a folder's logs as they are now, into that folder.
+pub fn snapshot(folder: &Path, ending: Ending, most: u64) -> Result<PathBuf> {
+    let logs: Vec<PathBuf> = logs_in(folder).into_iter().map(|(log, _)| log).collect();
+    let path = folder.join("snapshot.unstall");
+    unstall_ingest::pack_recording(&logs, ending, unstall_recorder::now(), most, &mut File::create(&path)?)?;
+    Ok(path)
 }
 
 impl Logs {
@@ -99,6 +129,12 @@ impl Logs {
         logs_in(&self.folder).into_iter().filter(|(log, _)| !is_named(log, SAMPLE_LOGS)).collect()
     }
 
+    /// The processes that have started CUDA, and still run.
+    pub fn pids(&self) -> Vec<u32> {
+        let started = self.list().into_iter().filter(|(_, header)| header.fetched != 0).map(|(_, header)| header.pid);
+        started.filter(|pid| Path::new(&format!("/proc/{pid}")).exists()).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.list().is_empty()
     }
@@ -126,8 +162,34 @@ impl Logs {
         crate::sampler::Sampler::start(&self.folder, (limit / 8).max(1 << 20) as usize, pid, uses_cuda)
     }
 
-    /// Returns when the recording has ended, with how and when. The program may still be running.
-    pub fn record(&self, program: &Program, limit: u64, cupti: Option<&Path>) -> Result<(Running, Ending, u64)> {
+    /// Returns when the recording has ended, with how and when. The program may still be running. `beside` is called
+    /// five times a second on a thread of its own, and can end the recording as the time does.
+    pub fn record(
+        &self,
+        program: &Program,
+        flags: &Flags,
+        mut beside: impl FnMut() -> bool + Send,
+    ) -> Result<(Running, Ending, u64)> {
+        let (is_over, is_done) = (AtomicBool::new(false), AtomicBool::new(false));
+        std::thread::scope(|scope| {
+            let attend = || {
+                while !wait_until(Some(Duration::from_millis(200)), || is_over.load(Relaxed)) && !is_done.load(Relaxed)
+                {
+                    is_done.store(beside(), Relaxed);
+                }
+            };
+            // As much stack as a main thread has.
+            let attendant = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, attend)?;
+            let recorded = self.run(program, flags, &is_done);
+            is_over.store(true, Relaxed);
+            // Its panic is no reason to lose the recording.
+            _ = attendant.join();
+            recorded
+        })
+    }
+
+    fn run(&self, program: &Program, flags: &Flags, is_done: &AtomicBool) -> Result<(Running, Ending, u64)> {
+        let (limit, cupti) = (flags.limit.min(1 << 40), flags.cupti);
         let (mut command, library) = (Command::new(&program.command[0]), self.folder.join(LIBRARY_NAME));
         command.args(&program.command[1..]).env(INJECTION_VARIABLE, &library).env("NVTX_INJECTION64_PATH", &library);
         command.env(FOLDER_VARIABLE, &self.folder).env(LIMIT_VARIABLE, (limit - limit / 8).to_string());
@@ -153,6 +215,7 @@ impl Logs {
                      `unstall analyze`."
                 ));
             }
+            is_done.load(Relaxed)
         });
         #[cfg(target_os = "linux")]
         drop(sampler);
@@ -161,11 +224,30 @@ impl Logs {
         Ok((running, ending, at))
     }
 
+    /// When any process last issued GPU work, or some ended, if that was lately.
+    pub fn last_progress(&self) -> Option<u64> {
+        self.list().iter().filter_map(|(log, _)| unstall_ingest::last_progress(log)).max()
+    }
+
+    /// Removes the logs of processes that have ended, but for the latest so many.
+    pub fn prune(&self, kept: usize) {
+        let ended = self.list().into_iter().filter(|(_, header)| !Path::new(&format!("/proc/{}", header.pid)).exists());
+        for (log, _) in ended.rev().skip(kept) {
+            _ = fs::remove_file(log.with_extension(&RING_SUFFIX[1..])).and(fs::remove_file(&log));
+        }
+    }
+
+    /// A recording of the last `most` bytes of each log, which go on. The next snapshot replaces it.
+    pub fn snapshot(&self, ending: Ending, most: u64) -> Result<PathBuf> {
+        snapshot(&self.folder, ending, most)
+    }
+
     /// If that fails, the logs are left where they are.
     pub fn pack(mut self, ending: Ending, at: u64) -> Result<()> {
         let logs: Vec<PathBuf> = logs_in(&self.folder).into_iter().map(|(log, _)| log).collect();
-        let packed =
-            files::Partial::filled(&self.target, |out| Ok(unstall_ingest::pack_recording(&logs, ending, at, out)?));
+        let packed = files::Partial::filled(&self.target, |out| {
+            Ok(unstall_ingest::pack_recording(&logs, ending, at, u64::MAX, out)?)
+        });
         let saved = packed.and_then(|packed| files::put_in_place(&[packed]));
         self.are_kept = saved.is_err();
         saved.with_context(|| {

@@ -11,7 +11,7 @@ mod witness;
 use std::time::{Duration, Instant};
 
 /// Waits until something holds or the time is up, and says whether it held.
-fn wait_until(limit: Option<Duration>, mut holds: impl FnMut() -> bool) -> bool {
+pub fn wait_until(limit: Option<Duration>, mut holds: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !holds() {
         if limit.is_some_and(|limit| start.elapsed() >= limit) {

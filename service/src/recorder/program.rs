@@ -20,6 +20,8 @@ pub struct Program<'a> {
     pub timeout: Option<Duration>,
     /// Its output goes to standard error.
     pub keeps_stdout_clean: bool,
+    /// A signal that asks for the end does not end the recording. Only the program's own end does.
+    pub outlasts_signals: bool,
 }
 
 pub fn ending_of(status: ExitStatus) -> Ending {
@@ -43,7 +45,7 @@ impl Program<'_> {
         }
         let child = command.spawn().with_context(|| format!("cannot run {}", self.command[0].display()))?;
         let relay = Relay { pid: child.id(), status: None, caught, witness };
-        Ok(Running { relay, family, timeout: self.timeout })
+        Ok(Running { relay, family, timeout: self.timeout, outlasts_signals: self.outlasts_signals })
     }
 }
 
@@ -76,16 +78,17 @@ pub struct Running {
     relay: Relay,
     family: Family,
     timeout: Option<Duration>,
+    outlasts_signals: bool,
 }
 
 impl Running {
-    /// Until the program ends, the time is up, or a signal asks for the end. `meanwhile` is called again and again.
-    pub(super) fn await_ending(&mut self, mut meanwhile: impl FnMut()) -> Ending {
+    /// Until the program ends, the time is up, or a signal asks for the end. `is_done` is called again and again, and
+    /// can end it as the time does.
+    pub(super) fn await_ending(&mut self, mut is_done: impl FnMut() -> bool) -> Ending {
         let mut signal = None;
         wait_until(self.timeout, || {
-            meanwhile();
-            signal = self.relay.tend(&mut self.family);
-            signal.is_some() || self.relay.status.is_some()
+            signal = self.relay.tend(&mut self.family).or(signal);
+            is_done() || signal.is_some() && !self.outlasts_signals || self.relay.status.is_some()
         });
         // A program can die of Ctrl-C before unstall has been told of it.
         if self.relay.status.is_some_and(|status| !status.success()) && signal.is_none() {

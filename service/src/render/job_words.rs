@@ -1,9 +1,9 @@
 //! The phrases about a job that every format shares.
 
 use unstall_analysis::job::number_ranges;
-use unstall_analysis::job::{Job, Member, Shared};
+use unstall_analysis::job::{Job, Member, Shared, Stand};
 use unstall_analysis::report::Status;
-use unstall_analysis::units::{counted, percent, share, time};
+use unstall_analysis::units::{counted, number, percent, share, time};
 
 /// `rank 3`, `ranks 0-63`, or the traces' names.
 pub fn members(job: &Job, places: &[usize]) -> String {
@@ -58,6 +58,19 @@ pub fn highlights(job: &Job) -> Vec<String> {
             }));
         }
     }
+    let stand = |stand: &Stand| {
+        let (count, callers) =
+            (stand.members.len(), stand.stack[1..].iter().take(2).map(|frame| format!(", from {frame}")));
+        let verb = if count == 1 { "stands" } else { "stand" };
+        format!(
+            "{} {verb} at {}{} ({}).",
+            number(count as u64),
+            stand.stack[0],
+            callers.collect::<String>(),
+            members(job, &stand.members)
+        )
+    };
+    lines.extend(job.stands.iter().filter(|_| job.is_ranked).map(stand));
     let worst = job.worst_first().first().map(|&place| &job.members[place]);
     if let Some(worst) = worst.filter(|worst| lines.len() == job.caveats.len() && worst.status != Status::Healthy) {
         lines.insert(0, format!("Look at {} first. {}", worst.name, worst.verdict));

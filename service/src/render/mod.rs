@@ -11,6 +11,7 @@ pub mod perfetto;
 pub mod png;
 pub mod tabular;
 pub mod text;
+mod thread_words;
 pub mod words;
 
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<String> {

@@ -10,7 +10,7 @@ use unstall_analysis::units::{percent, share, time};
 use unstall_analysis::views::diff::Diff;
 use unstall_analysis::{Report, Rule};
 
-use super::{account_words, diff_words, job_words, words};
+use super::{account_words, diff_words, job_words, thread_words, words};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -116,6 +116,10 @@ pub fn report(report: &Report) -> String {
                 &format!("{style}{}{style:#}: {}", words::tag(note), words::brief_note(note, report)),
             );
         }
+    }
+    if !report.threads.is_empty() {
+        page.line(&format!("\n{BOLD}{}{BOLD:#}", thread_words::HEADING));
+        thread_words::lines(report).iter().for_each(|line| page.wrapped("  ", "    ", line));
     }
     if let Some((heading, slowest)) = words::slow_steps(report) {
         page.line(&format!("\n{heading}"));

@@ -30,6 +30,9 @@ pub fn headline(report: &Report) -> Vec<String> {
     usage.extend(asides.reduce(|first, second| format!("{first}, {second}")).map(|asides| format!(" ({asides})")));
     if report.trace.source == TraceSource::CoreDump {
         usage = "core dump".to_owned();
+    } else if report.trace.source == TraceSource::Attached {
+        usage = format!("looked at for {}", time(report.trace.duration_ns));
+        usage.extend(report.gpu.state.iter().map(|state| format!(", the GPU {state}")));
     } else if report.verdict.status == Status::Hung {
         usage = format!("captured for {}", time(report.trace.duration_ns));
         usage += &report

@@ -33,6 +33,12 @@ pub(super) struct Journal {
 impl Journal {
     pub(super) fn create(folder: &Path, limit: usize) -> Option<Self> {
         let (log, (texts, frames, threads)) = (Log::create(folder, SAMPLE_LOGS, limit)?, Default::default());
+        // Where no process has started CUDA, this gives the recording its start.
+        let utc = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
+        log.write(
+            Record::Process { time: unstall_recorder::now(), utc, rank: 0, launch_blocking: 0, connections: 0 },
+            b"",
+        );
         Some(Self { log, last_id: 0, texts, frames, threads, trouble: None })
     }
 

@@ -1,8 +1,9 @@
 // A stand-in for the driver and CUPTI, so that the recorder can be tested without a GPU. It has one stream, on which
-// all work takes a microsecond. A kernel named `hang` never ends, and one named `crash` makes the next wait fail.
+// all work takes a microsecond. A kernel with `hang` in its name never ends, and one named `crash` makes the next wait fail.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -71,14 +72,21 @@ int cuptiActivityFlushAll(int is_forced) {
   return pthread_mutex_unlock(&lock);
 }
 
+// As in the real one, a kernel's name lives for good, and is stored once.
+static const char* kept(const char* name) {
+  static void* names;
+  char** known = tfind(name, &names, (__compar_fn_t)strcmp);
+  return *(known ? known : (char**)tsearch(strdup(name), &names, (__compar_fn_t)strcmp));
+}
+
 static void run(uint32_t id, const struct Call* call) {
   pthread_mutex_lock(&lock);
   uint64_t start = now(), end = start + 1000;
   uint32_t correlation = call->correlationId;
   if (id == LAUNCH) {
-    is_hung |= !strcmp(call->symbolName, "hang"), has_crashed |= !strcmp(call->symbolName, "crash");
+    is_hung |= !!strstr(call->symbolName, "hang"), has_crashed |= !strcmp(call->symbolName, "crash");
     struct Kernel kernel = {.kind = 10, .registersPerThread = 40, .streamId = STREAM, .gridX = 3, 1, 1, 32, 1, 1,
-                            .correlationId = correlation, .name = strdup(call->symbolName)};
+                            .correlationId = correlation, .name = kept(call->symbolName)};
     if (is_hung || has_crashed) unfinished[queued++ % 64] = kernel;
     else kernel.start = start, kernel.end = end, add(&kernel, sizeof kernel);
   } else if (id == COPY && !is_hung && !has_crashed) {

@@ -1,6 +1,7 @@
 //! Tests of the real binary. They are one program, because each would take long to link.
 
 mod advice;
+mod attach;
 mod batch;
 mod browser;
 mod captures;
@@ -32,4 +33,5 @@ mod steps;
 mod support;
 mod torch;
 mod transparent;
+mod watch;
 mod with_nsys;

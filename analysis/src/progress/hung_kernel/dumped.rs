@@ -65,6 +65,9 @@ fn grid(scene: &Scene, kernel: &Resident, is_alone: bool) -> String {
     match limit(scene, kernel) {
         Some(_) => format!("{grid}, and does not fit on the GPU: only {resident}, which fills it; {TOO_LARGE}"),
         None if kernel.blocks >= shape.blocks => format!("{grid}, and {resident}"),
+        None if scene.capture.attached.is_some() => {
+            format!("{grid}, and {resident}; the others have finished, or cannot start: {TOO_LARGE}")
+        }
         None if is_alone => format!("{grid}, and {resident}; the GPU has room, so the others have finished"),
         None => format!("{grid}, and {resident}; the others have finished, or wait for room that another kernel holds"),
     }
@@ -153,7 +156,7 @@ fn of_kernel(scene: &Scene, kernel: &Resident, kernels: usize) -> Alarm {
 }
 
 /// Nothing for the dump of a crash, which `failed-call` reports.
-pub(super) fn describe(scene: &Scene) -> Vec<Alarm> {
+pub(in crate::progress) fn describe(scene: &Scene) -> Vec<Alarm> {
     let dump = scene
         .remains
         .dump

@@ -14,6 +14,7 @@ fn profiler(report: &Report) -> String {
         (TraceSource::Nsight, None) => "Nsight Systems".to_owned(),
         (TraceSource::TorchProfiler, _) => "the PyTorch profiler".to_owned(),
         (TraceSource::Recorder, _) => "unstall run".to_owned(),
+        (TraceSource::Attached, _) => "unstall attach".to_owned(),
         (TraceSource::CoreDump, _) => "a core dump".to_owned(),
     }
 }

@@ -60,6 +60,14 @@ impl Bench {
         self.run(flags, &[&std::env::var("PYTHON").unwrap_or("python3".to_owned()), &self.script(body)])
     }
 
+    /// Watches a script into the folder `out`.
+    pub fn watch(&self, flags: &[&str], body: &str) -> Command {
+        let mut command =
+            unstall(&[&["watch", "--out", "out"], flags, &["--", "python3", &self.script(body)]].concat());
+        command.current_dir(self.0.path("")).env("TMPDIR", self.0.path("tmp"));
+        command
+    }
+
     pub fn count(&self, rows: &str) -> i64 {
         let answer =
             ok(&["query", &self.0.path("run.unstall"), &format!("SELECT count(*) FROM {rows}"), "--format", "csv"]);

@@ -1,0 +1,89 @@
+//! Looks at a recording while it is being made.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use unstall_analysis::views::pulse::{Pulse, Slowdown};
+use unstall_analysis::{Analysis, Options, Report, Selection};
+use unstall_ingest::{Ending, Trace};
+
+use crate::recorder::inject::Logs;
+use crate::report_files;
+
+/// A look begins with so many bytes of events, and takes more until it has so many steps.
+const FIRST_BYTES: u64 = 2 << 20;
+const ENOUGH_STEPS: usize = 24;
+/// Looks take at most one part in so many of a core.
+const SPARING: u32 = 12;
+
+fn read(recording: &Path) -> Result<Trace> {
+    Ok(unstall_ingest::open(recording, &unstall_ingest::Options::default())?)
+}
+
+fn options(name: &str) -> Options {
+    Options { name: name.to_owned(), window: Selection::Steady, ..Options::default() }
+}
+
+pub struct Findings {
+    pub recording: PathBuf,
+    pub report: Report,
+    analysis: Analysis,
+}
+
+impl Findings {
+    /// Of all that the logs hold.
+    pub fn of_logs(logs: &Logs, name: &str, ending: Ending) -> Result<Self> {
+        let recording = logs.snapshot(ending, u64::MAX)?;
+        let analysis = Analysis::new(read(&recording)?, &options(name))?;
+        Ok(Self { recording, report: analysis.report()?, analysis })
+    }
+
+    pub fn of_slowdown(recording: PathBuf, name: &str, slowdown: Slowdown) -> Result<Self> {
+        let analysis = Analysis::of_slowdown(read(&recording)?, &options(name), slowdown)?;
+        Ok(Self { recording, report: analysis.report()?, analysis })
+    }
+
+    /// With what `unstall merge` needs.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        report_files::write(
+            folder,
+            &self.report,
+            || self.analysis.explorer(&self.report),
+            Some(&self.analysis.ledgers()?),
+        )
+    }
+}
+
+/// Counts a program's steps.
+pub struct Counter {
+    pub pulse: Pulse,
+    period: Duration,
+    next: Instant,
+    bytes: u64,
+}
+
+impl Counter {
+    pub fn every(period: Duration) -> Self {
+        Self { pulse: Pulse::default(), period, next: Instant::now() + period, bytes: FIRST_BYTES }
+    }
+
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= self.next
+    }
+
+    /// Returns a slowdown that has lasted, with the recording that shows it.
+    pub fn look(&mut self, logs: &Logs) -> Result<Option<(PathBuf, Slowdown)>> {
+        let began = Instant::now();
+        self.next = began + self.period;
+        let recording = logs.snapshot(Ending::Stopped(None), self.bytes)?;
+        let trace = read(&recording)?;
+        let is_cut = trace.capture.kept_from.is_some();
+        let slowdown = Analysis::new(trace, &options(""))?.look(&mut self.pulse);
+        if is_cut && self.pulse.steady < ENOUGH_STEPS {
+            self.bytes = self.bytes.saturating_mul(4);
+        }
+        self.next = began + self.period.max(SPARING * began.elapsed());
+        Ok(slowdown.map(|slowdown| (recording, slowdown)))
+    }
+}
