@@ -33,7 +33,9 @@ impl Analysis {
     }
 
     pub fn report(&self) -> Result<Report, Error> {
-        self.team.as_ref().map_or_else(|| self.study.report(), |team| team.report(&self.study))
+        let mut report = self.team.as_ref().map_or_else(|| self.study.report(), |team| team.report(&self.study))?;
+        crate::summary::give_ids(&mut report.findings);
+        Ok(report)
     }
 
     /// Adds this trace's latest steps to those of a running program.

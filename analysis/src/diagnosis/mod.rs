@@ -99,6 +99,8 @@ pub(crate) enum Standing {
     Hideable,
     /// It says more than any other finding about the same time.
     Leading,
+    /// It says less than any other finding about the same time.
+    Trailing,
 }
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use unstall_ingest::{Doing, Frame};
 
-use crate::base::{ActivityId, MIN_STUCK, Span, ThreadId, time};
+use crate::base::{ActivityId, Id, MIN_STUCK, SiteId, Span, ThreadId, time};
 use crate::libraries::{Duty, library_function, library_tail, user_frames};
 use crate::report::Thread;
 use crate::timeline::{Stage, Timeline, frame_label, is_busy};
@@ -28,9 +28,15 @@ impl<'a> Stance<'a> {
         let end = timeline.samples.last().map_or(0, |sample| sample.time);
         let of = |(thread, moments): (ThreadId, &Vec<(i64, ActivityId)>)| {
             let &(last, latest) = moments.last().filter(|(time, _)| end - time < RECENT)?;
+            // A stack that could not be unwound says nothing either way.
+            let known = |&(_, activity): &(i64, ActivityId)| {
+                Some(timeline.activity(activity).site).filter(|&site| site != SiteId::new(0))
+            };
+            let latest =
+                moments.iter().rev().take(16).find(|moment| known(moment).is_some()).map_or(latest, |moment| moment.1);
             let site = timeline.activity(latest).site;
             let here =
-                moments.iter().rev().take_while(|(_, activity)| timeline.activity(*activity).site == site).last()?;
+                moments.iter().rev().take_while(|moment| known(moment).is_none_or(|known| known == site)).last()?;
             // A thread that waits with a time-out runs for a moment now and then.
             let lately = timeline.moments(thread, Span::new(last - LATELY, last + 1));
             let busy = lately
@@ -41,6 +47,7 @@ impl<'a> Stance<'a> {
             let usual = lately
                 .iter()
                 .rev()
+                .filter(|moment| known(moment).is_some() || site == SiteId::new(0))
                 .take(4)
                 .find(|&&(_, activity)| crate::timeline::is_busy(timeline.activity(activity).doing) == is_busy);
             Some(Self {

@@ -31,16 +31,14 @@ pub(super) fn keep_one_each(pricer: &Pricer, mut findings: Vec<Ranked>) -> Vec<R
     findings
 }
 
-/// A leading finding covers those that its fix leaves little to save.
-pub(super) fn settle_leader(pricer: &Pricer, findings: &mut [Ranked]) {
-    let leads = |found: &Ranked| found.diagnosis.standing == Standing::Leading && pricer.pays(found);
-    let Some(leader) = findings.iter().position(leads) else { return };
-    for at in (0..findings.len()).filter(|&at| at != leader) {
-        let (own, cause) = (&findings[at], &findings[leader]);
-        if pricer.pays(own)
-            && is_little(pricer, pricer.saving(own.edits().iter().chain(cause.edits())) - cause.worth(), own)
-        {
-            findings[at].covered_by = Some(findings[leader].rule);
+/// A leading finding covers those that its fix leaves little to save, and a trailing one is covered by any such.
+pub(super) fn settle_by_standing(pricer: &Pricer, findings: &mut [Ranked]) {
+    let paying: Vec<usize> = (0..findings.len()).filter(|&at| pricer.pays(&findings[at])).collect();
+    for (at, by) in paying.iter().flat_map(|&at| paying.iter().map(move |&by| (at, by))).filter(|(at, by)| at != by) {
+        let (own, cause) = (&findings[at], &findings[by]);
+        let may_cover = cause.diagnosis.standing == Standing::Leading || own.diagnosis.standing == Standing::Trailing;
+        if may_cover && is_little(pricer, pricer.saving(own.edits().iter().chain(cause.edits())) - cause.worth(), own) {
+            findings[at].covered_by = Some(findings[by].rule);
         }
     }
 }
@@ -52,7 +50,10 @@ pub(super) fn settle_pauses_and_waits(pricer: &Pricer, findings: &mut [Ranked]) 
         (0..findings.len()).filter(|&at| pricer.pays(&findings[at]) && is_wanted(&findings[at])).collect()
     };
     let (slow, waits) = (
-        paying(|found| found.rule.is_about_host_work() && found.diagnosis.standing != Standing::Leading),
+        paying(|found| {
+            found.rule.is_about_host_work()
+                && !matches!(found.diagnosis.standing, Standing::Leading | Standing::Trailing)
+        }),
         paying(|found| !found.waits().is_empty()),
     );
     let pairs: Vec<(usize, usize)> =

@@ -77,7 +77,7 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
     let is_unseen = findings.iter().any(|found| matches!(found.diagnosis.worth, Worth::Unseen));
     if has_work {
         let mut priced = causes::keep_one_each(pricer, sites::price(pricer, &view, priced));
-        causes::settle_leader(pricer, &mut priced);
+        causes::settle_by_standing(pricer, &mut priced);
         causes::settle_pauses_and_waits(pricer, &mut priced);
         findings.iter().for_each(|idle| causes::settle_rare_pauses(pricer, idle, &mut priced));
         masks::find(pricer, &mut priced, is_wanted);

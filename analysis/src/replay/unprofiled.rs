@@ -7,7 +7,7 @@ use super::Model;
 use crate::base::Id;
 
 /// All callbacks of a call cost this many times the recorder's own code in its cheapest call, beyond that code.
-const CALLBACKS: f32 = 1.0;
+const CALLBACKS: f32 = 2.5;
 /// Timing a piece of GPU work takes this share of a usual launch, and this share of the gap after the work before it.
 const TIMING: f32 = 0.2;
 const GAP: f32 = 0.0;

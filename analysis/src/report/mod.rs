@@ -190,6 +190,11 @@ data! {
         pub after_ns: i64,
         /// The time in kernels of the median step.
         pub kernel_ns: i64,
+        /// How many kernels the median step has, and how many threads those have together. 0 if it is not known.
+        #[serde(default)]
+        pub kernels: u64,
+        #[serde(default)]
+        pub threads: u64,
         /// In order. Each is the longest of `steps_per_time` steps.
         pub times_ns: Vec<i64>,
         pub steps_per_time: u64,
@@ -234,6 +239,9 @@ data! {
     }
 
     pub struct Finding {
+        /// The same in every run while the rule, the file, the function and the line's text are. The line may move.
+        #[serde(default)]
+        pub id: String,
         pub rule: String,
         #[serde(default)]
         pub role: Role,

@@ -127,10 +127,13 @@ fn diagnose(view: &View, found: &Loop, before: &Pace, slow: Range<usize>, first:
         .case(case)
         .naming("row", leader)
         .assuming("the later steps are meant to do the same work as the earlier ones");
+    // What sets in almost at once is the program's usual fault, if another rule knows it.
+    let (fast, all) = (slow.start - view.window.steps.start, view.window.steps.len());
+    let is_late = view.earlier.is_some() || 5 * fast >= all && 50 * fast as i64 * before.step >= view.window.length();
     Some(Diagnosis {
         worth: Worth::priced(loss * slow.len() as i64, vec![Edit::Trim(trims)]),
         claim,
-        standing: Standing::Leading,
+        standing: if is_late { Standing::Leading } else { Standing::Trailing },
         example: Some(Example::around(view, account.call(shown)?)),
         stack: culprit.as_ref().and_then(|culprit| culprit.stack),
         place: culprit.map(|culprit| culprit.place),

@@ -1,5 +1,6 @@
 //! A ranked diagnosis as the report shows it.
 
+use rustc_hash::FxHashMap;
 use unstall_ingest::Source;
 
 use super::excerpt;
@@ -38,6 +39,7 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         _ => (None, None),
     };
     Finding {
+        id: String::new(),
         rule: ranked.rule.id.to_owned(),
         role: ranked.rule.role,
         in_collective: found.in_collective,
@@ -132,5 +134,24 @@ fn site(timeline: &Timeline, found: &Diagnosis) -> Site {
         hint: site.hint.clone().or(needs_lines.then(|| "for the line, compile with -g".to_owned())),
         neighbours: site.neighbours.clone().filter(|_| given.is_none()),
         ..site
+    }
+}
+
+/// FNV-1a, since an id must not change with the compiler or a library.
+pub(crate) fn give_ids(findings: &mut [Finding]) {
+    let mut seen = FxHashMap::<String, usize>::default();
+    for finding in findings {
+        let site = &finding.site;
+        let file = site.source.as_ref().and_then(|source| source.rsplit_once(':')).map(|(file, _)| file);
+        let label = Some(&*site.label).filter(|_| site.kind != SiteKind::Thread);
+        let parts = [file, site.function.as_deref(), site.text.as_deref().or(label)];
+        let bytes = parts.into_iter().flat_map(|part| part.unwrap_or_default().bytes().chain([0]));
+        let id = format!(
+            "{}-{:08x}",
+            finding.rule,
+            bytes.fold(0x811c_9dc5u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+        );
+        let count = *seen.entry(id.clone()).and_modify(|count| *count += 1).or_insert(1);
+        finding.id = if count == 1 { id } else { format!("{id}-{count}") };
     }
 }

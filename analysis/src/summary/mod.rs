@@ -19,10 +19,12 @@ use unstall_ingest::{Damage, Trace};
 use crate::account::Sums;
 use crate::base::{Error, Options, Selection, Span};
 use crate::ranking::{Ranked, Ranking, Scope, rank};
-use crate::report::{Finding, GpuUse, Report, Role, SCHEMA_VERSION, Status, Tables, Totals};
+use crate::report::{Finding, Report, Role, SCHEMA_VERSION, Status, Tables, Totals};
 use crate::timeline::Timeline;
 use crate::verdict;
 use overview::Lanes;
+
+pub(crate) use finding::give_ids;
 
 /// Only this many findings carry an excerpt, which bounds the report's size.
 const EXCERPTS: usize = 8;

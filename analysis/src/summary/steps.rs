@@ -27,6 +27,12 @@ pub(super) fn describe(scope: &Scope) -> Option<Steps> {
         time_ns: time(step),
         extra: extras(scope, found.span(step), found.span(usual)),
     };
+    let kernels = || {
+        let (timeline, span) = (&*scope.timeline, found.span(usual));
+        let own =
+            timeline.ops_in(span).filter(move |&op| timeline.ops[op].span.end <= span.end && timeline.computes(op));
+        own.map(|op| timeline.shape(op).blocks.saturating_mul(timeline.shape(op).threads.into()))
+    };
     let per_time = steps.len().div_ceil(TIMES);
     let times: Vec<i64> = steps.clone().map(time).collect();
     Some(Steps {
@@ -41,6 +47,8 @@ pub(super) fn describe(scope: &Scope) -> Option<Steps> {
         before_ns: (span.start - work.start).max(0),
         after_ns: (work.end - span.end).max(0),
         kernel_ns: kernel_time(&scope.timeline, found.span(usual)),
+        kernels: kernels().count() as u64,
+        threads: kernels().fold(0, u64::saturating_add),
         times_ns: times.chunks(per_time).filter_map(|chunk| chunk.iter().copied().max()).collect(),
         steps_per_time: per_time as u64,
         slow: by_time.iter().filter(is_slow).count() as u64,

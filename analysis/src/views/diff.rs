@@ -33,6 +33,8 @@ pub struct Diff {
     pub unchanged: Vec<Brief>,
     /// Over the whole traces, whatever the windows. Largest change first.
     pub kernels: Vec<KernelChange>,
+    /// How the work of a step differs, if it does. A shorter step is then a gain only if the results are the same.
+    pub work_changed: Option<String>,
     /// What makes the runs hard to compare.
     pub caveats: Vec<String>,
     /// Largest change first. Their changes sum to the opposite of `measured_gain_ns`. Empty if that is null.
@@ -70,6 +72,7 @@ pub struct Side {
 
 #[derive(Debug, Serialize)]
 pub struct Brief {
+    pub id: String,
     pub rule: String,
     pub severity: Severity,
     pub title: String,
@@ -106,6 +109,7 @@ impl Brief {
 fn brief(finding: &Finding) -> Brief {
     let Finding { rule, severity, title, site, count, saving_ns, .. } = finding;
     Brief {
+        id: finding.id.clone(),
         rule: rule.clone(),
         severity: *severity,
         title: title.clone(),
@@ -209,6 +213,10 @@ pub fn compare(before: &Report, after: &Report) -> Diff {
         changed: Vec::new(),
         unchanged: Vec::new(),
         kernels: kernel_changes(before, after),
+        work_changed: before
+            .window_steps()
+            .zip(after.window_steps())
+            .and_then(|(old, new)| likeness::of_work(old, new)),
         caveats: unlike.into_iter().chain(likeness::caveats(before, after)).collect(),
         parts: Vec::new(),
         noise_ns: 0,

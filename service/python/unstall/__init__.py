@@ -3,7 +3,7 @@
 from unstall._analysis import analyze, diff
 from unstall._native import VERSION as __version__
 from unstall._native import Error, Table
-from unstall._results import Diff, Finding, Report, Site
+from unstall._results import Diff, Finding, Report, Site, Thread
 from unstall._torch import Run, handler, profile
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Run",
     "Site",
     "Table",
+    "Thread",
     "__version__",
     "analyze",
     "diff",

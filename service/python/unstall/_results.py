@@ -12,7 +12,7 @@ from typing import Any, Literal
 from unstall._native import Analysis, Table
 
 Status = Literal["hung", "failed", "cannot-tell", "slow", "host-bound", "healthy"]
-TABLES = ("calls", "work", "ranges", "steps", "gaps", "findings")
+TABLES = ("calls", "work", "ranges", "steps", "gaps", "account", "findings")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Site:
     source: str | None
     function: str | None
     text: str | None
+    stack: list[str]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,20 @@ class Finding:
     evidence: list[str]
     fix: str
     assumes: list[str]
+    id: str
+
+
+@dataclass(frozen=True)
+class Thread:
+    """Where a thread stood when its program hung. `own` has the user's frames of `stack`; both begin innermost."""
+
+    pid: int
+    tid: int
+    name: str
+    state: str
+    stack: list[str]
+    own: list[str]
+    moves: bool
 
 
 def _finding(found: dict[str, Any]) -> Finding:
@@ -89,7 +104,13 @@ class Report(_Result):
         self.status: Status = self.json["verdict"]["status"]
         self.verdict: str = self.json["verdict"]["text"]
         self.findings = [_finding(found) for found in self.json["findings"]]
+        self.threads = [Thread(**thread) for thread in self.json["threads"]]
         self.tables: Mapping[str, Table] = _Tables(analysis)
+
+    @property
+    def account(self) -> Table:
+        """Every nanosecond of the window, with its step, its cause, its place and the rule that claims it."""
+        return self.tables["account"]
 
     def query(self, sql: str) -> Table:
         """Run SQL on the tables."""

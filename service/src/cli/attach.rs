@@ -26,7 +26,8 @@ fn list(format: Format) -> Result<Outcome> {
     let folders = std::fs::read_dir("/proc")?.flatten();
     let mut pids: Vec<u32> = folders.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     let on = |pid: u32| gpus.iter().filter(|gpu| gpu.pids.contains(&pid)).map(|gpu| gpu.index).collect::<Vec<_>>();
-    pids.retain(|&pid| pid != std::process::id() && (gpus::is_used_by(pid) || !on(pid).is_empty()));
+    let is_known = pids.iter().any(|&pid| !on(pid).is_empty());
+    pids.retain(|&pid| if is_known { !on(pid).is_empty() } else { pid != std::process::id() && gpus::is_used_by(pid) });
     if matches!(format, Format::Json) {
         let row = |&pid: &u32| serde_json::json!({ "pid": pid, "program": attach::name_of(pid), "gpus": on(pid) });
         return print(&render::json(&pids.iter().map(row).collect::<Vec<_>>())?);

@@ -166,8 +166,23 @@ pub fn run(args: &Args) -> Result<Outcome> {
         Format::Json => render::json(&diff)?,
         Format::Markdown => render::markdown::diff(&diff),
     })?;
-    ensure!(!args.wants_gate() || diff.gate.is_some(), "a gate cannot pass runs that could not be judged and timed");
-    let reasons = diff.gate.map(|gate| gate.reasons).unwrap_or_default();
-    reasons.iter().for_each(|reason| tell(&format!("gate failed: {reason}")));
-    Ok(if reasons.is_empty() { Outcome::Done } else { Outcome::GateFailed })
+    outcome(&diff, args.wants_gate())
+}
+
+pub(super) fn outcome(diff: &Diff, wants_gate: bool) -> Result<Outcome> {
+    ensure!(!wants_gate || diff.gate.is_some(), "a gate cannot pass runs that could not be judged and timed");
+    let reasons =
+        diff.gate.iter().flat_map(|gate| &gate.reasons).inspect(|reason| tell(&format!("gate failed: {reason}")));
+    Ok(if reasons.count() == 0 { Outcome::Done } else { Outcome::GateFailed })
+}
+
+/// One side by itself.
+pub(super) fn side(path: &Path, input: &Input, ignore: &[String]) -> Result<Report> {
+    let stored = match jobs::Folder::read(path, input)? {
+        Some(folder) => Some(folder.report(folder.late_rank())),
+        None => saved(path)?,
+    };
+    let mut report = stored.map_or_else(|| input.analyze(path, ignore), Ok)?;
+    report.findings.retain(|finding| !ignore.contains(&finding.rule));
+    Ok(report)
 }

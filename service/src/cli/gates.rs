@@ -10,7 +10,7 @@ use super::print::{Judged, Outcome};
 use crate::messages::tell;
 use crate::values;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Gates {
     /// Exit with 1 if there is a finding this severe
     #[arg(long, value_enum, value_name = "SEVERITY")]
@@ -27,6 +27,9 @@ pub struct Gates {
 enum Level {
     Warning,
     Error,
+    /// With nothing to compare with, every warning is new.
+    #[value(hide = true)]
+    NewWarning,
 }
 
 fn fail(name: &str, why: &str) -> Outcome {
@@ -39,10 +42,16 @@ impl Gates {
         self.fail_on.is_some() || self.fail_over.is_some() || self.fail_idle.is_some()
     }
 
+    /// Beside a comparison: the share by which the run may be slower, whether a new warning fails, and the other gates.
+    pub fn split(&self) -> (Option<f64>, bool, Self) {
+        let fail_on = self.fail_on.filter(|&level| level != Level::NewWarning);
+        (self.fail_over, fail_on != self.fail_on, Self { fail_on, fail_over: None, ..self.clone() })
+    }
+
     /// Why warnings whose fixes save this share fail.
     fn of_warnings(&self, any: bool, saving: f64) -> Option<String> {
         let over = self.fail_over.filter(|&limit| saving > limit);
-        (any && self.fail_on == Some(Level::Warning))
+        (any && matches!(self.fail_on, Some(Level::Warning | Level::NewWarning)))
             .then(|| "it has a warning".to_owned())
             .or(over.map(|limit| format!("its fixes save {}, more than {}", percent(saving), percent(limit))))
     }

@@ -85,6 +85,8 @@ enum Command {
     /// Pack the logs of a run whose unstall was killed
     #[command(hide = true, name = crate::recorder::keeper::COMMAND)]
     Rescue { logs: std::path::PathBuf, target: std::path::PathBuf },
+    /// Print instructions for a coding agent, as a SKILL.md
+    Skill,
     /// Print the JSON Schema of a report
     Schema,
     /// Print a completion script for a shell
@@ -118,6 +120,7 @@ impl Cli {
             Command::Calibrate(args) => calibrate::run(&args),
             Command::Worker => crate::http::worker::work().map(|()| Outcome::Done),
             Command::Rescue { logs, target } => Logs::rescue(logs, target).map(|()| Outcome::Done),
+            Command::Skill => print(include_str!("../../python/unstall/SKILL.md")),
             Command::Schema => print(&crate::render::json(&schemars::schema_for!(unstall_analysis::Report))?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -104,10 +104,14 @@ impl Output {
             Format::Json => render::json(report)?,
             Format::Markdown => render::markdown::report(report),
         })?;
+        self.point_to_page();
+        Ok(self.gates.check(&Member::new(String::new(), report)))
+    }
+
+    pub fn point_to_page(&self) {
         if let Some(folder) = self.out.as_deref().filter(|_| matches!(self.format, Format::Text)) {
             tell(&format!("Report: {}", Path::join(folder, report_files::REPORT_HTML).display()));
         }
-        Ok(self.gates.check(&Member::new(String::new(), report)))
     }
 
     pub fn diagnose(&self, input: &Input, name: String, trace: &Path) -> Result<Judged> {

@@ -25,7 +25,7 @@ pub struct Judged {
 }
 
 /// As timeout(1) has it.
-pub const TIMED_OUT: u8 = 124;
+const TIMED_OUT: u8 = 124;
 
 /// For `--help`.
 pub const RUN_STATUSES: &str = "Exit status: the program's own if it failed; 128 plus the signal if the run was \

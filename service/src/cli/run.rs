@@ -1,10 +1,14 @@
 //! `unstall run`.
 
+mod against;
+mod steps;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
+use unstall_analysis::Report;
 use unstall_analysis::report::Status;
 use unstall_ingest::{Ending, Source};
 
@@ -25,6 +29,13 @@ pub struct Args {
     /// End the recording after this long, such as 30s, and then the program
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     timeout: Option<i64>,
+    /// End the recording once it has this many steady steps, and then the program
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "dump")]
+    stop_after: Option<u32>,
+    /// Lead with the gain over this earlier report or recording. --fail-over is then the share by which the run may be
+    /// slower, and --fail-on also takes new-warning
+    #[arg(long, value_name = "BEFORE", conflicts_with = "dump")]
+    against: Option<PathBuf>,
     /// Record nothing, but take a GPU core dump at the timeout, on Ctrl-C or on a crash: it gives the line in the kernel
     #[arg(long)]
     dump: bool,
@@ -67,13 +78,23 @@ impl Args {
     }
 
     fn record(&self, program: &Program) -> Result<(Ending, Result<Judged>)> {
+        // This run may replace it.
+        let before =
+            self.against.as_ref().map(|path| super::diff::side(path, &self.input, &self.output.ignore)).transpose()?;
+        let show = |report: Report| match &before {
+            Some(before) => against::show(before, &report, &self.output),
+            None => self.output.show(&report),
+        };
         // Under a launcher, each rank may have an unstall of its own.
         let suffix = format!("-{}.unstall", std::process::id());
         let trace = self.output.prepare_recording(self.trace.as_deref(), &suffix, Source::Recorder)?;
         let logs = Logs::new(&trace)?;
-        let (mut running, ending, at) = logs.record(program, &self.flags(), || false)?;
+        let mut steps = steps::Steps::new(self.stop_after.map(|count| count as usize));
+        let (mut running, ending, at) = logs.record(program, &self.flags(), || steps.count(&logs))?;
+        let why = if steps.are_enough { "There are enough steps" } else { "The time is up" };
+        drop(steps);
         if ending == Ending::Stopped(None) {
-            tell("The time is up: the recording has ended, and the program is asked to.");
+            tell(&format!("{why}: the recording has ended, and the program is asked to."));
             running.end();
         }
         // A program that was asked to end may take long over its saving, or be killed in it with unstall.
@@ -84,13 +105,13 @@ impl Args {
             self.output.save(&self.input, program.name(), &trace)
         });
         let Ending::Stopped(Some(_)) = ending else {
-            return Ok((ending, report.and_then(|report| self.output.show(&report))));
+            return Ok((ending, report.and_then(show)));
         };
         let status = report.as_ref().map(|report| report.verdict.status).ok();
         if !matches!(status, Some(Status::Hung | Status::CannotTell)) {
             running.wait();
         }
-        let judged = report.and_then(|report| self.output.show(&report));
+        let judged = report.and_then(show);
         if status == Some(Status::Hung) && running.is_alive() {
             tell("The program is still running, and may never get to its handler. Another Ctrl-C kills it.");
             running.kill_when_asked();

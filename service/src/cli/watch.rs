@@ -7,15 +7,18 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use unstall_ingest::Ending;
 
-use super::print::{Outcome, TIMED_OUT};
+use super::print::Outcome;
 use crate::messages::tell;
 use crate::recorder::inject::{Flags, Logs};
 use crate::recorder::program::Program;
 use crate::watch::{Incidents, Watcher, status};
 use crate::{files, report_files, values};
 
+/// `EX_TEMPFAIL`, which a scheduler can be told to requeue.
+const TRY_AGAIN: u8 = 75;
+
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: the program's own; 124 if --on-hang kill ended it; 2 if it could not be started.")]
+#[command(after_help = "Exit status: the program's own; 75 if --on-hang kill ended it; 2 if it could not be started.")]
 pub struct Args {
     /// The folder for status.json, metrics.prom and the incidents; each rank of a job gets rank-N inside it
     #[arg(long, short, value_name = "DIR")]
@@ -96,7 +99,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
             }
             tell("unstall: the program is asked to end, as --on-hang kill says.");
             running.end();
-            TIMED_OUT
+            TRY_AGAIN
         }
     };
     watcher.finish(ending, status);

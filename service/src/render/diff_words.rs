@@ -1,5 +1,6 @@
 //! The phrases about a comparison that every format shares.
 
+use unstall_analysis::Report;
 use unstall_analysis::report::{PortionKind, Severity};
 use unstall_analysis::units::{counted, number, percent, share, time};
 use unstall_analysis::views::diff::{Brief, Changed, Diff, Part, Side};
@@ -39,6 +40,58 @@ pub fn gain(diff: &Diff) -> String {
     }
 }
 
+/// What `run --against` leads with.
+pub fn answer(diff: &Diff) -> Vec<String> {
+    let [before, after] = [&diff.before, &diff.after].map(|side| time(side.step_ns.unwrap_or(side.window_ns)));
+    let times = format!("{before} → {after}{}", unit(diff));
+    let part = |ns: i64| {
+        format!("{}{} ({})", each(&diff.before, ns.abs()), unit(diff), percent(share(ns.abs(), diff.before.window_ns)))
+    };
+    let measured = match (diff.measured_gain_ns, &diff.work_changed) {
+        (None, work) => {
+            format!("{}{}", gain(diff), work.as_ref().map_or(String::new(), |how| format!(" The work changed: {how}.")))
+        }
+        (_, Some(how)) => {
+            format!("The work changed: {how}. The time is {times}, which counts only if the results are the same.")
+        }
+        (Some(0), _) => format!("No change was measured: {times}."),
+        (Some(_), _) if diff.is_noise => {
+            format!("No change beyond the noise of {} was measured: {times}.", each(&diff.before, diff.noise_ns))
+        }
+        (Some(gain), _) => {
+            let noise = match diff.noise_ns {
+                0 => "Without steps, the noise is not known".to_owned(),
+                noise => format!("That is more than the noise of {}", each(&diff.before, noise)),
+            };
+            format!("It was measured {} {}: {times}. {noise}.", part(gain), if gain > 0 { "faster" } else { "slower" })
+        }
+    };
+    // A fix that does something less often leaves a smaller finding.
+    let shrunk =
+        diff.changed.iter().filter(|pair| 2 * size(&diff.after, &pair.after) < size(&diff.before, &pair.before));
+    let shrunk: Vec<&Brief> = shrunk.map(|pair| &pair.before).collect();
+    let rules: Vec<String> = diff.gone.iter().chain(shrunk.iter().copied()).map(|brief| brief.rule.clone()).collect();
+    let predicted = match diff.predicted_gain_ns.into_iter().chain(shrunk.iter().map(|brief| brief.worth_ns())).max() {
+        Some(gain) => {
+            format!("A gain of {} was predicted for fixing {}.", part(gain), unstall_analysis::units::list(&rules))
+        }
+        None => "No gain was predicted, as no warning has gone.".to_owned(),
+    };
+    diff.caveats.iter().cloned().chain([measured, predicted]).collect()
+}
+
+pub fn next(report: &Report) -> String {
+    report.alarms().next().map_or("No warning is left to fix.".to_owned(), |first| {
+        let worth = super::words::worth(first, report).map_or(String::new(), |worth| format!(" ({worth})"));
+        format!("Fix next: {}{worth}.", first.title)
+    })
+}
+
+/// What a fix saves in a step, or in a run without steps.
+fn size(side: &Side, brief: &Brief) -> i64 {
+    brief.worth_ns() / side.spread.as_ref().map_or(1, |spread| spread.steps.max(1) as i64)
+}
+
 pub fn spread(diff: &Diff) -> Option<String> {
     let of = |side: &Side| {
         side.spread.as_ref().map(|spread| {
@@ -51,7 +104,8 @@ pub fn spread(diff: &Diff) -> Option<String> {
     let runs = (diff.baselines > 1).then(|| {
         format!("Before is the median of {} runs; the noise is {}.", diff.baselines, each(&diff.before, diff.noise_ns))
     });
-    steps.into_iter().chain(runs).reduce(|steps, runs| format!("{steps} {runs}"))
+    let work = diff.work_changed.as_ref().map(|how| format!("The work changed: {how}."));
+    steps.into_iter().chain(runs).chain(work).reduce(|steps, runs| format!("{steps} {runs}"))
 }
 
 pub fn gate(diff: &Diff) -> Option<String> {
@@ -123,9 +177,6 @@ pub fn tag(brief: &Brief) -> String {
 
 /// Each change of a finding: what happened to it, its tag, and the rest. Errors come first, then the largest change.
 pub fn finding_changes(diff: &Diff) -> Vec<(&'static str, String, String)> {
-    let size = |side: &Side, brief: &Brief| {
-        brief.worth_ns() / side.spread.as_ref().map_or(1, |spread| spread.steps.max(1) as i64)
-    };
     let line = |what: &'static str, side: &Side, brief: &Brief, change: i64, was: String| {
         let site = if brief.site.is_empty() { String::new() } else { format!(" ({})", brief.site) };
         let order = (what == "same", brief.severity != Severity::Error, -change.abs());

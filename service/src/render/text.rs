@@ -179,6 +179,22 @@ pub fn diff(diff: &Diff) -> String {
         .chain([diff_words::gain(diff)])
         .chain(diff_words::spread(diff))
         .for_each(|line| page.line(&line));
+    changes(&mut page, diff);
+    page.text
+}
+
+/// A run, after its comparison with an earlier one.
+pub fn against(diff: &Diff, run: &Report) -> String {
+    let mut page = Page::new();
+    diff_words::answer(diff)
+        .into_iter()
+        .chain([diff_words::next(run)])
+        .for_each(|line| page.line(&format!("{BOLD}{line}{BOLD:#}")));
+    changes(&mut page, diff);
+    format!("{}\n{}", page.text, report(run))
+}
+
+fn changes(page: &mut Page, diff: &Diff) {
     let parts = diff_words::parts(diff);
     if !parts.is_empty() {
         page.line(&format!("\n{}:", diff_words::parts_heading(diff)));
@@ -191,7 +207,6 @@ pub fn diff(diff: &Diff) -> String {
     page.line(if changes.is_empty() { "\nNeither has a warning." } else { "\nFindings:" });
     changes.iter().for_each(|(what, tag, rest)| page.labelled(what, &format!("{BOLD}{tag}{BOLD:#}: {rest}")));
     diff_words::gate(diff).iter().for_each(|line| page.line(&format!("\n{BOLD}{line}{BOLD:#}")));
-    page.text
 }
 
 pub fn job(job: &Job) -> String {

@@ -61,11 +61,18 @@ pub struct Counter {
     period: Duration,
     next: Instant,
     bytes: u64,
+    /// The latest look did not reach back to the start.
+    pub is_cut: bool,
 }
 
 impl Counter {
     pub fn every(period: Duration) -> Self {
-        Self { pulse: Pulse::default(), period, next: Instant::now() + period, bytes: FIRST_BYTES }
+        Self { pulse: Pulse::default(), period, next: Instant::now() + period, bytes: FIRST_BYTES, is_cut: false }
+    }
+
+    /// One whose look takes all that the logs hold.
+    pub fn of_all() -> Self {
+        Self { bytes: u64::MAX, ..Self::every(Duration::ZERO) }
     }
 
     pub fn is_due(&self) -> bool {
@@ -78,9 +85,9 @@ impl Counter {
         self.next = began + self.period;
         let recording = logs.snapshot(Ending::Stopped(None), self.bytes)?;
         let trace = read(&recording)?;
-        let is_cut = trace.capture.kept_from.is_some();
+        self.is_cut = trace.capture.kept_from.is_some();
         let slowdown = Analysis::new(trace, &options(""))?.look(&mut self.pulse);
-        if is_cut && self.pulse.steady < ENOUGH_STEPS {
+        if self.is_cut && self.pulse.steady < ENOUGH_STEPS {
             self.bytes = self.bytes.saturating_mul(4);
         }
         self.next = began + self.period.max(SPARING * began.elapsed());

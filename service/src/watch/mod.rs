@@ -31,6 +31,14 @@ const ENDED_PROCESSES: usize = 16;
 /// NVML's answers of so many looks are kept, the oldest of which is from before a slowdown.
 const MACHINES: usize = 40;
 
+/// Whether a process reads or writes anything within a second, as it does while it saves.
+fn moves_data(pid: u32) -> bool {
+    let counts = || std::fs::read(format!("/proc/{pid}/io")).ok();
+    let before = counts();
+    std::thread::sleep(Duration::from_secs(1));
+    counts() != before
+}
+
 pub struct Watcher<'a> {
     logs: &'a Logs,
     name: String,
@@ -150,7 +158,11 @@ impl<'a> Watcher<'a> {
                 .threads
                 .iter()
                 .all(|thread| thread.own.is_empty() || !thread.moves && thread.state != "running")
-            && found.report.threads.first().is_none_or(|first| ["io", "blocked"].contains(&&*first.state));
+            && found
+                .report
+                .threads
+                .first()
+                .is_none_or(|first| ["io", "blocked"].contains(&&*first.state) && !moves_data(first.pid));
         let (state, kind) = match self.status.state {
             _ if found.report.verdict.status == Verdict::Hung => (State::Hung, Some(Kind::Hang)),
             state if may_hang => (State::Stalled, (state != State::Stalled).then_some(Kind::Stall)),

@@ -17,6 +17,7 @@ mod gates;
 mod generator;
 mod jobs;
 mod limits;
+mod loops;
 mod mutations;
 mod naive;
 mod outside;

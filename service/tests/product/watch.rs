@@ -36,10 +36,10 @@ fn incident(bench: &Bench) -> Value {
 #[test]
 fn a_hung_kernel_is_named_sent_and_handed_to_the_hook_before_the_program_is_ended() {
     let data = Folder::new();
-    let server = Server::start(&data, &[]);
+    let server = Server::start(&data.path("data"), &[]);
     let flags = [&KILL[..], &["--on-incident", "ls >hooked", "--server", &server.address]].concat();
     let (bench, ran, status) = watched(&flags, "steps(100); steps(1, b'hang_in_scan')");
-    assert_eq!((ran.code, kinds(&status), &status["state"]), (Some(124), vec!["hang"], &json!("ended")), "{ran:?}");
+    assert_eq!((ran.code, kinds(&status), &status["state"]), (Some(75), vec!["hang"], &json!("ended")), "{ran:?}");
     assert_eq!(incident(&bench)["findings"][0]["title"], "hang_in_scan never finished");
     assert!(fs::read_to_string(bench.0.path("hooked")).unwrap().contains("recording.unstall\nreport.html"));
     assert_eq!(report(&bench.0.path("out/incident-1/recording.unstall"))["verdict"]["status"], "hung");

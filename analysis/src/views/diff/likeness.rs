@@ -1,10 +1,30 @@
 //! What makes two runs hard to compare.
 
-use crate::base::{distinct, list, share};
-use crate::report::{Report, TraceSource};
+use crate::base::{counted, distinct, list, number, share};
+use crate::report::{Report, Steps, TraceSource};
 
 /// Runs have hardly any work in common if less than this of either one's kernel time is in kernels of the other.
 const COMMON: f64 = 0.2;
+
+/// A fix for a wait may add or remove a kernel or two. Steps that differ by more than this share do other work.
+const SAME_WORK: f64 = 0.15;
+
+pub(super) fn of_work(before: &Steps, after: &Steps) -> Option<String> {
+    let differ = |old: u64, new: u64| old.min(new) > 0 && old.abs_diff(new) as f64 > SAME_WORK * old.max(new) as f64;
+    match () {
+        () if differ(before.kernels, after.kernels) && before.kernels.abs_diff(after.kernels) > 2 => Some(format!(
+            "a step had {}, and now has {}",
+            counted(before.kernels as usize, "kernel"),
+            number(after.kernels)
+        )),
+        () => differ(before.threads, after.threads).then(|| {
+            format!(
+                "a step's kernels have {:.2} times as many threads, as with another batch size",
+                after.threads as f64 / before.threads as f64
+            )
+        }),
+    }
+}
 
 fn profiler(report: &Report) -> String {
     match (report.trace.source, &report.trace.exporter) {
