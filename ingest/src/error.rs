@@ -10,6 +10,9 @@ pub struct Error {
     pub cause: Cause,
 }
 
+const KINDS: &str = "unstall reads recordings of `unstall run`, traces of torch.profiler, SQLite exports of Nsight Systems \
+                     (`nsys export --type sqlite REPORT.nsys-rep`) and CUDA core dumps";
+
 /// What is wrong with it.
 #[derive(Debug, thiserror::Error)]
 pub enum Cause {
@@ -22,7 +25,7 @@ pub enum Cause {
          with `sqlite3 FILE VACUUM`", .0.display()
     )]
     StillOpen(PathBuf),
-    #[error("the file is empty")]
+    #[error("the file is empty; copy or record it again. {KINDS}")]
     Empty,
     #[error("the file is cut off: it has {has} of {needs} bytes; copy or export it again")]
     CutOff { has: u64, needs: u64 },
@@ -30,12 +33,9 @@ pub enum Cause {
     Zeroed,
     #[error("this is a Git LFS pointer, not the trace; run `git lfs pull`")]
     LfsPointer,
-    #[error(
-        "this is text (such as the output of `nsys stats`), not an SQLite export; make one with `nsys export --type \
-         sqlite REPORT.nsys-rep`"
-    )]
+    #[error("this is text (such as the output of `nsys stats`), not a trace; {KINDS}")]
     Text,
-    #[error("this is {0}; give a trace of torch.profiler's export_chrome_trace, or an SQLite export of Nsight Systems")]
+    #[error("this is {0}; {KINDS}")]
     OtherJson(&'static str),
     #[error("this is {0}, and unstall does not read that; {1}")]
     Foreign(&'static str, &'static str),
@@ -51,7 +51,9 @@ pub enum Cause {
     BrokenDump(String),
     #[error("the core dump has {what}, and the limit is {limit}")]
     DumpTooLarge { what: String, limit: u64 },
-    #[error("this is a program, a library or a CPU core dump; to record a program, use `unstall run -- PROGRAM`")]
+    #[error(
+        "this is a program, a library or a CPU core dump; to record a program, use `unstall run -- PROGRAM`. {KINDS}"
+    )]
     OtherBinary,
     #[error("this recording has format version {0}, which needs a newer unstall")]
     NewerRecording(u32),
@@ -61,13 +63,13 @@ pub enum Cause {
          which needs nsys"
     )]
     NoCupti(String),
-    #[error("this is an archive of files; unpack it and give the export inside")]
+    #[error("this is an archive of files; unpack it and give the trace inside. {KINDS}")]
     Archive,
-    #[error("this is not an SQLite export; make one with `nsys export --type sqlite REPORT.nsys-rep`")]
+    #[error("this is no kind of trace that is known; {KINDS}")]
     Unknown,
     #[error("this is a raw .qdstrm stream; turn it into a report with `QdstrmImporter -i FILE` from Nsight Systems")]
     RawStream,
-    #[error("the {format} data is cut off or damaged ({source})")]
+    #[error("the {format} data is cut off or damaged ({source}); copy or pack the file again")]
     Packed { format: &'static str, source: std::io::Error },
     #[error("could not unpack it into the temporary folder ({0}); set TMPDIR to a folder with room")]
     NoRoom(std::io::Error),
@@ -75,13 +77,13 @@ pub enum Cause {
     UnpacksTooLarge(u64),
     #[error("this is an Nsight Systems report, which must be exported first; run `{0}` and give the .sqlite file")]
     NeedsExport(String),
-    #[error("nsys could not export it: {0}")]
+    #[error("nsys could not export it: {0}; try an nsys at least as new as the one that recorded it")]
     ExportFailed(String),
-    #[error("the database is damaged ({0})")]
+    #[error("the database is damaged ({0}); copy or export it again")]
     Damaged(#[from] rusqlite::Error),
-    #[error("this is an SQLite database, but not an Nsight Systems export")]
+    #[error("this is an SQLite database, but not an Nsight Systems export; {KINDS}")]
     OtherDatabase,
-    #[error("this database has views in place of its tables, so Nsight Systems did not write it")]
+    #[error("this database has views in place of its tables, so Nsight Systems did not write it; {KINDS}")]
     Views,
     #[error(
         "the export holds no events and no capture details, so `nsys export` failed; run it again with an nsys at \
