@@ -57,7 +57,7 @@ impl Analysis {
 
     /// Every bar of that timeline, in the stretches between its `tiles`.
     pub fn tiles<'a>(&'a self, explorer: &'a Explorer) -> impl Iterator<Item = Stretch> + 'a {
-        explorer::tiles(&self.study.scope.timeline, &explorer.tiles)
+        explorer::tiles(&self.study.scope, &explorer.tiles)
     }
 
     /// What a job's merge needs of this trace, beside its report.

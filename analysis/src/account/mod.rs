@@ -5,6 +5,7 @@ mod claims;
 mod frames;
 mod pace;
 mod pieces;
+mod stacks;
 mod sums;
 
 use std::collections::BTreeMap;

@@ -7,7 +7,7 @@ use polars::prelude::{PolarsResult, col};
 
 use super::{Account, Claims, Entry, Subject};
 use crate::base::{Id, Row, SiteId, grouped, median, rows};
-use crate::report::{Cause, Communication, Portion, PortionKind, Share, ShareGroup};
+use crate::report::{Cause, Communication, HostStack, Portion, PortionKind, Share, ShareGroup};
 use crate::steps::Window;
 use crate::timeline::{Call, Timeline};
 
@@ -19,6 +19,7 @@ pub(crate) struct Sums {
     pub account: Vec<Portion>,
     pub breakdown: Vec<Share>,
     pub critical_path: Vec<Share>,
+    pub host_stacks: Vec<HostStack>,
 }
 
 /// Rows that are alike in all that a sum asks.
@@ -180,9 +181,10 @@ fn critical_path(timeline: &Timeline, totals: &[Total]) -> Vec<Share> {
 
 impl Sums {
     pub(crate) fn of(account: &Arc<Account>, claims: Claims, window: &Window) -> PolarsResult<Self> {
+        let host_stacks = super::stacks::host_stacks(account, &claims);
         let (timeline, totals) = (&*account.timeline, totals(account, claims, window.length())?);
         let (breakdown, critical_path) = (breakdown(&totals), critical_path(timeline, &totals));
-        Ok(Self { account: portions(timeline, &totals), breakdown, critical_path })
+        Ok(Self { account: portions(timeline, &totals), breakdown, critical_path, host_stacks })
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::member::{drop_inherited_ranks, drop_unlikely_ranks};
 use super::{Member, together};
 use crate::base::share;
-use crate::report::{Finding, Ranks, Report, SCHEMA_VERSION, Severity};
+use crate::report::{Finding, Ranks, Report, SCHEMA_VERSION, Severity, Status};
 
 #[derive(Debug, Serialize)]
 pub struct Job {
@@ -142,7 +142,10 @@ impl Job {
         places.sort_by_key(|&place| {
             let member = &self.members[place];
             let saved = (1e6 * share(member.combined_saving_ns, member.window_ns)) as i64;
-            (culprit != Some(place), member.status as u8, if self.ranks.is_some() { 0 } else { -saved })
+            // A trace that tells nothing comes after those with something to fix.
+            let urgency =
+                if member.status == Status::CannotTell { (Status::HostBound, true) } else { (member.status, false) };
+            (culprit != Some(place), urgency, if self.ranks.is_some() { 0 } else { -saved })
         });
         places
     }

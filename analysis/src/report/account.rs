@@ -22,6 +22,17 @@ data! {
         pub time_ns: i64,
     }
 
+    pub struct HostStack {
+        /// From the outermost: your own frames, or else the ranges, and last the library's function or the CUDA call.
+        /// Empty for the rest of its cause.
+        pub frames: Vec<String>,
+        /// These three are as in `account`.
+        pub cause: Cause,
+        pub name: String,
+        pub rule: Option<String>,
+        pub time_ns: i64,
+    }
+
     #[derive(Copy, Eq, PartialOrd, Ord, Hash)]
     #[serde(rename_all = "kebab-case")]
     pub enum PortionKind {

@@ -19,8 +19,8 @@ mod pictures;
 mod ranks;
 mod tables;
 
-pub use account::{Cause, Portion, PortionKind};
-pub use pictures::{Activity, Bar, BarKind, Excerpt, Lane, Overview, Point};
+pub use account::{Cause, HostStack, Portion, PortionKind};
+pub use pictures::{Activity, Bar, BarKind, Excerpt, Gain, Lane, Overview, Point};
 pub use ranks::{AbsentRank, LateRank, Lateness, RankLane, Ranks, RanksHang, Who};
 pub use tables::{PartRow, Parts, TableRow, Tables};
 
@@ -63,6 +63,9 @@ data! {
         /// Where the window's time went, largest first. It sums to the window. The first release has none.
         #[serde(default)]
         pub account: Vec<Portion>,
+        /// The part of it in which the GPU waits for the host, by call stack, as recorded.
+        #[serde(default)]
+        pub host_stacks: Vec<HostStack>,
         /// The rules whose findings were left out.
         #[serde(default)]
         pub ignored: Vec<String>,

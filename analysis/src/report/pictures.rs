@@ -14,6 +14,20 @@ data! {
         pub replayed: Vec<Bar>,
         /// From what waited to what it waited for.
         pub arrow: Option<[Point; 2]>,
+        /// What the fix does to the length of this stretch.
+        #[serde(default)]
+        pub gain: Option<Gain>,
+    }
+
+    #[derive(Copy)]
+    pub struct Gain {
+        /// How many steps the stretch consists of, or 0.
+        pub steps: u32,
+        /// Its length in the replay, without the fix and with it.
+        pub before_ns: i64,
+        pub after_ns: i64,
+        /// What unstall's own recorder added to the recorded stretch.
+        pub recorder_ns: i64,
     }
 
     pub struct Lane {
@@ -55,6 +69,8 @@ data! {
         Unfinished,
         /// It was issued, and never started.
         Queued,
+        /// The host's own code between two calls, if the finding blames it.
+        Pause,
     }
 
     /// The whole window in equal slices.

@@ -83,15 +83,19 @@ impl Window {
         Ok(Self { steps: found.map_or(0..0, |found| found.steady_in(window.span)), ..window })
     }
 
-    fn of_steps(timeline: &Timeline, found: &Loop, steps: Range<usize>) -> Self {
-        let window = Self::between(timeline, found.span_of(steps.clone()));
-        // A host that runs ahead has issued the steps' work before they begin. Those calls belong to them all the same.
+    /// A host that runs ahead has issued a window's work before it begins. Those calls belong to it all the same.
+    pub(crate) fn with_its_launches(self, timeline: &Timeline) -> Self {
         let first_from = |time: i64| timeline.ops.partition_point(|op| op.span.start < time);
-        let own = Ids::<OpId>::new(first_from(window.span.start)..first_from(window.span.end)).par_iter();
+        let own = Ids::<OpId>::new(first_from(self.span.start)..first_from(self.span.end)).par_iter();
         let first =
-            own.map(|op| &timeline.ops[op]).filter(|op| op.span.end > window.span.start).filter_map(|op| op.call).min();
+            own.map(|op| &timeline.ops[op]).filter(|op| op.span.end > self.span.start).filter_map(|op| op.call).min();
+        Self { calls: self.calls.reaching_back_to(first), ..self }
+    }
+
+    pub(crate) fn of_steps(timeline: &Timeline, found: &Loop, steps: Range<usize>) -> Self {
+        let window = Self::between(timeline, found.span_of(steps.clone())).with_its_launches(timeline);
         let label = format!("steps {} to {}", steps.start, steps.end - 1);
-        Self { calls: window.calls.reaching_back_to(first), kind: WindowKind::Steps, label, steps, ..window }
+        Self { kind: WindowKind::Steps, label, steps, ..window }
     }
 
     fn whole(timeline: &Timeline) -> Self {

@@ -2,11 +2,12 @@
 
 use unstall_ingest::{Class, Kind};
 
+use super::preview::{Placed, Preview, whole_steps};
 use super::tracks::{Part, Track};
-use crate::base::{CallId, OpId, Span, bytes, clip, grouped};
+use crate::base::{CallId, Span, bytes, clip, grouped};
 use crate::diagnosis::{Anchor, Example, OpenPlace};
 use crate::ranking::{Ranked, Scope};
-use crate::replay::{Edit, Times};
+use crate::replay::Edit;
 use crate::report::{Bar, BarKind, Excerpt, Point};
 use crate::steps::Window;
 use crate::timeline::{LATE, Timeline};
@@ -33,47 +34,34 @@ fn stretch_of(timeline: &Timeline, example: &Example) -> Span {
 }
 
 pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt {
-    let (timeline, claim) = (&*scope.timeline, &ranked.diagnosis.claim);
-    let window = Window::between(timeline, stretch_of(timeline, example));
-    let alive = scope.model.with_those_alive_at(window.span.start, window.calls);
-    let calls: Vec<CallId> = alive
-        .iter()
-        .filter(|&call| {
-            timeline.calls[call].span.end > window.span.start && timeline.calls[call].class != Class::Unrecorded
-        })
-        .take(MAX_ROWS)
-        .collect();
-    let ops: Vec<OpId> = timeline.ops_in(window.span).take(MAX_ROWS).collect();
-    let bars = |times: Option<&Times>, edits: &[&Edit]| {
-        let calls = calls.iter().map(|&call| {
-            let span = times.map_or(timeline.calls[call].span, |times| times.call(call));
+    let (timeline, claim, edits) = (&*scope.timeline, &ranked.diagnosis.claim, ranked.edits_with_mask());
+    let steps = whole_steps(scope, example.stretch).filter(|_| !edits.is_empty());
+    let window = Window::between(timeline, steps.unwrap_or_else(|| stretch_of(timeline, example)));
+    let bars = |placed: &Placed, edits: &[&Edit]| {
+        let track = |call: CallId| Track::thread(timeline, timeline.calls[call].thread);
+        let calls = placed.calls.iter().map(|&(call, span)| {
             let is_blocked = timeline.wait_of(call).is_some_and(|wait| wait.blocked > 0)
-                && (times.is_none() || span.length() > LATE);
-            let marked = claim.calls.binary_search(&call).is_ok();
-            (
-                Track::thread(timeline, timeline.calls[call].thread),
-                bar(
-                    span,
-                    if is_blocked { BarKind::Wait } else { BarKind::Call },
-                    clip(timeline.call_name(call), 40),
-                    marked,
-                ),
-            )
+                && (edits.is_empty() || span.length() > LATE);
+            let kind = if is_blocked { BarKind::Wait } else { BarKind::Call };
+            (track(call), bar(span, kind, clip(timeline.call_name(call), 40), claim.calls.binary_search(&call).is_ok()))
         });
-        let ops = ops.iter().filter_map(|&op| {
-            let (span, shape) = (times.map_or(Some(timeline.ops[op].span), |times| times.op(op))?, timeline.shape(op));
+        let pauses = placed.pauses(scope, claim, window.span.start).into_iter();
+        let pauses = pauses.map(|(call, span)| (track(call), bar(span, BarKind::Pause, "host code".to_owned(), true)));
+        let ops = placed.ops.iter().map(|&(op, span)| {
+            let shape = timeline.shape(op);
             let (kind, label) = match shape.kind {
                 Kind::Copy | Kind::Memset => (BarKind::Copy, format!("{}, {}", shape.name, bytes(shape.bytes))),
                 _ => (BarKind::Kernel, timeline.op_name(op)),
             };
-            Some((Track::of_op(timeline, op, edits), bar(span, kind, label, claim.ops.binary_search(&op).is_ok())))
+            (Track::of_op(timeline, op, edits), bar(span, kind, label, claim.ops.binary_search(&op).is_ok()))
         });
-        calls
-            .chain(ops)
-            .filter(|(_, bar)| bar.start_ns < window.span.end && bar.end_ns > bar.start_ns.min(window.span.start))
-            .collect::<Vec<_>>()
+        calls.chain(pauses).chain(ops).collect::<Vec<_>>()
     };
-    let mut recorded = bars(None, &[]);
+    let alive = scope.model.with_those_alive_at(window.span.start, window.calls);
+    let calls = alive.iter().filter(|&call| timeline.calls[call].class != Class::Unrecorded);
+    let calls = calls.map(|call| (call, timeline.calls[call].span)).filter(|(_, span)| span.end > window.span.start);
+    let ops = timeline.ops_in(window.span).map(|op| (op, timeline.ops[op].span));
+    let mut recorded = bars(&Placed { calls: calls.take(MAX_ROWS).collect(), ops: ops.take(MAX_ROWS).collect() }, &[]);
     recorded.extend(example.open.iter().map(|open| {
         let (track, kind) = match open.place {
             OpenPlace::Thread(thread) => (Track::thread(timeline, thread), BarKind::Unfinished),
@@ -91,12 +79,8 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
             ),
         )
     }));
-    let edits = ranked.edits_with_mask();
-    let replayed = if edits.is_empty() {
-        Vec::new()
-    } else {
-        bars(Some(&scope.model.replay(&window, edits.iter().copied())), &edits)
-    };
+    let preview = (!edits.is_empty()).then(|| Preview::of(scope, window.span, &edits));
+    let replayed = preview.as_ref().map_or_else(Vec::new, |preview| bars(&preview.placed, &edits));
 
     let anchor = |anchor: Anchor| match anchor {
         Anchor::CallStart(call) => {
@@ -120,6 +104,7 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
         recorded: thin_out(recorded, &tracks, window.length()),
         replayed: thin_out(replayed, &tracks, window.length()),
         arrow: arrow.and_then(|[from, to]| Some([point(from)?, point(to)?])),
+        gain: preview.map(|preview| preview.gain),
     }
 }
 

@@ -6,6 +6,7 @@ mod finding;
 mod lacks;
 pub(crate) mod overview;
 mod parts;
+pub(crate) mod preview;
 mod remarks;
 mod steps;
 mod tables;
@@ -103,7 +104,12 @@ impl Study {
         );
         let summed;
         (summed, (report.findings, report.overview)) = rayon::join(sums, pictured);
-        Sums { account: report.account, breakdown: report.breakdown, critical_path: report.critical_path } = summed?;
+        Sums {
+            account: report.account,
+            breakdown: report.breakdown,
+            critical_path: report.critical_path,
+            host_stacks: report.host_stacks,
+        } = summed?;
         // A hang is why its capture is incomplete, so one piece of advice serves both.
         if let Some((hang, rest)) = report.findings.split_first_mut().filter(|(first, _)| first.role == Role::Hang) {
             rest.iter_mut().filter(|found| found.role == Role::Capture).for_each(|found| found.fix = hang.fix.clone());

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use unstall_ingest::StreamKind;
 
 use super::{Stream, Timeline};
-use crate::base::{CallId, OpId, StreamId, ThreadId, bytes, counted, grouped, list, shorten};
+use crate::base::{CallId, OpId, ProcessId, StreamId, ThreadId, bytes, counted, grouped, list, shorten};
 use crate::timeline::Place;
 
 impl Stream {
@@ -39,27 +39,37 @@ impl Timeline {
         (self.processes[stream.process].pid, self.devices[stream.device].id, stream.shown_number())
     }
 
+    /// None unless it tells the process from all others.
+    fn rank_of(&self, process: ProcessId) -> Option<u32> {
+        let rank = self.processes[process].rank?;
+        let ranks = || {
+            self.streams.iter().filter(|other| other.process != process).map(|other| self.processes[other.process].rank)
+        };
+        (ranks().next().is_some() && ranks().all(|other| other != Some(rank))).then_some(rank)
+    }
+
     /// The GPU and the process are named only where there are several.
-    fn describe_stream(&self, id: StreamId, [default, on_gpu, in_process]: [&str; 3]) -> String {
+    fn describe_stream(&self, id: StreamId, [default, on_gpu, of_rank, in_process]: [&str; 4]) -> String {
         let (stream, (pid, gpu, number)) = (&self.streams[id], self.stream_key(id));
         let mut name = if stream.kind == StreamKind::Default { default.to_owned() } else { format!("stream {number}") };
         if self.devices.len() > 1 {
             name += &format!("{on_gpu} {gpu}");
         }
         if self.streams.iter().any(|other| other.process != stream.process) {
-            name += &format!("{in_process} {pid}");
+            let rank = self.rank_of(stream.process).map(|rank| format!("{of_rank} {rank}"));
+            name += &rank.unwrap_or_else(|| format!("{in_process} {pid}"));
         }
         name
     }
 
     /// For a sentence: `stream 13`, or `the default stream of GPU 1`.
     pub(crate) fn stream_name(&self, stream: StreamId) -> String {
-        self.describe_stream(stream, ["the default stream", " of GPU", " in process"])
+        self.describe_stream(stream, ["the default stream", " of GPU", " of rank", " in process"])
     }
 
     /// For the margin of a chart: `default stream, GPU 1`.
     pub(crate) fn stream_label(&self, stream: StreamId) -> String {
-        self.describe_stream(stream, ["default stream", ", GPU", ", pid"])
+        self.describe_stream(stream, ["default stream", ", GPU", ", rank", ", pid"])
     }
 
     pub(crate) fn stream_of(&self, op: OpId) -> String {
@@ -81,7 +91,8 @@ impl Timeline {
     pub(crate) fn thread_name(&self, thread: ThreadId) -> String {
         let thread = &self.threads[thread];
         let name = if thread.name.is_empty() { String::new() } else { format!(" ({})", shorten(&thread.name, 20)) };
-        format!("thread {}{name}", thread.tid)
+        let rank = self.rank_of(thread.process).map_or(String::new(), |rank| format!("rank {rank}, "));
+        format!("{rank}thread {}{name}", thread.tid)
     }
 
     /// The kernels that its thread launched before and after a call.

@@ -15,7 +15,7 @@ const PACKED: [&str; 3] = [".zst", ".zstd", ".gz"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
-    /// The file's name, or its path where two have one name.
+    /// The file's name, with as many folders as tell it from another of that name.
     pub name: String,
     /// Of its report, inside the output folder.
     pub folder: String,
@@ -115,6 +115,11 @@ fn traces_in(folder: &Path, listing: &mut Listing) -> Vec<PathBuf> {
     found
 }
 
+/// `c`, `b/c`, `a/b/c`.
+fn ends_of(path: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..path.iter().count()).rev().map(|skipped| path.iter().skip(skipped).collect())
+}
+
 pub fn list(given: &[PathBuf]) -> Listing {
     let (mut listing, mut paths, mut seen) = (Listing::default(), BTreeMap::new(), HashSet::new());
     for argument in given {
@@ -133,17 +138,23 @@ pub fn list(given: &[PathBuf]) -> Listing {
     // The batch's own files count as taken, and some file systems ignore case.
     let mut uses: HashMap<String, usize> = OWN_FILES.iter().map(|(name, _)| ((*name).to_owned(), 1)).collect();
     paths.values().for_each(|path| *uses.entry(slug(path).to_lowercase()).or_default() += 1);
-    let entry = |(absolute, path): (PathBuf, PathBuf)| match slug(&path) {
-        folder if uses[&folder.to_lowercase()] == 1 => Entry { name: file_name(&path), folder, stamp: None, path },
+    let mut ends: HashMap<PathBuf, usize> = HashMap::new();
+    paths.keys().flat_map(|path| ends_of(path)).for_each(|end| *ends.entry(end).or_default() += 1);
+    let entry = |(absolute, path): (&PathBuf, &PathBuf)| match slug(path) {
+        folder if uses[&folder.to_lowercase()] == 1 => {
+            Entry { name: file_name(path), folder, stamp: None, path: path.clone() }
+        }
         folder => {
             let hash = blake3::hash(absolute.as_os_str().as_encoded_bytes()).to_hex();
             Entry {
-                name: printable(&unstall_ingest::without_home(&path.to_string_lossy())),
+                name: printable(&unstall_ingest::without_home(
+                    &ends_of(absolute).find(|end| ends[end] == 1).unwrap_or_else(|| path.clone()).to_string_lossy(),
+                )),
                 folder: format!("{folder}-{}", &hash[..8]),
                 stamp: None,
-                path,
+                path: path.clone(),
             }
         }
     };
-    Listing { inputs: paths.into_iter().map(entry).collect(), ..listing }
+    Listing { inputs: paths.iter().map(entry).collect(), ..listing }
 }

@@ -12,6 +12,8 @@ pub struct Line {
     pub what: &'static str,
     pub detail: String,
     pub rule: Option<String>,
+    /// The largest part of it, if the GPU idles in it.
+    pub portion: Option<Portion>,
 }
 
 pub fn heading(report: &Report) -> &'static str {
@@ -62,7 +64,16 @@ fn idle(report: &Report) -> Vec<Line> {
                     portion.cause.map_or("idle", |cause| cause.words().0),
                     if is_named { portion.label() } else { String::new() },
                 );
-                lines.push((portion, Line { time_ns: portion.time_ns, what, detail, rule: portion.rule.clone() }));
+                lines.push((
+                    portion,
+                    Line {
+                        time_ns: portion.time_ns,
+                        what,
+                        detail,
+                        rule: portion.rule.clone(),
+                        portion: Some(portion.clone()),
+                    },
+                ));
             }
         }
     }
@@ -83,13 +94,14 @@ pub fn lines(report: &Report) -> Vec<Line> {
         .iter()
         .filter(|row| !row.is_idle() && 10 * row.time_ns >= report.gpu.busy_ns)
         .find_map(|row| row.rule.clone());
-    lines.insert(0, Line { time_ns: report.gpu.busy_ns, what: "GPU work", detail: work(report), rule });
+    lines.insert(0, Line { time_ns: report.gpu.busy_ns, what: "GPU work", detail: work(report), rule, portion: None });
     let rest = report.run_ns() - lines.iter().map(|line| line.time_ns).sum::<i64>();
     lines.extend((1000 * rest >= report.run_ns()).then(|| Line {
         time_ns: rest,
         what: "the rest",
         detail: String::new(),
         rule: None,
+        portion: None,
     }));
     lines
 }

@@ -1,26 +1,26 @@
 //! One sheet to paste into a chat: the verdict, the top findings, and the recorded against the predicted timeline.
 
 use anyhow::Result;
-use plotters::prelude::{BitMapBackend, RGBColor};
+use plotters::prelude::BitMapBackend;
 use plotters::style::text_anchor::HPos;
 use rayon::prelude::*;
 use unstall_analysis::Report;
 use unstall_analysis::report::{Finding, Severity, Status};
 
-use super::canvas::{ALARM, Blank, Canvas, FAINT, Font, INK, Plotter, RULE, WAIT, WIDE};
-use super::charts::{excerpt, overview};
-use super::words;
+use super::canvas::{ALARM, Blank, Canvas, FAINT, Font, Frame, GAIN, INK, Plotter, RULE, WAIT, WIDE};
+use super::charts::{account, excerpt, overview};
+use super::{account_words, thread_words, words};
 
 const WIDTH: f64 = WIDE.width;
 const SCALE: f64 = 1.5;
 const MARGIN: f64 = 28.0;
 const FULL: (f64, f64) = (MARGIN, WIDTH - MARGIN);
 const FINDINGS: usize = 3;
-const GAIN: RGBColor = RGBColor(0x00, 0x6B, 0x4E);
 const BODY: Font = Font::new(16.0, INK);
 
 /// The sheet's bands, from the top. Each is drawn by itself, so that several cores can share them.
-const BANDS: [fn(&mut Band, &Report); 4] = [
+const BANDS: [fn(&mut Band, &Report); 5] = [
+    |band, report| band.verdict(report),
     |band, report| band.findings(report),
     |band, report| band.excerpt(report),
     |band, report| band.overview(report),
@@ -72,7 +72,7 @@ impl Band<'_> {
         self.y = draw(self.canvas.as_deref_mut().unwrap_or(&mut Blank), self.y);
     }
 
-    fn findings(&mut self, report: &Report) {
+    fn verdict(&mut self, report: &Report) {
         self.y += 20.0;
         self.paragraph(
             FULL,
@@ -82,6 +82,12 @@ impl Band<'_> {
         );
         self.y += 4.0;
         self.paragraph(FULL, &report.verdict.text, Font::new(23.0, INK).bold(), 3);
+        if !account_words::lines(report).is_empty() {
+            self.chart(|canvas, y| account::draw(canvas, Frame { left: MARGIN, ..WIDE }, y, report));
+        }
+    }
+
+    fn findings(&mut self, report: &Report) {
         for (number, finding) in (1..).zip(shown(report).take(FINDINGS)) {
             self.rule();
             let (top, worth, worth_font) = (
@@ -115,6 +121,11 @@ impl Band<'_> {
     }
 
     fn overview(&mut self, report: &Report) {
+        if !report.threads.is_empty() {
+            self.rule();
+            self.paragraph(FULL, thread_words::HEADING, BODY.bold(), 1);
+            thread_words::lines(report).iter().for_each(|line| self.paragraph(FULL, line, BODY, 2));
+        }
         if report.replay.is_some() && !is_hung(report) {
             self.chart(|canvas, y| overview::draw(canvas, WIDE, y, report));
         }

@@ -1,4 +1,4 @@
-//! The explorer's lanes: for each thread its ranges and its calls, and then the streams.
+//! The explorer's lanes: for each thread its ranges, its sampled functions and its calls, and then the streams.
 
 use serde::Serialize;
 use unstall_ingest::Class;
@@ -14,6 +14,9 @@ const STREAMS: usize = 24;
 /// Ranges that nest deeper are left out.
 pub(super) const DEPTH: u8 = 8;
 const SLICES: usize = 1500;
+/// How many lanes before that of a thread's calls these two lie.
+pub(super) const RANGES: usize = 2;
+pub(super) const FUNCTIONS: usize = 1;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Lane {
@@ -34,7 +37,7 @@ impl Lane {
 
 pub(super) struct Lanes {
     pub list: Vec<Lane>,
-    /// The lane of each thread's calls. That of its ranges is the one before.
+    /// The lane of each thread's calls.
     pub threads: ById<ThreadId, usize>,
     pub streams: ById<StreamId, usize>,
     /// How many ranges lie around each.
@@ -50,14 +53,16 @@ impl Lanes {
         let (tid, key) = (|thread: ThreadId| timeline.threads[thread].tid, |stream| timeline.stream_key(stream));
         let threads = assign(&by_thread, THREADS, tid, |thread| timeline.thread_name(thread), false, &mut hosts);
         let streams = assign(by_stream, STREAMS, key, |stream| timeline.stream_label(stream), true, &mut gpus);
-        let (threads, streams) = (threads.map(|at| 2 * at + 1), streams.map(|at| 2 * hosts.len() + at));
-        let labels = hosts.into_iter().flat_map(|lane| [format!("ranges of {}", lane.label), lane.label]);
+        let (threads, streams) = (threads.map(|at| 3 * at + RANGES), streams.map(|at| 3 * hosts.len() + at));
+        let labels = hosts
+            .into_iter()
+            .flat_map(|lane| [format!("ranges of {}", lane.label), format!("functions of {}", lane.label), lane.label]);
         let hosts = labels.map(|label| Lane::new(label, false));
         let mut list: Vec<Lane> = hosts.chain(gpus.into_iter().map(|lane| Lane::new(lane.label, true))).collect();
 
         let mut open: Vec<Vec<i64>> = vec![Vec::new(); list.len()];
         let depth = |range: crate::timeline::Range| {
-            let lane = threads[range.thread] - 1;
+            let lane = threads[range.thread] - RANGES;
             let ends = &mut open[lane];
             while ends.pop_if(|end| *end <= range.span.start).is_some() {}
             let depth = ends.len() as u8;

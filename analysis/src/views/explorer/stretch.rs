@@ -5,16 +5,23 @@ use serde::Serialize;
 use unstall_ingest::Class;
 
 use super::Times;
-use super::lanes::{DEPTH, Lanes};
+use super::lanes::{DEPTH, FUNCTIONS, Lanes, RANGES};
 use super::rows::Rows;
 use crate::account::Claim;
-use crate::base::{CallId, CallNameId, OpId, RangeNameId, ShapeId, SiteId, Span, bytes, clip, counted, shorten};
-use crate::replay::{self, Edit};
+use crate::base::{ActivityId, CallId, CallNameId, OpId, RangeNameId, ShapeId, SiteId, Span, bytes, counted, shorten};
+use crate::ranking::Scope;
+use crate::replay::Edit;
 use crate::report::{Bar, BarKind};
+use crate::summary::preview::{Placed, Preview};
 use crate::summary::tracks::{Part, Track};
 use crate::timeline::{LATE, Timeline, Trigger};
 
 const NAME_CHARS: usize = 120;
+
+/// What a bar is called, so that a table can lead to it.
+pub fn bar_name(name: &str) -> String {
+    shorten(name, NAME_CHARS)
+}
 
 /// The page's script has them in this order.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +33,8 @@ pub(super) enum Kind {
     Range,
     Unfinished,
     Queued,
+    Pause,
+    Function,
 }
 
 impl Kind {
@@ -53,6 +62,11 @@ pub struct Stretch {
 }
 
 impl Stretch {
+    /// Its size in a page, in bars. A name takes about three.
+    pub(super) fn weight(&self) -> usize {
+        self.bars.len() + 3 * self.texts.len()
+    }
+
     fn add(&mut self, (lane, row): (usize, u8), kind: Kind, span: Span, [name, note]: [i64; 2]) -> usize {
         let offset = span.start - self.times.from_ns;
         self.bars.push([lane as i64, row.into(), kind as i64, offset, span.length(), name, note, -1]);
@@ -76,15 +90,19 @@ enum Text {
     Shape(ShapeId),
     Work { blocks: u64, threads: u32, size: u64, site: Option<SiteId> },
     Range(RangeNameId),
+    Pause,
+    Function(ActivityId),
 }
 
 impl Text {
     fn words(self, timeline: &Timeline) -> String {
         match self {
-            Self::Call(name) => clip(&timeline.call_names[name], NAME_CHARS),
+            Self::Call(name) => bar_name(&timeline.call_names[name]),
             Self::Site(site) => timeline.places[site].label(),
-            Self::Shape(shape) => shorten(&timeline.shapes[shape].name, NAME_CHARS),
-            Self::Range(name) => clip(&timeline.range_names[name].text, NAME_CHARS),
+            Self::Shape(shape) => bar_name(&timeline.shapes[shape].name),
+            Self::Range(name) => bar_name(&timeline.range_names[name].text),
+            Self::Pause => "host code".to_owned(),
+            Self::Function(activity) => timeline.activity_name(activity),
             Self::Work { blocks, threads, size, site } => {
                 let facts = [
                     (blocks > 0).then(|| format!("{} of {threads} threads", counted(blocks as usize, "block"))),
@@ -98,66 +116,80 @@ impl Text {
 }
 
 pub(super) struct Packer<'a> {
-    timeline: &'a Timeline,
+    scope: &'a Scope,
     lanes: &'a mut Lanes,
     stretch: Stretch,
     texts: FxHashMap<Text, i64>,
 }
 
 impl<'a> Packer<'a> {
-    pub(super) fn new(timeline: &'a Timeline, lanes: &'a mut Lanes, span: Span) -> Self {
+    pub(super) fn new(scope: &'a Scope, lanes: &'a mut Lanes, span: Span) -> Self {
         let stretch = Stretch { times: span.into(), texts: vec![String::new()], bars: Vec::new(), marked: Vec::new() };
-        Self { timeline, lanes, stretch, texts: FxHashMap::default() }
+        Self { scope, lanes, stretch, texts: FxHashMap::default() }
     }
 
     fn text(&mut self, text: Text) -> i64 {
         *self.texts.entry(text).or_insert_with(|| {
-            self.stretch.texts.push(text.words(self.timeline));
+            self.stretch.texts.push(text.words(&self.scope.timeline));
             self.stretch.texts.len() as i64 - 1
         })
     }
 
     pub(super) fn recorded(mut self, rows: &Rows, blamed: Option<&Claim>) -> Stretch {
-        self.calls_and_work(rows, blamed, None, &[]);
+        let timeline = &*self.scope.timeline;
+        let calls = rows.calls.iter().filter(|&&id| timeline.calls[id].class != Class::Unrecorded);
+        let placed = Placed {
+            calls: calls.map(|&id| (id, timeline.calls[id].span)).collect(),
+            ops: rows.ops.iter().map(|&id| (id, timeline.ops[id].span)).collect(),
+        };
+        self.calls_and_work(&placed, blamed, &[]);
         for &row in &rows.ranges {
-            let (range, depth) = (self.timeline.range(row), self.lanes.depths[row]);
+            let (range, depth) = (timeline.range(row), self.lanes.depths[row]);
             if depth < DEPTH {
                 let name = self.text(Text::Range(range.name));
-                self.stretch.add((self.lanes.threads[range.thread] - 1, depth), Kind::Range, range.span, [name, 0]);
+                self.stretch.add(
+                    (self.lanes.threads[range.thread] - RANGES, depth),
+                    Kind::Range,
+                    range.span,
+                    [name, 0],
+                );
             }
+        }
+        for (thread, activity, span) in &rows.functions {
+            let texts =
+                [self.text(Text::Function(*activity)), self.text(Text::Site(timeline.activity(*activity).site))];
+            self.stretch.add((self.lanes.threads[*thread] - FUNCTIONS, 0), Kind::Function, *span, texts);
         }
         self.stretch
     }
 
-    /// Without ranges, which the replay does not move. It ends where the last of its bars does.
-    pub(super) fn replayed(
-        mut self,
-        rows: &Rows,
-        blamed: Option<&Claim>,
-        times: &replay::Times,
-        edits: &[&Edit],
-    ) -> Stretch {
-        self.calls_and_work(rows, blamed, Some(times), edits);
-        let Stretch { times, bars, .. } = &mut self.stretch;
-        let last = bars.iter().map(|&[_, _, _, offset, length, ..]| offset + length).max().unwrap_or(0);
-        times.to_ns = times.to_ns.min(times.from_ns + last.max(1));
+    /// Without ranges and functions, which the replay does not move.
+    pub(super) fn replayed(mut self, preview: &Preview, blamed: Option<&Claim>, edits: &[&Edit]) -> Stretch {
+        self.calls_and_work(&preview.placed, blamed, edits);
         self.stretch
     }
 
-    fn calls_and_work(&mut self, rows: &Rows, blamed: Option<&Claim>, times: Option<&replay::Times>, edits: &[&Edit]) {
-        let (timeline, mut calls, mut ops) = (self.timeline, FxHashMap::default(), FxHashMap::default());
-        for &id in rows.calls.iter().filter(|&&id| timeline.calls[id].class != Class::Unrecorded) {
+    fn calls_and_work(&mut self, placed: &Placed, blamed: Option<&Claim>, edits: &[&Edit]) {
+        let (timeline, mut calls, mut ops) = (&*self.scope.timeline, FxHashMap::default(), FxHashMap::default());
+        for &(id, span) in &placed.calls {
             let call = &timeline.calls[id];
-            let span = times.map_or(call.span, |times| times.call(id));
-            let kind = if times.is_some() && span.length() <= LATE { Kind::Call } else { Kind::of_call(timeline, id) };
+            let kind =
+                if !edits.is_empty() && span.length() <= LATE { Kind::Call } else { Kind::of_call(timeline, id) };
             let texts = [self.text(Text::Call(call.name)), self.text(Text::Site(call.site))];
             let at = self.stretch.add((self.lanes.threads[call.thread], 0), kind, span, texts);
             self.stretch.marked.extend(blamed.filter(|found| found.calls.binary_search(&id).is_ok()).map(|_| at));
             calls.insert(id, (at, kind));
         }
-        for &id in &rows.ops {
+        for (call, span) in
+            blamed.map_or_else(Vec::new, |found| placed.pauses(self.scope, found, self.stretch.times.from_ns))
+        {
+            let name = self.text(Text::Pause);
+            let at =
+                self.stretch.add((self.lanes.threads[timeline.calls[call].thread], 0), Kind::Pause, span, [name, 0]);
+            self.stretch.marked.push(at);
+        }
+        for &(id, span) in &placed.ops {
             let op = &timeline.ops[id];
-            let Some(span) = times.map_or(Some(op.span), |times| times.op(id)) else { continue };
             let lane = match Track::of_op(timeline, id, edits) {
                 Track::Stream { part: Part::Whole, .. } => self.lanes.streams[op.stream],
                 split => self.lanes.named(&split.lane(timeline)),
@@ -176,7 +208,10 @@ impl<'a> Packer<'a> {
             op if op.cause == Trigger::Launch => Some((at, calls.get(&op.call?)?.0)),
             op => Some((at, *ops.get(&op.after?)?)),
         });
-        waits.chain(starts).filter(|_| times.is_none()).for_each(|(at, other)| self.stretch.bars[at][7] = other as i64);
+        waits
+            .chain(starts)
+            .filter(|_| edits.is_empty())
+            .for_each(|(at, other)| self.stretch.bars[at][7] = other as i64);
     }
 }
 

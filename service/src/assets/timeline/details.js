@@ -17,8 +17,7 @@ export const findingLink = (example) =>
 export function describe(bar, lanes, goTo) {
   const { awaited, kind } = bar;
   const length = duration(lengthOf(bar)) + (kind.isOpen ? ", until the capture ended" : "");
-  // The lane after a thread's ranges has its name.
-  const { label } = lanes[bar.lane + Number(kind.name === "range")];
+  const label = lanes[bar.lane].label.replace(/^(ranges|functions) of /, "");
   const facts = `${kind.name} on ${label} · from ${instant(bar.from_ns, 1000)} for ${length}`;
   /** @type {(Node | string)[][]} */
   const lines = [[element("code", {}, bar.name)], [facts], ...(bar.note ? [[bar.note]] : [])];

@@ -15,7 +15,15 @@ export function listen(canvas, on) {
   /** The x of each pointer that is down. @type {Map<number, number>} */
   const down = new Map();
   let travelled = 0;
+  // A plain wheel scrolls the page past the canvas, except from a click on it until Esc or until the pointer leaves.
+  let hasWheel = false;
+  const freeWheel = () => {
+    hasWheel = false;
+  };
+  canvas.addEventListener("pointerleave", freeWheel);
+  document.addEventListener("keydown", (event) => event.key === "Escape" && freeWheel());
   canvas.addEventListener("pointerdown", (event) => {
+    hasWheel = true;
     canvas.setPointerCapture(event.pointerId);
     travelled = down.size ? TAP : 0;
     down.set(event.pointerId, event.offsetX);
@@ -35,8 +43,7 @@ export function listen(canvas, on) {
   canvas.addEventListener("pointercancel", (event) => down.delete(event.pointerId));
   canvas.addEventListener("wheel", (event) => {
     const isSideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
-    // Until the canvas is chosen, a plain wheel scrolls the page past it.
-    if (!isSideways && !event.ctrlKey && !event.metaKey && document.activeElement !== canvas) return;
+    if (!isSideways && !event.ctrlKey && !event.metaKey && !hasWheel) return;
     event.preventDefault();
     if (isSideways) on.pan(event.deltaX);
     else on.zoom(Math.exp(event.deltaY / 300), event.offsetX);

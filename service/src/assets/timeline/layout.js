@@ -1,30 +1,52 @@
 // Where rows and times lie on the canvas.
-import { lengthOf } from "./times.js";
+import { lengthOf, meet } from "./times.js";
 
 export const AXIS = 24;
 export const BAR = 20;
 const ROW = 23;
-const NAMES = 190;
+const NAMES = 230;
 /** On a narrower canvas, a lane's name stands above it. */
 const NARROW = 640;
 
 /**
- * A row for each line of bars. A lane that only another scene uses is left out.
- * @param {Lane[]} lanes @param {import("./scene.js").Scene} scene @param {number} width @returns {Layout}
+ * The rows that have something in view, as `lane row`.
+ * @param {Explorer} explorer @param {import("./scene.js").Scene} scene @param {Span} view @param {Span[]} gaps
  */
-export function layOut(lanes, scene, width) {
+export function rowsInUse(explorer, scene, view, gaps) {
+  /** @param {number[]} series @param {Span} gap */
+  const isDense = (series, gap) => {
+    const [from, to] = [gap.from_ns, gap.to_ns].map(
+      (ns) => (series.length * (ns - explorer.from_ns)) / lengthOf(explorer),
+    );
+    return series.slice(Math.floor(from), Math.ceil(to)).some(Boolean);
+  };
+  return explorer.lanes.flatMap((lane, at) => {
+    const hasDensity = gaps.some((gap) => isDense(lane.working, gap) || isDense(lane.other, gap));
+    /** @param {number} row */
+    const isUsed = (row) => (hasDensity && row === 0) || scene.lanes[at]?.[row]?.some((bar) => meet(bar, view));
+    return [...Array(lane.rows).keys()].filter(isUsed).map((row) => `${at} ${row}`);
+  });
+}
+
+/**
+ * The GPU's lanes come first.
+ * @param {Lane[]} lanes @param {import("./scene.js").Scene} scene @param {Set<string>} shown @param {number} width
+ * @returns {Layout}
+ */
+export function layOut(lanes, scene, shown, width) {
   const left = width < NARROW ? 0 : NAMES;
   /** @type {Row[]} */
   const rows = [];
   let top = AXIS + 4;
-  lanes.forEach((lane, at) => {
-    if (!scene.lanes[at] && !lane.working.length && !lane.other.length) return;
-    top += left ? 4 : 20;
-    for (let row = 0; row < lane.rows; row++, top += ROW) {
-      rows.push({ lane: at, top, isFirst: row === 0, bars: scene.lanes[at]?.[row] ?? [] });
+  for (const lane of [...lanes.keys()].sort((a, b) => Number(lanes[b].is_gpu) - Number(lanes[a].is_gpu))) {
+    const own = [...Array(lanes[lane].rows).keys()].filter((row) => shown.has(`${lane} ${row}`));
+    if (own.length) top += left ? 4 : 20;
+    for (const row of own) {
+      rows.push({ lane, row, top, isFirst: row === own[0], bars: scene.lanes[lane]?.[row] ?? [] });
+      top += ROW;
     }
-  });
-  return { width, height: top + 4, left, rows };
+  }
+  return { width, height: Math.max(top, AXIS + ROW) + 4, left, rows };
 }
 
 /** @param {Layout} layout @param {Span} view @param {number} ns */
@@ -39,7 +61,7 @@ export const timeAt = (layout, view, x) =>
 export const rowAt = (layout, y) => layout.rows.find((row) => y >= row.top - 1 && y < row.top + ROW);
 
 /** @param {Layout} layout @param {Bar} bar */
-export const rowOf = (layout, bar) => layout.rows.filter((row) => row.lane === bar.lane)[bar.row];
+export const rowOf = (layout, bar) => layout.rows.find((row) => row.lane === bar.lane && row.row === bar.row);
 
 /** Sizes a canvas for the screen's pixels, and clears it. @param {HTMLCanvasElement} canvas @param {number} height */
 export function freshPen(canvas, height) {

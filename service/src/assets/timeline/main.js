@@ -49,10 +49,7 @@ function connectCanvas(viewer) {
 function connectControls(viewer) {
   const { explorer } = viewer;
   /** @param {Span | null} span */
-  const visit = (span) => {
-    viewer.choose(null);
-    viewer.show(span ?? explorer, 0.01);
-  };
+  const visit = (span) => viewer.visit(span ?? explorer);
   const buttons = {
     in: () => viewer.zoom(0.5),
     out: () => viewer.zoom(2),
@@ -65,15 +62,17 @@ function connectControls(viewer) {
   for (const [name, action] of Object.entries(buttons)) {
     document.getElementById(`timeline-${name}`)?.addEventListener("click", action);
   }
-  const [search, fix] = ["search", "fix"].map((name) => byId(`timeline-${name}`, HTMLInputElement));
+  const search = byId("timeline-search", HTMLInputElement);
   search.oninput = () => viewer.search();
   search.addEventListener("keydown", (event) => event.key === "Enter" && viewer.search(event.shiftKey ? -1 : 1));
-  fix.onchange = () => viewer.choose(viewer.example, fix.checked);
+  viewer.fix.input.onchange = () => viewer.showFix(viewer.fix.input.checked);
+  for (const link of document.querySelectorAll("a.locate")) {
+    link.addEventListener("click", () => viewer.find(link.closest("td")?.dataset.bar ?? ""));
+  }
   for (const example of explorer.examples) {
     byId(`locate-${example.finding}`, HTMLElement).onclick = () => {
       document.getElementById("rest")?.setAttribute("open", "");
-      viewer.choose(example);
-      viewer.show(example.recorded, 0.02);
+      viewer.visit(example.recorded, example);
       setTimeout(() => viewer.canvas.focus({ preventScroll: true }));
     };
   }
@@ -83,7 +82,7 @@ function connectControls(viewer) {
     viewer.onDraw = () => chart.draw(viewer.view, lengthOf(typical));
   }
   const first = explorer.examples.find((example) => example.finding === 1);
-  if (first && document.querySelector("#finding-1:is(.warning, .error)")) viewer.choose(first);
+  if (first && document.querySelector("#finding-1:is(.warning, .error)")) viewer.visit(first.recorded, first);
   else visit(typical ?? explorer.window);
 }
 

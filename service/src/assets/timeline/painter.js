@@ -56,6 +56,19 @@ export class Painter {
     this.#fill("#8c959f26", left, AXIS, this.#x(gap.to_ns) - left, this.layout.height);
   }
 
+  /** Names a span that holds no bars. @param {Span & {text: string, isGain: boolean}} span */
+  caption(span) {
+    const [left, right, ink] = [this.#x(span.from_ns), this.#x(span.to_ns), themed(span.isGain ? "gain" : "faint")];
+    this.#fill(`${ink}26`, left, AXIS, right - left, this.layout.height);
+    if (span.isGain && right > left) this.#fill(ink, left, AXIS, 2, this.layout.height);
+    const room = this.pen.measureText(span.text).width + 10;
+    if (right <= left || (!span.isGain && room > right - left)) return;
+    // A narrow saving has its words before it.
+    const x = room > right - left ? Math.max(left - room, 0) : (left + right - room) / 2;
+    this.#fill(themed("page"), x, AXIS + 8, room, BAR);
+    this.#text(span.text, ink, x + 5, AXIS + 9 + BAR / 2, room);
+  }
+
   /** @param {Explorer} explorer @param {Span} gap */
   density(explorer, gap) {
     /** The mean of a series under one pixel. @param {number[]} series @param {number} x */
@@ -124,15 +137,16 @@ export class Painter {
   /** @param {Bar} bar */
   outline(bar) {
     const [row, left] = [rowOf(this.layout, bar), this.#x(bar.from_ns)];
-    if (!meet(bar, this.view)) return;
+    if (!row || !meet(bar, this.view)) return;
     Object.assign(this.pen, { strokeStyle: themed("ink"), lineWidth: 2 });
     this.pen.strokeRect(left, row.top, Math.max(this.#x(bar.to_ns) - left, 1), BAR);
   }
 
   /** From a dot on a bar to the end of what it waited for. @param {Bar} bar */
   arrow(bar) {
-    if (!bar.awaited || !meet(bar, this.view)) return;
-    const [fromY, toY] = [bar, bar.awaited].map((each) => rowOf(this.layout, each).top + BAR / 2);
+    const [from, to] = [bar, bar.awaited].map((each) => each && rowOf(this.layout, each));
+    if (!bar.awaited || !from || !to || !meet(bar, this.view)) return;
+    const [fromY, toY] = [from.top + BAR / 2, to.top + BAR / 2];
     const toX = this.#x(bar.awaited.to_ns) - 2;
     const fromX = Math.max(this.#x(bar.from_ns) + 1, Math.min(toX - 50, this.#x(bar.to_ns) - 1));
     const angle = Math.atan2(toY - fromY, toX - fromX);

@@ -10,6 +10,8 @@ const KINDS = [
   { name: "range", colour: "#c9bfe3", ink: "#000" },
   { name: "stuck", colour: "#c24e00", ink: "#fff", isOpen: true },
   { name: "never started", colour: "#cc79a7", ink: "#000", isOpen: true },
+  { name: "host code", colour: "#f0e442", ink: "#000" },
+  { name: "sampled function", colour: "#d9c7a9", ink: "#000" },
 ];
 
 /** The kinds that a lane's two densities stand for. @param {Lane} lane */
@@ -73,11 +75,12 @@ export class Scene {
     return gaps.filter((gap) => gap.to_ns > gap.from_ns);
   }
 
-  /** The bars whose name or note holds a text, by start. @param {string} text */
+  /** The bars whose name or note holds a text, by start. Tables print `…` for any text, and `#` for a number. @param {string} text */
   search(text) {
-    const wanted = text.trim().toLowerCase();
-    const bars = wanted ? [...this.#known.values()] : [];
-    const found = bars.filter((bar) => `${bar.name}\n${bar.note}`.toLowerCase().includes(wanted));
+    const literal = text.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    const wanted = new RegExp(literal.replaceAll("…", ".*").replaceAll("#", "(#|\\d+)"), "i");
+    const bars = literal ? [...this.#known.values()] : [];
+    const found = bars.filter((bar) => wanted.test(bar.name) || wanted.test(bar.note));
     return found.sort((a, b) => a.from_ns - b.from_ns);
   }
 

@@ -4,6 +4,10 @@ import { duration, lengthOf, meet } from "./times.js";
 
 const CHART = { left: 56, top: 8, plot: 64, height: 92 };
 
+/** @param {Span} step @param {Span} view */
+const isMostlyIn = (step, view) =>
+  2 * (Math.min(step.to_ns, view.to_ns) - Math.max(step.from_ns, view.from_ns)) > lengthOf(step);
+
 export class StepChart {
   #chosen = 0;
 
@@ -47,7 +51,7 @@ export class StepChart {
     const [longest, bottom, width] = [Math.max(...this.steps.map(lengthOf)), CHART.top + CHART.plot, this.#width];
     this.steps.forEach((step, at) => {
       const height = Math.max(1, (CHART.plot * lengthOf(step)) / longest);
-      pen.globalAlpha = meet(step, view) ? 1 : 0.45;
+      pen.globalAlpha = (step === chosen && meet(step, view)) || isMostlyIn(step, view) ? 1 : 0.45;
       pen.fillStyle = lengthOf(step) >= 1.5 * typical ? "#e69f00" : themed("link");
       pen.fillRect(CHART.left + at * width, bottom - height, Math.max(0.8 * width, width - 4), height);
     });

@@ -33,6 +33,7 @@ export class Tiles {
     this.#asked.add(span);
     try {
       const answer = await fetch(`${this.address}&at=${span.from_ns}`);
+      if (answer.status >= 500 || answer.status === 429) throw new Error(answer.statusText);
       const body = await answer.json();
       this.#failure = answer.ok ? "" : `The server has no more: ${body.error}.`;
       this.onAnswer(answer.ok ? body : null);

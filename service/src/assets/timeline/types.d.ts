@@ -20,7 +20,12 @@ type Stretch = Span & { texts: string[]; bars: PackedBar[]; marked: number[] };
 
 type Step = Span & { number: number };
 
-type Example = { finding: number; title: string; recorded: Stretch; fixed: Stretch | null };
+type Gain = { steps: number; before_ns: number; after_ns: number; recorder_ns: number };
+
+/** Its span is that of the recording. */
+type Fixed = Stretch & { gain: Gain };
+
+type Example = { finding: number; title: string; recorded: Stretch; mask: string | null; fixed: Fixed[] };
 
 type Explorer = Span & {
   window: Span;
@@ -48,6 +53,6 @@ type Bar = Span & {
 };
 
 /** A line of bars on the canvas. */
-type Row = { lane: number; top: number; isFirst: boolean; bars: Bar[] };
+type Row = { lane: number; row: number; top: number; isFirst: boolean; bars: Bar[] };
 
 type Layout = { width: number; height: number; left: number; rows: Row[] };

@@ -1,9 +1,11 @@
 // What the timeline shows: the span in view, the example, the selection and the search's hits.
 import { byId, setText } from "../dom.js";
 import { describe, findingLink, legendEntry } from "./details.js";
-import { freshPen, layOut, rowAt, rowOf, themed, timeAt } from "./layout.js";
+import { rankKernels } from "./kernels.js";
+import { freshPen, layOut, rowAt, rowOf, rowsInUse, themed, timeAt } from "./layout.js";
 import { Painter } from "./painter.js";
 import { nearest, Scene } from "./scene.js";
+import { Switch } from "./switch.js";
 import { Tiles } from "./tiles.js";
 import { duration, instant, lengthOf, meet } from "./times.js";
 
@@ -11,11 +13,17 @@ const SHORTEST_VIEW = 1000;
 /** Past this many bars, the fetched ones are dropped. */
 const MOST_BARS = 400_000;
 
+/** A table may call a bar by a longer name. @param {string} text */
+function barName(text) {
+  const cells = [...document.querySelectorAll("[data-bar] code")];
+  const cell = cells.find((each) => each.textContent === text.trim())?.closest("td");
+  return cell?.dataset.bar ?? text;
+}
+
 export class Viewer {
   /** @type {Example | null} */
   example = null;
-  /** The example with its fix, while that is shown. @type {Scene | null} */
-  fixed = null;
+  fix = new Switch();
   /** @type {Bar | null} */
   selected = null;
   /** @type {Set<Bar>} */
@@ -23,6 +31,8 @@ export class Viewer {
   canvas = byId("timeline-canvas", HTMLCanvasElement);
   onDraw = () => {};
   #frame = 0;
+  /** Until another stretch is chosen, rows are only added, so that none moves away under the pointer. @type {Set<string>} */
+  #shown = new Set();
 
   /** @param {Explorer} explorer @param {string | undefined} address Where a server has the rest. */
   constructor(explorer, address) {
@@ -52,11 +62,11 @@ export class Viewer {
   }
 
   get scene() {
-    return this.fixed ?? this.recorded;
+    return (this.fix.isOn && this.fix.scene) || this.recorded;
   }
 
   get layout() {
-    return layOut(this.explorer.lanes, this.scene, this.canvas.clientWidth);
+    return layOut(this.explorer.lanes, this.scene, this.#shown, this.canvas.clientWidth);
   }
 
   #sceneChanged() {
@@ -93,17 +103,35 @@ export class Viewer {
     return { from_ns: Math.max(span.from_ns, this.view.from_ns), to_ns: Math.min(span.to_ns, this.view.to_ns) };
   }
 
-  /** @param {Example | null} example */
-  choose(example, withFix = false) {
-    const isNew = example !== this.example;
+  /** Shows a stretch, with or without the fix of a finding. @param {Span} span @param {Example | null} example */
+  visit(span, example = this.example) {
     this.example = example;
-    this.fixed = withFix && example?.fixed ? new Scene().add(example.fixed, example) : null;
-    byId("timeline-switch", HTMLElement).hidden = !example?.fixed;
-    byId("timeline-fix", HTMLInputElement).checked = Boolean(this.fixed);
-    byId("timeline-example", HTMLElement).replaceChildren(...(example ? ["An example of ", findingLink(example)] : []));
-    if (example && (isNew || !meet(example.recorded, this.view))) this.show(example.recorded, 0.02);
+    byId("timeline-example", HTMLElement).replaceChildren(...(example ? ["For ", findingLink(example)] : []));
+    this.#shown.clear();
+    this.show(span, 0.01);
+    this.#switchTo(span);
+  }
+
+  /** @param {Span} span */
+  #switchTo(span) {
+    this.fix.choose(this.example, span);
     this.select(null);
     this.#sceneChanged();
+  }
+
+  /** Goes to the nearest replay if none is in view. @param {boolean} isWanted */
+  showFix(isWanted) {
+    this.fix.isWanted = isWanted;
+    const { replay } = this.fix;
+    if (replay && (!isWanted || meet(replay, this.view))) this.#switchTo(replay);
+    else this.visit(Switch.nearest(this.example, this.view));
+  }
+
+  /** @param {string} name */
+  find(name) {
+    byId("timeline-search", HTMLInputElement).value = name;
+    this.select(null);
+    this.search(1);
   }
 
   /** @param {Bar | null} bar */
@@ -135,7 +163,8 @@ export class Viewer {
     const layout = this.layout;
     const rows = layout.rows.filter((row) => row.bars.some((bar) => meet(bar, this.view)));
     const from = this.selected && meet(this.selected, this.view) ? this.selected : null;
-    const row = rows[from ? rows.indexOf(rowOf(layout, from)) + down : 0];
+    const own = from && rowOf(layout, from);
+    const row = rows[own ? rows.indexOf(own) + down : 0];
     if (!row) return;
     const { from_ns, to_ns } = this.#visible(from ?? this.view);
     const bar = from && along ? row.bars[row.bars.indexOf(from) + along] : nearest(row.bars, (from_ns + to_ns) / 2);
@@ -146,7 +175,7 @@ export class Viewer {
   /** Finds the hits anew, and goes to the next or the previous. @param {number} direction */
   search(direction = 0) {
     const text = byId("timeline-search", HTMLInputElement).value;
-    const hits = this.scene.search(text);
+    const hits = this.scene.search(barName(text));
     this.hits = new Set(hits);
     const current = this.selected ? hits.indexOf(this.selected) : -1;
     const inView = hits.findIndex((bar) => bar.to_ns > this.view.from_ns);
@@ -164,13 +193,18 @@ export class Viewer {
   }
 
   #draw() {
-    const [layout, gaps] = [this.layout, this.scene.gapsIn(this.#visible(this.explorer))];
+    const { explorer, view, fix } = this;
+    const [gaps, recordedGaps] = [this.scene, this.recorded].map((scene) => scene.gapsIn(this.#visible(explorer)));
+    // Both sides of the switch have the same rows.
+    const replayed = fix.scene ? rowsInUse(explorer, fix.scene, view, []) : [];
+    for (const row of [...rowsInUse(explorer, this.recorded, view, recordedGaps), ...replayed]) this.#shown.add(row);
+    const { layout } = this;
     const painter = new Painter(freshPen(this.canvas, layout.height), layout, this.view);
     const { example } = this;
     painter.frame(this.explorer.lanes);
     for (const gap of gaps) {
       painter.shade(gap);
-      if (!this.fixed) painter.density(this.explorer, gap);
+      if (!fix.isOn) painter.density(this.explorer, gap);
     }
     /** @param {Bar} bar */
     const isBlamed = (bar) => example !== null && bar.examples.includes(example) && !bar.kind.isOpen;
@@ -183,6 +217,14 @@ export class Viewer {
     const shown = this.selected ?? blamed.find((bar) => meet(bar, this.view));
     if (this.selected) painter.outline(this.selected);
     if (shown) painter.arrow(shown);
+    for (const span of fix.remainder) painter.caption(span);
+    const kernels = rankKernels(
+      layout.rows.flatMap((row) => row.bars),
+      view,
+      (name) => this.find(name),
+    );
+    const ranking = byId("timeline-kernels", HTMLElement);
+    if (ranking.textContent !== kernels.map((each) => each.textContent).join("")) ranking.replaceChildren(...kernels);
     this.#tell(gaps);
     this.onDraw();
   }
@@ -195,8 +237,8 @@ export class Viewer {
     setText(byId("timeline-flags", HTMLElement), `--from ${from} --to ${to}`);
     const shaded = gaps.reduce((sum, gap) => sum + lengthOf(gap), 0) / lengthOf(this.view);
     let caveat = "";
-    if (this.fixed) {
-      caveat = "This is a prediction. The shaded time is not replayed.";
+    if (this.fix.isOn) {
+      caveat = "This is a prediction. It has no ranges or functions, and nothing outside the chosen stretch.";
     } else if (gaps.length && (this.tiles || shaded > 0.05)) {
       const remedy = this.tiles?.want(gaps) ?? "For each call and kernel, analyse the trace with these flags.";
       caveat = `The shaded time shows only how busy each lane was. ${remedy}`;

@@ -1,22 +1,26 @@
 //! One occurrence of a finding: host threads above GPU streams, and under them the same with the fix.
 
+use plotters::style::text_anchor::HPos;
 use plotters::style::{BLACK, RGBColor, WHITE};
-use unstall_analysis::report::{Bar, BarKind, Excerpt, Finding};
+use unstall_analysis::report::{Bar, BarKind, Excerpt, Finding, Gain};
 use unstall_analysis::units::{share, time};
 
 use super::{LANE_HEIGHT, Scale, heading, lane, legend};
-use crate::render::canvas::{ALARM, CALL, COPY, Canvas, Font, Frame, Hover, INK, KERNEL, LANE, Point, QUEUED, WAIT};
+use crate::render::canvas::{
+    ALARM, CALL, COPY, Canvas, FAINT, Font, Frame, GAIN, Hover, INK, KERNEL, LANE, PAUSE, Point, QUEUED, WAIT,
+};
 
 /// The least width and height of a bar, so that it shows.
 const VISIBLE: Point = (0.4, 1.5);
 
-const KINDS: [(BarKind, RGBColor, RGBColor, &str); 6] = [
+const KINDS: [(BarKind, RGBColor, RGBColor, &str); 7] = [
     (BarKind::Call, CALL, BLACK, "CUDA call"),
     (BarKind::Wait, WAIT, BLACK, "blocked call"),
     (BarKind::Kernel, KERNEL, WHITE, "kernel"),
     (BarKind::Copy, COPY, BLACK, "copy or memset"),
     (BarKind::Unfinished, ALARM, WHITE, "stuck when the capture ended"),
     (BarKind::Queued, QUEUED, BLACK, "never started"),
+    (BarKind::Pause, PAUSE, BLACK, "host code"),
 ];
 
 /// The lanes that have bars.
@@ -72,6 +76,21 @@ fn arrow(canvas: &mut dyn Canvas, (from_x, from_top): Point, (to_x, to_top): Poi
     canvas.polygon(&[(to_x - 5.0, tip + back * 1.2), (to_x + 5.0, tip + back * 1.2), (to_x, tip)], INK);
 }
 
+/// Under the replay: the stretch that is saved.
+fn saved(canvas: &mut dyn Canvas, scale: Scale, top: f64, gain: Gain) -> f64 {
+    let [left, right] = [gain.after_ns, gain.before_ns].map(|length| scale.x(scale.from + length));
+    let cost = (50 * gain.recorder_ns > gain.before_ns)
+        .then(|| format!("; {} more was the recorder's", time(gain.recorder_ns)));
+    let (text, font) = (format!("saved: {}", time(gain.before_ns - gain.after_ns)), Font::new(14.0, GAIN).bold());
+    let (cost, faint) = (cost.unwrap_or_default(), Font::new(14.0, FAINT));
+    let end = (right + faint.width(&cost)).max(font.width(&text) + faint.width(&cost)).min(scale.frame.right)
+        - faint.width(&cost);
+    canvas.rectangle((left, top), (right.max(left + 1.0), top + 5.0), GAIN);
+    canvas.text((end, top + 15.0), &text, font.aligned(HPos::Right));
+    canvas.text((end, top + 15.0), &cost, faint);
+    top + 26.0
+}
+
 /// `with_fix` adds the replay, if the finding has one.
 pub fn draw(canvas: &mut dyn Canvas, frame: Frame, mut y: f64, finding: &Finding, with_fix: bool) -> f64 {
     let Some(excerpt) = &finding.excerpt else { return y };
@@ -94,6 +113,9 @@ pub fn draw(canvas: &mut dyn Canvas, frame: Frame, mut y: f64, finding: &Finding
             && let Some((from_top, to_top)) = tops[from.lane].zip(tops[to.lane])
         {
             arrow(canvas, (scale.x(from.at_ns), from_top), (scale.x(to.at_ns), to_top));
+        }
+        if let Some(gain) = excerpt.gain.filter(|gain| half == 1 && gain.after_ns < gain.before_ns) {
+            y = saved(canvas, scale, y, gain);
         }
         y += 4.0;
     }

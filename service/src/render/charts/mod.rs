@@ -1,5 +1,6 @@
 //! The charts. Each draws itself into a [`Frame`], and returns where it ends.
 
+pub mod account;
 pub mod excerpt;
 pub mod meetings;
 pub mod overview;

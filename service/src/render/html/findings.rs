@@ -1,5 +1,7 @@
 //! A report's findings.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 use maud::{Markup, html};
 use unstall_analysis::report::{Finding, Severity, Status};
@@ -108,12 +110,17 @@ impl Findings<'_> {
 
     pub(super) fn open(&self) -> Result<Markup> {
         let (open, _) = self.parted();
+        let mut fixes: Vec<&Numbered> = open.iter().filter(|(_, finding)| finding.severity != Severity::Note).collect();
+        fixes.sort_by_key(|(_, finding)| {
+            let saving = finding.masked_by.as_ref().map(|mask| mask.adds_ns).or(finding.saving_ns).or(finding.held_ns);
+            (finding.severity != Severity::Error, Reverse(saving))
+        });
         Ok(html! {
             @if self.report.alarms().count() > 1 && !self.is_hung() {
                 h2 { "Fixes, by what they are worth" }
                 ol.ranked {
-                    @for (number, finding) in open.iter().filter(|(_, finding)| finding.severity != Severity::Note) {
-                        li { div.titled {
+                    @for (number, finding) in fixes {
+                        li value=(number) { div.titled {
                             span { a href={ "#finding-" (number) } { (prose(&finding.title)) } " " span.faint { (prose(&finding.site.label)) } }
                             (self.worth(finding))
                         } }

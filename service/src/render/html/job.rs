@@ -72,7 +72,8 @@ fn saving(job: &Job, place: usize) -> i64 {
 /// `problems` are the inputs without a report, each with the cause.
 pub fn job(job: &Job, problems: &[(String, String)], link: Link) -> Result<String> {
     let (highlights, order) = (job_words::highlights(job), job.worst_first());
-    let statuses = job.members.iter().map(|member| member.status);
+    let worst = order.first().map(|&first| job.members[first].status).filter(|_| !job.is_ranked);
+    let statuses = job.members.iter().map(|member| worst.unwrap_or(member.status));
     let status = statuses.chain(problems.first().map(|_| Status::CannotTell)).min().unwrap_or(Status::CannotTell);
     let rows = html! {
         @for (place, member) in order.iter().map(|&place| (place, &job.members[place])) {
@@ -88,6 +89,8 @@ pub fn job(job: &Job, problems: &[(String, String)], link: Link) -> Result<Strin
         }
     };
     let headers = ["Trace", "Status", "First finding", "Window", "GPU busy", "Fixes save", "In collectives", "Rank"];
+    let table = html! { h2 { "Reports" } (tables::sortable(&headers[..if job.is_ranked { 8 } else { 6 }], 3, &rows)) };
+    let findings = html! { @for shared in &job.findings { (finding(job, shared, link)) } };
     let body = html! {
         header class={ "verdict " (status.name()) } {
             h1 { (prose(&highlights[0])) }
@@ -105,9 +108,8 @@ pub fn job(job: &Job, problems: &[(String, String)], link: Link) -> Result<Strin
             h2 { "Rank by rank" }
             (figure("Each rank's time working, in collectives and idle", |canvas, frame| ranks::draw(canvas, frame, job, link))?)
         }
-        @for shared in &job.findings { (finding(job, shared, link)) }
-        h2 { "Reports" }
-        (tables::sortable(&headers[..if job.is_ranked { 8 } else { 6 }], 3, &rows))
+        // A job's findings are its answer, and a batch's are a long list.
+        @if job.is_ranked { (findings) (table) } @else { (table) (findings) }
     };
     Ok(page(if job.is_ranked { "Job" } else { "Batch" }, &body))
 }

@@ -1,11 +1,13 @@
 //! Pages that are one file each and work offline. maud escapes every name.
 
+mod account;
 mod comparison;
 mod findings;
 mod job;
 mod prose;
 mod report;
 mod tables;
+mod threads;
 mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};

@@ -11,7 +11,7 @@ use unstall_analysis::views::explorer::Explorer;
 
 use super::findings::Findings;
 use super::prose::prose;
-use super::{page, tables, timeline};
+use super::{account, page, tables, threads, timeline};
 use crate::render::canvas::figure;
 use crate::render::charts::{overview, steps};
 use crate::render::words;
@@ -103,7 +103,9 @@ fn whole(report: &Report, explorer: &Explorer) -> Result<String> {
             @if report.window_tables.is_some() { p.faint { "Judged: " (report.window.label) "." } }
             @if let Some(replay) = report.replay.filter(|_| status != Status::Hung) { p.faint { (words::fidelity(replay)) } }
         }
+        (account::section(report))
         (findings.open()?)
+        (threads::section(report))
         @if status != Status::Hung { (background(&findings)?) } @else if !explorer.lanes.is_empty() {
             details #rest { summary { "The timeline, and what ran before the hang" } (background(&findings)?) }
         }
@@ -117,13 +119,20 @@ fn whole(report: &Report, explorer: &Explorer) -> Result<String> {
     Ok(page(&trace.name, &body))
 }
 
-/// Where long names make the page too large, the timeline gives up examples, and then its steps.
+/// Where long names make the page too large, the timeline gives up replayed steps, examples, and then its steps.
 pub fn report(report: &Report, explorer: &Explorer) -> Result<String> {
     let mut explorer = Cow::Borrowed(explorer);
     loop {
         let page = whole(report, &explorer)?;
         match explorer.examples.len() {
             _ if page.len() <= MOST_BYTES => return Ok(page),
+            _ if explorer.examples.iter().any(|example| example.fixed.len() > 1) => {
+                explorer
+                    .to_mut()
+                    .examples
+                    .iter_mut()
+                    .for_each(|example| example.fixed.truncate(example.fixed.len().div_ceil(2)));
+            }
             0 if explorer.to_mut().stretches.pop().is_none() => return Ok(page),
             examples => explorer.to_mut().examples.truncate(examples / 2),
         }

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use unstall_analysis::report::{PartRow, Share, ShareGroup, Status, TableRow};
 use unstall_analysis::units::{bytes, number, percent, share, shorten, time};
+use unstall_analysis::views::explorer::bar_name;
 
 /// Headers that sort their column. The first `texts` columns hold text, and the others numbers.
 pub(super) fn sortable(headers: &[&str], texts: usize, rows: &Markup) -> Markup {
@@ -32,7 +33,10 @@ pub(super) fn totals(title: &str, rows: &[TableRow], whole: Option<i64>, is_open
         @for row in rows {
             @let short = shorten(row.label.as_ref().filter(|_| row.name.len() > 70).unwrap_or(&row.name), 70);
             tr {
-                td.name { @if short.len() + 5 < row.name.len() { details { summary { code { (short) } } code { (row.name) } } } @else { code { (short) } } }
+                td.name data-bar=(bar_name(row.label.as_ref().unwrap_or(&row.name))) {
+                    a.locate.scripted-only href="#timeline" aria-label={ "Show " (short) " on the timeline" } { "show" }
+                    @if short.len() + 5 < row.name.len() { details { summary { code { (short) } } code { (row.name) } } } @else { code { (short) } }
+                }
                 td.number data-value=(row.count) { (number(row.count)) }
                 (time_cell(row.total_ns))
                 td.number data-value=(row.total_ns) { (percent(share(row.total_ns, all))) }
@@ -62,8 +66,8 @@ pub(super) fn parts(noun: &str, rows: &[PartRow], steps: Option<u64>, is_open: b
     html! {
         @if !rows.is_empty() {
             details.totals open[is_open] {
-                summary { h3 { "By " (noun.to_lowercase()) } @if steps.is_some() { " " span.faint { "for each step" } } }
-                (sortable(&[noun, "GPU time", "Host time, with its waits"], 1, &body))
+                summary { h3 { "By " (noun.to_lowercase()) } " " span.faint { @if steps.is_some() { "for each step; " } "host time includes waits" } }
+                div.few { (sortable(&[noun, "GPU time", "Host time"], 1, &body)) }
             }
         }
     }

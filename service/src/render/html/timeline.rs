@@ -5,7 +5,7 @@ use maud::{Markup, PreEscaped, html};
 use unstall_analysis::views::explorer::Explorer;
 
 /// Each after those that it imports. Joined without their imports they are one module, so no two may share a name.
-const MODULES: [&str; 11] = [
+const MODULES: [&str; 13] = [
     include_str!("../../assets/dom.js"),
     include_str!("../../assets/timeline/times.js"),
     include_str!("../../assets/timeline/scene.js"),
@@ -15,6 +15,8 @@ const MODULES: [&str; 11] = [
     include_str!("../../assets/timeline/steps.js"),
     include_str!("../../assets/timeline/details.js"),
     include_str!("../../assets/timeline/tiles.js"),
+    include_str!("../../assets/timeline/switch.js"),
+    include_str!("../../assets/timeline/kernels.js"),
     include_str!("../../assets/timeline/viewer.js"),
     include_str!("../../assets/timeline/main.js"),
 ];
@@ -33,17 +35,20 @@ fn controls(explorer: &Explorer) -> Markup {
                 button #timeline-in aria-label="Zoom in" { "+" }
             }
             span.group {
-                input #timeline-search type="search" placeholder="Search names" aria-label="Search the timeline";
+                input #timeline-search type="search" autocomplete="off" placeholder="Search names" aria-label="Search the timeline";
                 button #timeline-next { "Next" }
             }
         }
         div.controls {
             span #timeline-example {}
             span #timeline-hits .faint role="status" {}
-            label #timeline-switch .switch hidden {
-                span aria-hidden="true" { "recorded" }
-                input #timeline-fix type="checkbox" role="switch";
-                span { "with this fix" }
+            span #timeline-switch .group hidden {
+                label.switch {
+                    span aria-hidden="true" { "recorded" }
+                    input #timeline-fix type="checkbox" role="switch" autocomplete="off";
+                    span { "with this fix" }
+                }
+                span #timeline-gain .gain {}
             }
         }
     }
@@ -60,17 +65,24 @@ pub(super) fn section(explorer: &Explorer) -> Result<Markup> {
             @if let Some((first, last)) = explorer.steps.first().zip(explorer.steps.last()) {
                 canvas #timeline-steps tabindex="0" role="slider" aria-label="The time of each step; choose one to show it"
                     aria-valuemin=(first.number) aria-valuemax=(last.number) aria-valuenow=(first.number) {}
+                p #timeline-steps-legend .faint {
+                    "The time of each step. Orange took at least 1.5 times as long as the typical one."
+                    @if explorer.steps_a_bar > 1 { " Each bar is the longest of " (explorer.steps_a_bar) " steps." }
+                }
             }
             (controls(explorer))
-            canvas #timeline-canvas tabindex="0" role="application" aria-label="Timeline" aria-describedby="timeline-help" {}
+            div {
+                canvas #timeline-canvas tabindex="0" role="application" aria-label="Timeline" aria-describedby="timeline-help" {}
+                div #timeline-details aria-live="polite" {}
+            }
             p #timeline-legend .faint {}
             p.faint { "In view: " span #timeline-length {} ", " code #timeline-flags {} ". " span #timeline-caveat {} }
-            div #timeline-details aria-live="polite" {}
+            div #timeline-kernels {}
             p #timeline-help .faint {
-                "Drag to pan. Pinch to zoom, or click and use the wheel. Click a bar for its details. A red line marks what \
-                 the finding blames. Keys: "
+                "Drag to pan. Pinch to zoom, or use the wheel with Ctrl or after a click. Click a bar for its details. A red line \
+                 marks what the finding blames. Rows with nothing in view are left out. Keys: "
                 kbd { "+" } " " kbd { "-" } " zoom, " kbd { "←" } " " kbd { "→" } " pan, " kbd { "↓" } " selects and the arrows move on, "
-                kbd { "Enter" } " zooms to the selection, " kbd { "Esc" } " drops it, " kbd { "/" } " searches."
+                kbd { "Enter" } " zooms to the selection, " kbd { "Esc" } " drops it and frees the wheel, " kbd { "/" } " searches."
             }
         }
         script #timeline-data type="application/json" { (PreEscaped(data)) }
