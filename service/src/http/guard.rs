@@ -10,14 +10,15 @@ use axum::response::{IntoResponse, Response};
 
 use super::error::ApiError;
 use super::peer::Owner;
-use super::session::{header_text as text, is_signed_in};
-use super::{Shared, page, upload};
+use super::session::header_text as text;
+use super::{Service, Shared, page, upload};
 
 pub const TOKEN_VARIABLE: &str = "UNSTALL_TOKEN";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' \
                       data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-fn check(request: &Request, token: Option<&str>) -> Result<(), ApiError> {
+fn check(request: &Request, service: &Service) -> Result<(), ApiError> {
+    let token = service.settings.token.as_deref();
     let (headers, refuse) = (request.headers(), |cause: &str| Err(ApiError::new(StatusCode::FORBIDDEN, cause)));
     let host = text(headers, "host").unwrap_or_default();
     // Without a token, any site could point a name of its own at 127.0.0.1.
@@ -26,17 +27,22 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), ApiError> {
             || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     };
     if token.is_none() && !host.parse::<Authority>().is_ok_and(|authority| is_local(authority.host())) {
-        return refuse("without a token this server answers only to the host names localhost and 127.0.0.1");
+        return refuse(
+            "without a token this server answers only to the host names localhost and 127.0.0.1; use one of those, or start it with UNSTALL_TOKEN set",
+        );
     }
     let path = request.uri().path();
-    if token.is_none() && request.extensions().get::<Owner>().is_none() && path != "/healthz" {
+    // A proxy of that user's may speak for anyone.
+    let is_proxied = ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name));
+    if token.is_none() && (request.extensions().get::<Owner>().is_none() || is_proxied) && path != "/healthz" {
         return refuse(&format!(
             "without a token this server answers only to the user who started it; to share it, start it with \
              {TOKEN_VARIABLE} set"
         ));
     }
     // A sandboxed report has no cookie, and counts as another site. Its key is checked where it is answered.
-    if path.starts_with("/api/timelines/") {
+    // The assets hold no secret, and without them the sign-in page could not say what a proxy does wrong.
+    if path.starts_with("/api/timelines/") || path.starts_with("/assets/") {
         return Ok(());
     }
     let is_own =
@@ -45,9 +51,11 @@ fn check(request: &Request, token: Option<&str>) -> Result<(), ApiError> {
     if text(headers, "origin").is_some_and(|origin| !is_own(origin))
         || matches!(text(headers, "sec-fetch-site"), Some("cross-site" | "same-site")) && !follows_link
     {
-        return refuse("requests from other sites are refused");
+        return refuse(
+            "requests from other sites are refused; open the server's own page, and have any proxy pass the Host header on",
+        );
     }
-    if token.is_some_and(|token| !is_signed_in(headers, token)) && path != "/healthz" && !path.starts_with("/assets/") {
+    if token.is_some_and(|token| !service.sessions.admit(headers, token)) && path != "/healthz" {
         return Err(ApiError::new(
             StatusCode::UNAUTHORIZED,
             format!(
@@ -78,7 +86,7 @@ async fn as_json(response: Response) -> Response {
 
 pub async fn guard(State(service): Shared, request: Request, next: Next) -> Response {
     let wants_page = text(request.headers(), "accept").is_some_and(|accept| accept.starts_with("text/html"));
-    let response = match check(&request, service.settings.token.as_deref()) {
+    let response = match check(&request, &service) {
         Ok(()) => as_json(next.run(request).await).await,
         Err(refusal) => {
             upload::discard(request).await;

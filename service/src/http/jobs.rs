@@ -12,6 +12,8 @@ use super::error::{ApiError, is_out_of_space};
 use super::{Settings, worker};
 use crate::store::{Failure, Record, Status, Store, TRACE};
 
+const MOST_NAMES: usize = 10;
+
 /// A record as it changes. Dropping it, as a deletion does, ends the analysis and all waiting for it.
 type Entry = watch::Sender<Record>;
 
@@ -26,12 +28,15 @@ pub struct Jobs {
     is_stopping: watch::Sender<bool>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn no_such_trace() -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "there is no trace with this id; it may have been deleted")
+    ApiError::new(
+        StatusCode::NOT_FOUND,
+        "there is no trace with this id; it may have been deleted, so look in the list or upload it again",
+    )
 }
 
 /// Runs to its end even if the client goes away meanwhile.
@@ -102,13 +107,20 @@ impl Jobs {
                 let is_final = same.failure.is_none_or(|failure| failure == Failure::Unreadable);
                 !same.is_settled() || is_final && jobs.store.is_whole(same)
             };
-            if let Some(same) = same.clone().filter(stands) {
+            if let Some(mut same) = same.clone().filter(stands) {
+                let is_new = same.name != record.name && !same.also_named.contains(&record.name);
+                if is_new && same.also_named.len() < MOST_NAMES {
+                    same.also_named.push(record.name);
+                    // On a full disk the name lasts only as long as this server. A running analysis saves it at its end.
+                    _ = same.is_settled().then(|| jobs.store.update(&same));
+                    jobs.change(&same.id, |known| known.also_named.clone_from(&same.also_named));
+                }
                 return Ok((same, true));
             }
             jobs.check_room()?;
             match same.clone() {
                 Some(same) => {
-                    (record.id, record.name) = (same.id, same.name);
+                    (record.id, record.name, record.also_named) = (same.id, same.name, same.also_named);
                     jobs.store.renew(&upload, &record)?
                 }
                 None => jobs.store.add(&upload, &record)?,
@@ -133,8 +145,12 @@ impl Jobs {
         let jobs = self.clone();
         blocking(move || {
             let _writing = lock(&jobs.writing);
-            jobs.store.remove(&jobs.get(&id)?)?;
-            lock(&jobs.entries).remove(&id);
+            let trace = jobs.get(&id)?;
+            // The trace goes last, so that after a crash it can be deleted again.
+            for record in jobs.matching(|other| other.is_window_of(&trace)).iter().chain([&trace]) {
+                jobs.store.remove(record)?;
+                lock(&jobs.entries).remove(&record.id);
+            }
             Ok(())
         })
         .await
@@ -175,9 +191,8 @@ impl Jobs {
 
     fn settle(&self, queued: Record, outcome: io::Result<(worker::Outcome, TempDir)>) {
         let _writing = lock(&self.writing);
-        if self.get(&queued.id).is_err() {
-            return;
-        }
+        let Ok(Record { also_named, .. }) = self.get(&queued.id) else { return };
+        let queued = Record { also_named, ..queued };
         let failed = |failure: Failure, cause: String| Record {
             status: Status::Failed,
             failure: Some(failure),
@@ -187,7 +202,7 @@ impl Jobs {
         let saved = outcome.and_then(|(outcome, scratch)| {
             let record = match outcome {
                 worker::Outcome::Failed { failure, cause } => failed(failure, cause),
-                worker::Outcome::Done { status, verdict, headline, recorded_at } => {
+                worker::Outcome::Done { status, verdict, headline, recorded_at, is_dump } => {
                     self.store.keep_reports(scratch.path(), &queued)?;
                     Record {
                         status: Status::Done,
@@ -195,6 +210,7 @@ impl Jobs {
                         verdict_status: Some(status),
                         headline: Some(headline),
                         recorded_at,
+                        is_dump,
                         ..queued.clone()
                     }
                 }
@@ -206,7 +222,7 @@ impl Jobs {
         let record = saved.unwrap_or_else(|error| {
             failed(
                 if is_out_of_space(&error) { Failure::NoSpace } else { Failure::Internal },
-                format!("the server could not run or save the analysis: {}", error.kind()),
+                format!("the server could not run or save the analysis: {}; upload it again", error.kind()),
             )
         });
         self.change(&queued.id, |current| *current = record);

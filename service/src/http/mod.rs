@@ -56,6 +56,7 @@ pub struct Settings {
 struct Service {
     settings: Arc<Settings>,
     jobs: Arc<Jobs>,
+    sessions: session::Sessions,
 }
 
 type Shared = State<Arc<Service>>;
@@ -108,10 +109,11 @@ pub async fn serve(address: SocketAddr, store: Store, settings: Settings) -> Res
     let mut listener =
         tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let settings = Arc::new(settings);
+    let sessions = session::Sessions(store.signed_out()?.into());
     let jobs = Jobs::resume(store, settings.clone())?;
     tell(&format!("Listening on http://{}", listener.local_addr()?));
     let has_token = settings.token.is_some();
-    let service = TowerToHyperService::new(router(Arc::new(Service { settings, jobs: jobs.clone() })));
+    let service = TowerToHyperService::new(router(Arc::new(Service { settings, jobs: jobs.clone(), sessions })));
     // `axum::serve` sets no timer, so a client that never finishes its headers would keep its connection for ever.
     let (mut http, connections) = (http1::Builder::new(), GracefulShutdown::new());
     http.timer(TokioTimer::new()).header_read_timeout(HEADERS);

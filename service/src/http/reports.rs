@@ -33,7 +33,7 @@ fn location(service: &Service, id: &str, file: &str) -> Result<PathBuf, ApiError
             format!("there is no report: {}", record.error.unwrap_or_default()),
         )),
         Status::Queued | Status::Running => {
-            Err(ApiError::new(StatusCode::CONFLICT, "the analysis has not finished yet"))
+            Err(ApiError::new(StatusCode::CONFLICT, "the analysis has not finished yet; try again shortly"))
         }
     }
 }

@@ -20,7 +20,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::error::ApiError;
 use super::traces::{self, Accepted};
 use super::{Service, Settings, Shared, worker};
-use crate::store::{Record, TRACE, Window};
+use crate::store::{Record, TRACE, Window, now};
 
 /// An upload that sends nothing for this long is given up.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -61,11 +61,14 @@ pub fn too_large(limit: u64) -> ApiError {
 }
 
 fn broken(cause: impl std::fmt::Display) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, format!("the upload is incomplete or malformed: {cause}"))
+    ApiError::new(StatusCode::BAD_REQUEST, format!("the upload is incomplete or malformed: {cause}; send it again"))
 }
 
 fn stalled(_: tokio::time::error::Elapsed) -> ApiError {
-    ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the upload sent nothing for {} seconds", SILENCE.as_secs()))
+    ApiError::new(
+        StatusCode::REQUEST_TIMEOUT,
+        format!("the upload sent nothing for {} seconds; send it again", SILENCE.as_secs()),
+    )
 }
 
 /// A file on its way in. Dropping it leaves nothing behind.
@@ -77,11 +80,12 @@ struct Incoming<'a> {
     hasher: blake3::Hasher,
     head: Vec<u8>,
     written: Arc<AtomicU64>,
+    began: String,
 }
 
 impl<'a> Incoming<'a> {
     async fn new(service: &'a Service) -> Result<Self, ApiError> {
-        let folder = service.jobs.store.scratch()?;
+        let (began, folder) = (now(), service.jobs.store.scratch()?);
         let file = BufWriter::with_capacity(1 << 18, tokio::fs::File::create(folder.path().join(TRACE)).await?);
         Ok(Self {
             settings: &service.settings,
@@ -91,6 +95,7 @@ impl<'a> Incoming<'a> {
             hasher: blake3::Hasher::new(),
             head: Vec::new(),
             written: Arc::default(),
+            began,
         })
     }
 
@@ -168,7 +173,10 @@ impl<'a> Incoming<'a> {
         if has_file {
             Ok(())
         } else {
-            Err(ApiError::new(StatusCode::BAD_REQUEST, "the form has no field named `file`"))
+            Err(ApiError::new(
+                StatusCode::BAD_REQUEST,
+                "the form has no field named `file`; send the trace in one, as with `curl -F file=@TRACE`",
+            ))
         }
     }
 
@@ -176,7 +184,8 @@ impl<'a> Incoming<'a> {
         self.file.flush().await?;
         self.file.get_ref().sync_all().await?;
         let (bytes, digest) = (self.written.load(Ordering::Relaxed), self.hasher.finalize().to_string());
-        traces::accept(service, self.folder, Record::queued(self.name, window, bytes, digest)?, wait).await
+        let record = Record { uploaded_at: self.began, ..Record::queued(self.name, window, bytes, digest)? };
+        traces::accept(service, self.folder, record, wait).await
     }
 }
 
@@ -198,7 +207,7 @@ fn is_form(headers: &HeaderMap) -> bool {
         .is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"multipart/"))
 }
 
-/// Upload an export: plain, gzip or zstd.
+/// Upload a trace: plain, gzip or zstd.
 ///
 /// Once this has answered with an id, the trace survives a crash of the server. The same file with the same
 /// window gets the same id, and is analysed once.

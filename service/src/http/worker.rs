@@ -45,7 +45,7 @@ pub struct Task {
 
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
-    Done { status: String, verdict: String, headline: String, recorded_at: Option<String> },
+    Done { status: String, verdict: String, headline: String, recorded_at: Option<String>, is_dump: bool },
     Failed { failure: Failure, cause: String },
 }
 
@@ -96,7 +96,10 @@ pub async fn supervise(task: &Task, progress: impl Fn(f64)) -> io::Result<Outcom
     let status = child.wait().await?;
     Ok(match answer {
         Ok(Some(outcome)) => outcome,
-        Ok(None) => Outcome::Failed { failure: Failure::Internal, cause: format!("the analysis crashed ({status})") },
+        Ok(None) => Outcome::Failed {
+            failure: Failure::Internal,
+            cause: format!("the analysis crashed ({status}); try `unstall analyze` on the file"),
+        },
         Err(_) => Outcome::Failed {
             failure: Failure::TimedOut,
             cause: format!(
@@ -134,7 +137,10 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         Cause::ExportFailed(_) => {
             (Failure::NotExported, format!("the server's nsys could not export it; {}", needs_export(&task.name)))
         }
-        Cause::NoRoom(_) => (Failure::NoSpace, "the server's disk is too full to unpack it".to_owned()),
+        Cause::NoRoom(_) => (
+            Failure::NoSpace,
+            "the server's disk is too full to unpack it; delete some traces, and upload it again".to_owned(),
+        ),
         Cause::TooLarge { needs, limit, .. } => (
             Failure::TooLarge,
             format!(
@@ -150,6 +156,7 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         cause @ Cause::UnpacksTooLarge(_) => (Failure::TooLarge, cause.to_string()),
         cause => (Failure::Unreadable, cause.to_string()),
     })?;
+    let is_dump = trace.dump.is_some();
     let unreadable = |error: Error| (Failure::Unreadable, error.to_string());
     let analysis = Analysis::new(trace, &request.analysis).map_err(unreadable)?;
     let (report, ledgers) = (analysis.report().map_err(unreadable)?, analysis.ledgers().map_err(unreadable)?);
@@ -160,10 +167,11 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         report_files::write(&task.out, &report, || explorer, Some(&ledgers))
     };
     write().map_err(|error| match error.downcast_ref::<io::Error>() {
-        Some(error) if is_out_of_space(error) => {
-            (Failure::NoSpace, "the server's disk is too full for the report".to_owned())
-        }
-        _ => (Failure::Internal, "the server could not write the report".to_owned()),
+        Some(error) if is_out_of_space(error) => (
+            Failure::NoSpace,
+            "the server's disk is too full for the report; delete some traces, and upload it again".to_owned(),
+        ),
+        _ => (Failure::Internal, "the server could not write the report; upload it again".to_owned()),
     })?;
     let recorded = report.trace.utc_start_ns.map(chrono::DateTime::from_timestamp_nanos);
     Ok(Outcome::Done {
@@ -171,6 +179,7 @@ fn analyse(task: &Task) -> Result<Outcome, (Failure, String)> {
         headline: words::headline(&report).join(" · "),
         recorded_at: recorded.map(|time| time.to_rfc3339_opts(chrono::SecondsFormat::Micros, true)),
         verdict: report.verdict.text,
+        is_dump,
     })
 }
 

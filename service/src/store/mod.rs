@@ -3,6 +3,7 @@
 //! ```text
 //! format.json             {"format_version": 1}
 //! lock                    held by the one server that uses the folder
+//! signed-out.json         the sessions that have been ended, if any
 //! traces/ID/trace         the upload, byte for byte; it is never served
 //! traces/ID/record.json   its name, options and status
 //! traces/ID/report.*
@@ -16,6 +17,7 @@ mod record;
 pub mod tiles;
 mod window;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -26,12 +28,13 @@ use tempfile::TempDir;
 
 use crate::messages::tell;
 use crate::report_files::{LEDGERS, REPORT_HTML, REPORT_JSON, REPORT_PNG};
-pub use record::{Failure, Record, Status};
+pub use record::{Failure, Record, Status, new_id, now};
 pub use window::Window;
 
 const FORMAT_VERSION: u32 = 1;
 pub const TRACE: &str = "trace";
 const RECORD: &str = "record.json";
+const SIGNED_OUT: &str = "signed-out.json";
 
 #[derive(Serialize, Deserialize)]
 struct Format {
@@ -99,6 +102,19 @@ impl Store {
                     .ok()
             })
             .collect())
+    }
+
+    pub fn signed_out(&self) -> Result<BTreeSet<String>> {
+        match fs::read(self.traces.with_file_name(SIGNED_OUT)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(BTreeSet::new()),
+            read => {
+                serde_json::from_slice(&read?).context("signed-out.json is damaged; delete it, and change the token")
+            }
+        }
+    }
+
+    pub fn keep_signed_out(&self, sessions: &BTreeSet<String>) -> io::Result<()> {
+        self.replace(&self.traces.with_file_name(SIGNED_OUT), sessions)
     }
 
     /// A folder for an upload or an analysis, which goes when it is dropped.

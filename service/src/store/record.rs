@@ -10,13 +10,19 @@ use super::Window;
 pub struct Record {
     pub id: String,
     pub name: String,
+    /// The other names that it was uploaded under.
+    #[serde(default)]
+    pub also_named: Vec<String>,
+    /// The trace that this window was made from, unless it was uploaded with it.
+    #[serde(default)]
+    pub made_from: Option<String>,
     #[serde(flatten)]
     pub window: Window,
     /// Of the upload.
     pub bytes: u64,
     /// The BLAKE3 hash of the upload.
     pub digest: String,
-    /// RFC 3339, in UTC.
+    /// When its upload began. RFC 3339, in UTC.
     pub uploaded_at: String,
     pub status: Status,
     /// While it is running: from 0 to 1.
@@ -30,6 +36,9 @@ pub struct Record {
     pub headline: Option<String>,
     /// When it is done: when the program ran, if the trace tells. RFC 3339, in UTC.
     pub recorded_at: Option<String>,
+    /// When it is done: it is a core dump, which has no windows.
+    #[serde(default)]
+    pub is_dump: bool,
     /// When it has failed: the cause.
     pub error: Option<String>,
     pub failure: Option<Failure>,
@@ -59,18 +68,29 @@ pub enum Failure {
     Internal,
 }
 
+pub fn now() -> String {
+    chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true)
+}
+
+pub fn new_id() -> std::io::Result<String> {
+    let mut id = [0; 16];
+    getrandom::fill(&mut id).map_err(|error| std::io::Error::other(error.to_string()))?;
+    Ok(format!("{:032x}", u128::from_le_bytes(id)))
+}
+
 impl Record {
     /// A new upload, with a new id.
     pub fn queued(name: String, window: Window, bytes: u64, digest: String) -> std::io::Result<Self> {
-        let mut id = [0; 16];
-        getrandom::fill(&mut id).map_err(|error| std::io::Error::other(error.to_string()))?;
         Ok(Self {
-            id: format!("{:032x}", u128::from_le_bytes(id)),
+            id: new_id()?,
+            also_named: Vec::new(),
+            made_from: None,
+            is_dump: false,
             name,
             window,
             bytes,
             digest,
-            uploaded_at: chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true),
+            uploaded_at: now(),
             status: Status::Queued,
             progress: None,
             verdict: None,
@@ -80,6 +100,17 @@ impl Record {
             error: None,
             failure: None,
         })
+    }
+
+    /// Its name, and its window if one was chosen.
+    pub fn title(&self) -> String {
+        self.window.words().map_or(self.name.clone(), |words| format!("{} ({words})", self.name))
+    }
+
+    /// Whether it holds another's upload, and so must go when that does.
+    pub fn is_window_of(&self, other: &Self) -> bool {
+        let is_its = other.window.words().is_none() || self.made_from.as_ref() == Some(&other.id);
+        self.digest == other.digest && self.id != other.id && is_its
     }
 
     pub fn is_settled(&self) -> bool {

@@ -31,6 +31,26 @@ impl Window {
         Self { nvtx, steps, from, to, whole: self.whole }
     }
 
+    /// `steps 5 to 10`, or none for the default.
+    pub fn words(&self) -> Option<String> {
+        Some(match self.selection() {
+            Ok(Selection::Steady) => return None,
+            Ok(Selection::Work) => "whole".to_owned(),
+            Ok(Selection::Nvtx(name)) => format!("range {name}"),
+            Ok(Selection::Steps { from: Some(from), to: Some(to) }) if to - from == 1 => format!("step {from}"),
+            Ok(Selection::Steps { from, to }) => {
+                let [from, to] =
+                    [from, to.map(|to| to.saturating_sub(1))].map(|step| step.map(|step| step.to_string()));
+                format!(
+                    "steps {} to {}",
+                    from.as_deref().unwrap_or("the first steady"),
+                    to.as_deref().unwrap_or("the last")
+                )
+            }
+            _ => format!("{} to {}", self.from.as_deref().unwrap_or("start"), self.to.as_deref().unwrap_or("end")),
+        })
+    }
+
     pub fn selection(&self) -> Result<Selection, String> {
         let time = |text: &Option<String>| text.as_deref().map(values::duration).transpose();
         Ok(match (&self.nvtx, &self.steps, (time(&self.from)?, time(&self.to)?), self.whole) {
@@ -38,6 +58,9 @@ impl Window {
             (None, None, (None, None), true) => Selection::Work,
             (Some(name), None, (None, None), false) => Selection::Nvtx(name.clone()),
             (None, Some(steps), (None, None), false) => values::steps(steps)?,
+            (None, None, (Some(from), Some(to)), false) if from >= to => {
+                return Err("the window must end after it begins; swap the two times".to_owned());
+            }
             (None, None, (from, to), false) => Selection::Between { from, to },
             _ => return Err("choose only one of a range, steps, times and the whole trace".to_owned()),
         })

@@ -25,7 +25,9 @@ export function answerOf(status, body) {
     location.reload();
   }
   if (status === 401) throw new Refusal(status, "sign in again");
-  if (status >= 400) throw new Refusal(status, body?.error ?? `the server answered ${status}`);
+  const advice = status === 413 ? "raise its limit on uploads, or use `unstall analyze`" : "check its settings";
+  if (status >= 400)
+    throw new Refusal(status, body?.error ?? `a proxy answered ${status} in the server's place; ${advice}`);
   return body;
 }
 
@@ -41,6 +43,10 @@ export async function api(path, method = "GET") {
     await pause(RETRY_MS);
   }
 }
+
+/** Null if there is no such trace. @param {Promise<any>} answer */
+export const unlessGone = (answer) =>
+  answer.catch((error) => (error instanceof Refusal && error.status === 404 ? null : Promise.reject(error)));
 
 /** Runs an action, and shows its refusal in view. @param {() => Promise<unknown>} action */
 export async function attempt(action) {

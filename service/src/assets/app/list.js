@@ -1,12 +1,20 @@
 // The list of traces. It keeps its page, its search and the focus, also over a visit to a report.
 import { byId, element, setText } from "../dom.js";
-import { api, attempt, Refusal } from "./api.js";
-import { isTicked, tick } from "./ticked.js";
-import { dateOf, isSettled, reportOf, result, titleOf } from "./words.js";
+import { api, attempt, Refusal, unlessGone } from "./api.js";
+import { dropDeleted, isTicked, tick, untickAll } from "./ticked.js";
+import { dateOf, isSettled, reportOf, result } from "./words.js";
 
 const PAGE_SIZE = 20;
 const BUSY_POLL_MS = 400;
 const IDLE_POLL_MS = 4000;
+/** As many as a job's page takes. */
+const MOST_TICKS = 256;
+
+/** A trace that passed a limit may still be analysed in part. @param {Trace} trace */
+const hasWindows = (trace) =>
+  trace.status === "done"
+    ? !trace.is_dump
+    : trace.status === "failed" && ["too-large", "timed-out"].includes(`${trace.failure}`);
 
 export class List {
   /** @type {{ offset: number, q: string, focus: string, scroll: number }} */
@@ -15,6 +23,8 @@ export class List {
   #rows = new Map();
   #request = 0;
   #timer = 0;
+  /** It changes when a trace comes or goes. */
+  #state = "";
 
   /** @param {(trace: Trace) => void} chooseWindow */
   constructor(chooseWindow) {
@@ -23,6 +33,7 @@ export class List {
     search.oninput = () => this.#turnTo(0, search.value);
     byId("newer", HTMLElement).onclick = () => this.#turnTo(this.#place.offset - PAGE_SIZE);
     byId("older", HTMLElement).onclick = () => this.#turnTo(this.#place.offset + PAGE_SIZE);
+    byId("tick-all", HTMLElement).onclick = () => attempt(() => this.#tickAll());
     addEventListener("pagehide", () => {
       const place = { ...this.#place, focus: document.activeElement?.id, scroll: scrollY };
       sessionStorage.setItem("place", JSON.stringify(place));
@@ -33,6 +44,23 @@ export class List {
     await this.refresh();
     scrollTo(0, this.#place.scroll);
     document.getElementById(this.#place.focus)?.focus({ preventScroll: true });
+  }
+
+  /** Neither a search nor a later page may hide a new upload. */
+  showNewest() {
+    byId("search", HTMLInputElement).value = "";
+    return this.#turnTo(0, "");
+  }
+
+  /** Ticks what the search finds, on all pages, and nothing else. */
+  async #tickAll() {
+    /** @type {Page} */
+    const page = await api(`traces?${new URLSearchParams({ limit: `${MOST_TICKS}`, q: this.#place.q })}`);
+    if (page.total > MOST_TICKS)
+      throw new Refusal(0, `A job may have ${MOST_TICKS} traces. Search for its name first.`);
+    untickAll();
+    for (const trace of page.traces) if (trace.status === "done") tick(trace, true);
+    await this.refresh();
   }
 
   /** @param {number} offset */
@@ -57,6 +85,9 @@ export class List {
     clearTimeout(this.#timer);
     const wait = page.traces.every(isSettled) ? IDLE_POLL_MS : BUSY_POLL_MS;
     this.#timer = setTimeout(() => this.refresh(), wait);
+    const [before, state] = [this.#state, `${page.total} ${page.traces[0]?.id}`];
+    this.#state = state;
+    if (state !== before) await dropDeleted();
   }
 
   /** Unchanged rows stay in place, so that a click or a selection in them survives. @param {Trace[]} traces */
@@ -75,33 +106,36 @@ export class List {
 
   /** @param {Trace} trace */
   async #delete(trace) {
-    await api(`traces/${trace.id}`, "DELETE").catch((error) => {
-      if (!(error instanceof Refusal && error.status === 404)) throw error;
-    });
-    tick(trace, false);
-    for (const line of document.querySelectorAll(`#uploads [data-id="${trace.id}"]`)) line.remove();
+    await unlessGone(api(`traces/${trace.id}`, "DELETE"));
+    for (const line of document.querySelectorAll(
+      `#uploads [data-id="${trace.id}"], #uploads [data-original="${trace.id}"]`,
+    ))
+      line.remove();
+    await dropDeleted();
     await this.refresh();
   }
 
   /** @param {Trace} trace */
   #row(trace) {
-    const [isDone, title, { id }] = [trace.status === "done", titleOf(trace), trace];
+    const [isDone, title, { id }] = [trace.status === "done", trace.title, trace];
     const box = element("input", { id: `tick-${id}`, type: "checkbox", disabled: !isDone, ariaLabel: `Tick ${title}` });
     box.onchange = () => tick(trace, box.checked);
     const narrow = element("button", { id: `window-${id}`, ariaLabel: `Window of ${title}` }, "Window…");
     narrow.onclick = () => this.chooseWindow(trace);
     const remove = element("button", { id: `delete-${id}`, ariaLabel: `Delete ${title}` }, "Delete");
-    remove.onclick = () => confirm(`Delete ${title} and its reports?`) && attempt(() => this.#delete(trace));
+    const windows = trace.windows ? `, with ${trace.windows} ${trace.windows > 1 ? "windows" : "window"} of it` : "";
+    remove.onclick = () => confirm(`Delete ${title} and its reports${windows}?`) && attempt(() => this.#delete(trace));
     /** @param {string} kind @param {string} text */
     const link = (kind, text) => element("a", { id: `${kind}-${id}`, href: reportOf(trace, kind) }, text);
-    const facts = [trace.headline, `uploaded ${dateOf(trace.uploaded_at)}`].filter(Boolean).join(" · ");
+    const names = trace.also_named.length ? `also named ${trace.also_named.join(", ")}` : "";
+    const facts = [trace.headline, `uploaded ${dateOf(trace.uploaded_at)}`, names].filter(Boolean).join(" · ");
     const files = isDone ? [link("png", "png"), link("json", "json")] : [];
     return element(
       "li",
       {},
       box,
       element("b", {}, isDone ? link("html", title) : title),
-      element("span", { className: "group" }, ...files, narrow, remove),
+      element("span", { className: "group" }, ...files, ...(hasWindows(trace) ? [narrow] : []), remove),
       element("p", {}, ...result(trace)),
       element("p", { className: "faint" }, facts),
     );

@@ -8,7 +8,7 @@ import { chooseWindow } from "./windows.js";
 
 const list = new List((trace) => attempt(() => chooseWindow(trace, uploads)));
 /** @type {Uploads} */
-const uploads = new Uploads(() => list.refresh());
+const uploads = new Uploads(() => list.showNewest());
 const [files, samples] = [byId("files", HTMLInputElement), byId("samples", HTMLSelectElement)];
 
 files.onchange = () => {

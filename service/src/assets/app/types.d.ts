@@ -3,12 +3,12 @@
 type Trace = {
   id: string;
   name: string;
+  title: string;
+  also_named: string[];
   digest: string;
-  nvtx: string | null;
-  steps: string | null;
-  from: string | null;
-  to: string | null;
-  whole: boolean;
+  windows: number;
+  original: string | null;
+  is_dump: boolean;
   uploaded_at: string;
   recorded_at: string | null;
   status: "queued" | "running" | "done" | "failed";
@@ -17,6 +17,7 @@ type Trace = {
   verdict_status: string | null;
   headline: string | null;
   error: string | null;
+  failure: string | null;
   is_known?: boolean;
 };
 

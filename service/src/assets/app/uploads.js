@@ -1,7 +1,7 @@
 // Sends files, and follows each on a line of its own until it has a report.
 import { byId, element } from "../dom.js";
 import { answerOf, api, isSignedOut, pause, Refusal } from "./api.js";
-import { cause, isSettled, progress, reportOf, result, titleOf } from "./words.js";
+import { cause, isSettled, progress, reportOf, result } from "./words.js";
 
 const POLL_MS = 400;
 /** How often a connection may break while the server answers other requests. */
@@ -32,9 +32,9 @@ async function send(file, show) {
     const terms = await api("terms");
     if (file.size > terms.max_upload) throw new Refusal(413, terms.too_large);
     const { status, response } = await post(file, show);
-    if (status && status !== 503) return answerOf(status, response);
-    show(status ? "waiting for room in the server's queue" : "the connection broke; trying again");
-    breaks += Number(!status);
+    if (status && ![502, 503, 504].includes(status)) return answerOf(status, response);
+    show(status === 503 ? "waiting for room in the server's queue" : "the connection broke; trying again");
+    breaks += Number(status !== 503);
     await pause(2000);
   }
   throw new Refusal(
@@ -72,15 +72,15 @@ export class Uploads {
     });
   }
 
-  /** @param {string} name @param {(show: Show) => Promise<Trace>} submit */
+  /** Returns the trace once it is settled. @param {string} name @param {(show: Show) => Promise<Trace>} submit */
   async follow(name, submit) {
     const state = element("span", {}, "waiting to be sent");
     const line = element("li", {}, element("b", {}, name), ": ", state);
     byId("uploads", HTMLElement).append(line);
     try {
       let trace = await submit((...parts) => state.replaceChildren(...parts));
-      line.dataset.id = trace.id;
-      if (trace.is_known) state.before("already here as ", element("b", {}, titleOf(trace)), ". ");
+      Object.assign(line.dataset, { id: trace.id, original: trace.original });
+      if (trace.is_known) state.before("already here as ", element("b", {}, trace.title), ". ");
       this.onChange();
       while (!isSettled(trace)) {
         state.replaceChildren(...result(trace));
@@ -89,9 +89,18 @@ export class Uploads {
       }
       state.replaceChildren(...result(trace));
       if (trace.status === "done") state.append(" ", element("a", { href: reportOf(trace) }, "Open the report"));
+      return trace;
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       state.replaceChildren(cause(error.message));
+      return null;
+    } finally {
+      const dismiss = element("button", { className: "link", ariaLabel: `Dismiss ${name}` }, "Dismiss");
+      dismiss.onclick = () => {
+        line.remove();
+        byId("files", HTMLElement).focus({ preventScroll: true });
+      };
+      line.append(" ", dismiss);
     }
   }
 }

@@ -1,7 +1,6 @@
 // The dialog that judges another window of a trace, with the steps, ranges and times that the trace has.
 import { byId, element } from "../dom.js";
-import { api, Refusal } from "./api.js";
-import { titleOf } from "./words.js";
+import { api, Refusal, unlessGone } from "./api.js";
 
 /** @param {string} id */
 const field = (id) => byId(id, HTMLInputElement);
@@ -11,11 +10,9 @@ function offer(choices) {
   const { steps, tables, trace } = choices ?? {};
   const ranges = tables?.ranges.filter(({ name }) => !/^\([\d,]+ others\)$/.test(name));
   const options = (ranges ?? []).map(({ name, count }) =>
-    element("option", { value: name }, count > 1 ? `${name} (${count} times)` : name),
+    element("option", { value: name }, count > 1 ? `${count} times` : "once"),
   );
-  byId("range", HTMLSelectElement).replaceChildren(...options);
-  byId("range", HTMLElement).hidden = !ranges;
-  field("typed-range").hidden = Boolean(ranges);
+  byId("ranges", HTMLElement).replaceChildren(...options);
   byId("by-range", HTMLElement).hidden = ranges?.length === 0;
   byId("by-steps", HTMLElement).hidden = !steps;
   if (steps) {
@@ -30,12 +27,11 @@ function offer(choices) {
 
 /** @param {HTMLFormElement} form */
 function query(form) {
-  const range = byId("range", HTMLSelectElement);
   /** @type {Record<string, Record<string, string>>} */
   const kinds = {
     whole: { whole: "true" },
     steps: { steps: `${field("first-step").value}..${field("last-step").valueAsNumber + 1 || ""}` },
-    range: { nvtx: range.hidden ? field("typed-range").value : range.value },
+    range: { nvtx: field("range").value },
     times: { from: field("from").value, to: field("to").value },
   };
   return new URLSearchParams(kinds[`${new FormData(form).get("kind")}`]);
@@ -48,7 +44,9 @@ export async function chooseWindow(trace, uploads) {
   form.reset();
   problem.textContent = "";
   byId("windows-title", HTMLElement).textContent = `Another window of ${trace.name}`;
-  offer(trace.status === "done" ? await api(`traces/${trace.id}/report.json`) : null);
+  // A window may have been read only in part.
+  const whole = trace.original ?? (trace.status === "done" ? trace.id : null);
+  offer(whole ? await api(`traces/${whole}/report.json`) : null);
   // Filling in a field chooses its kind.
   form.oninput = ({ target }) =>
     target instanceof Element && target.closest(".choice")?.querySelector("input")?.click();
@@ -56,9 +54,23 @@ export async function chooseWindow(trace, uploads) {
   form.onsubmit = async (event) => {
     event.preventDefault();
     try {
-      const queued = await api(`traces/${trace.id}/windows?${query(form)}`, "POST");
+      const chosen = query(form);
+      if (chosen.size && ![...chosen.values()].some(Boolean)) throw new Refusal(0, "fill in the window that you chose");
+      if (chosen.has("steps") && field("first-step").valueAsNumber > field("last-step").valueAsNumber) {
+        throw new Refusal(0, "the first step must not come after the last; swap the two");
+      }
+      const queued = await api(`traces/${trace.id}/windows?${chosen}`, "POST");
+      problem.replaceChildren(element("span", { className: "faint" }, "Analysing. You may close this; it goes on."));
+      const settled = await uploads.follow(queued.title, async () => queued);
+      // A window that the trace does not have leaves no row.
+      if (settled?.failure === "unreadable" && !settled.windows) {
+        await unlessGone(api(`traces/${settled.id}`, "DELETE"));
+        uploads.onChange();
+        if (dialog.open) document.querySelector(`#uploads [data-id="${settled.id}"]`)?.remove();
+        throw new Refusal(0, `${settled.error}`);
+      }
+      if (!dialog.open || !problem.firstElementChild) return;
       dialog.close();
-      uploads.follow(titleOf(queued), async () => queued);
       byId("uploads", HTMLElement).scrollIntoView({ block: "nearest" });
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;

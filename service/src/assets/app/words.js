@@ -7,15 +7,8 @@ export const isSettled = (trace) => trace.status === "done" || trace.status === 
 /** @param {Trace} trace */
 export const reportOf = (trace, kind = "html") => `/api/traces/${trace.id}/report.${kind}`;
 
-/** @param {string} time */
-export const dateOf = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
-
-/** Its name, and its window if one was chosen. @param {Trace} trace */
-export function titleOf({ name, nvtx, steps, from, to, whole }) {
-  const times = (from || to) && `${from ?? "start"} to ${to ?? "end"}`;
-  const chosen = (nvtx && `range ${nvtx}`) || (steps && `steps ${steps}`) || times || (whole && "whole");
-  return chosen ? `${name} (${chosen})` : name;
-}
+/** As the server searches it. @param {string} time */
+export const dateOf = (time) => `${time.slice(0, 19).replace("T", " ")} UTC`;
 
 /** A refusal, with what stands in backticks as code. @param {string} text */
 export const cause = (text) =>
