@@ -19,6 +19,8 @@ pub(crate) struct Culprit {
     pub stack: Option<StackId>,
     /// The function, the operator or the range.
     pub name: String,
+    /// The user's innermost function, if that launches no kernels.
+    pub helper: Option<String>,
     pub habit: Option<&'static Habit>,
     /// The library's function that most of it is spent in, with its share.
     pub inside: Option<(String, f64)>,
@@ -93,6 +95,7 @@ impl Culprit {
             place: frame.filter(|frame| !is_innermost(frame)).map_or_else(|| site.clone(), Place::of_frame),
             stack: timeline.activity(usual).stack,
             name,
+            helper: frame.filter(|_| !timeline.activity(usual).is_in_driver).map(|frame| frame.function.clone()),
             habit: timeline.activity(habit[0].0).habit.filter(|_| 5 * weight(&habit) >= 2 * whole),
             inside,
             gil: part(&|activity| timeline.activity(activity).doing == Doing::HoldsGil),

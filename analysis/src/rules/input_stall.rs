@@ -1,6 +1,6 @@
 use polars::prelude::{PolarsResult, col, len, lit};
 
-use crate::base::{BATCH_BYTES, DATA_BYTES, MS, REPEATED, bytes, distinct};
+use crate::base::{BATCH_BYTES, DATA_BYTES, MS, REPEATED, bytes, distinct, grouped};
 use crate::diagnosis::{Culprit, Diagnosis, HOST_WORK, Method, Pauses, Rule, View, Words, unless_named};
 use crate::libraries::Duty;
 use crate::report::{Confidence, Role};
@@ -12,8 +12,8 @@ pub(super) const RULE: Rule = Rule {
     explanation: "A data loader without enough workers, a tokenizer in the loop and a mask that is built in NumPy all \
                   look alike: the GPU has nothing queued, the host makes no CUDA call, and the pause ends with an \
                   upload. unstall reports three or more such pauses before the same upload. The saving is that of \
-                  having the data ready. A pause after a download of about as much is an exchange, and is not \
-                  reported.",
+                  having the data ready. If about as much was downloaded just before, the upload probably depends on \
+                  it, and is not reported.",
     fix: "If the data is the same each time, build it once. Otherwise prepare it ahead, in other processes or \
           threads: in PyTorch, with `DataLoader(num_workers=...)`.",
     ignore_when: "The program waits for requests, or the data depends on the previous step's results. A trace cannot \
@@ -53,9 +53,18 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     };
     let others =
         others.iter().map(|pauses| (pauses, pauses.culprit())).filter(|(pauses, culprit)| is_input(pauses, culprit));
+    // The lines of a function that only builds data are one cause.
+    let together = grouped(others, |(pauses, culprit)| {
+        let process = view.timeline.threads[view.timeline.calls[pauses.typical().call].thread].process;
+        (process, culprit.as_ref().and_then(|culprit| culprit.helper.clone()).ok_or(pauses.ids[0]))
+    });
+    let others = together.into_iter().map(|same| {
+        let pauses = Pauses::new(view, same.iter().flat_map(|(pauses, _)| &pauses.ids).copied().collect());
+        diagnose(&pauses, pauses.culprit(), false)
+    });
     let loaders =
         loaders.iter().filter(|pauses| pauses.len() > 1).map(|pauses| diagnose(pauses, pauses.culprit(), true));
-    Ok(loaders.chain(others.map(|(pauses, culprit)| diagnose(pauses, culprit, false))).collect())
+    Ok(loaders.chain(others).collect())
 }
 
 /// A loader runs once a step. What is built several times a step is part of the model.
