@@ -69,5 +69,7 @@ pub(super) fn waits_inside_a_step(view: &View) -> usize {
         waits.extend(timeline.wait_of(call).and_then(|wait| wait.copy).map(|copy| (launches, copy)));
     }
     let is_inside = |&(before, _): &(usize, _)| (launches / 8..launches - launches / 8).contains(&before) && before > 0;
-    if waits.iter().any(is_inside) { grouped(waits, |&(_, copy)| copy).len() } else { 0 }
+    // Waits at three places cannot all be at the two ends.
+    let places = 1 + waits.windows(2).filter(|pair| pair[1].0 - pair[0].0 >= 8).count();
+    if places > 2 || waits.iter().any(is_inside) { grouped(waits, |&(_, copy)| copy).len() } else { 0 }
 }
