@@ -62,7 +62,7 @@ pub(super) fn check(scene: &Scene, attached: &Attached, silence: Option<&Silence
             alarm.evidence.push(gpu.clone());
             alarm.waiting = Some(alarm.waiting.take().map_or(deed.clone(), |blocks| format!("{blocks}; {deed}")));
             alarm.assumes = vec![format!(
-                "it was not at work for the {} of this look: a kernel that only computes looks the same",
+                "the kernel is stuck, and not just slow: one that computes for over {} without using memory looks the same",
                 time(looked.length())
             )];
             (alarm.confidence, alarm.worth) = (Confidence::Medium, Worth::Hung(None));

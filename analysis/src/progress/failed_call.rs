@@ -15,12 +15,12 @@ pub(super) const RULE: Rule = Rule {
     family: TRUST,
     summary: "A call returned a real error, so its work never ran.",
     explanation: "A launch with `<<<...>>>` returns nothing, so a launch that fails goes unnoticed unless the program \
-                  asks. The results are then wrong and the timing too good. unstall reports every call that returns an \
-                  error, anywhere in the capture, and all calls that fail after a kernel has crashed as one, with the \
-                  launches since the last sync that succeeded. It passes over \"not ready\" from a query, and errors \
-                  while the program exits. An allocation that succeeds on a retry is a note, and so is a question that \
-                  a library asks to see whether something exists. In the core dump of a crash it reports the exception \
-                  and its line.",
+                  asks. The results are then wrong and the timing too good. unstall reports every call that returns \
+                  an error, anywhere in the capture, and all calls that fail after a kernel has crashed as one, with \
+                  the launches since the last sync that succeeded. It passes over \"not ready\" from a query, and \
+                  errors while the program exits. An allocation that succeeds on a retry is a note, and so is a call \
+                  with which a library tests whether a feature exists. In the core dump of a crash it reports the \
+                  exception and its line.",
     fix: "Check `cudaGetLastError()` after each launch, and every call's return value.",
     ignore_when: "The program expects the error and handles it.",
     role: Role::Failure,

@@ -15,8 +15,8 @@ pub(super) const RULE: Rule = Rule {
                   GPU work, if the host's and the GPU's clocks disagree, or if a fifth of the calls or of the work is \
                   affected, since the other findings then cannot be trusted. Otherwise it is a note that counts the \
                   loss. A program that fails under `unstall run` is a warning too. So is one whose end was not \
-                  recorded, or that was ended after it had left the GPU alone for half a second, and for half as long \
-                  again as in any of its steps: it may have hung.",
+                  recorded, or that was ended after it had left the GPU alone for half a second, and for 1.5 times \
+                  its longest pause in a step: it may have hung.",
     fix: "Record again with `unstall run` or `unstall record`. For a program that hangs or runs forever, add \
           `--timeout`, which stops the capture before it stops the program.",
     ignore_when: "It is a note, and the rows that it counts lie outside what you care about.",

@@ -87,8 +87,19 @@ impl<'a> Stance<'a> {
 
     /// In one word, and as it reads after the thread's name.
     fn state(&self) -> (&'static str, &'static str) {
+        let thread = &self.timeline.threads[self.thread];
+        let is_programs = self.user_frame().is_some() || thread.tid == self.timeline.processes[thread.process].pid;
         match self.doing() {
-            _ if self.awaits_requests() => ("requests", "waits for requests"),
+            _ if self.awaits_requests() && is_programs => ("requests", "waits for requests"),
+            // CUDA's waits keep their core busy.
+            Doing::Running
+                if self
+                    .frames()
+                    .iter()
+                    .any(|frame| frame.function.starts_with("cu") && frame.function.ends_with("Synchronize")) =>
+            {
+                ("running", "waits for the GPU")
+            }
             Doing::Running | Doing::HoldsGil | Doing::Collecting => ("running", "computes"),
             Doing::AwaitsGil => ("gil", "waits for Python's lock"),
             Doing::Locked => (
@@ -125,8 +136,9 @@ impl<'a> Stance<'a> {
             .activity(self.activity)
             .holder
             .map(|holder| format!("; {} has that lock", timeline.thread_name(holder)));
-        let (name, since) = (timeline.thread_name(self.thread), time(self.span.start.max(0)));
-        format!("{name}{} {}, since {since}{}", of.unwrap_or_default(), self.deed(), held.unwrap_or_default())
+        let (name, long) = (timeline.thread_name(self.thread), time(self.span.length()));
+        let least = if timeline.capture.attached.is_some() { "at least " } else { "" };
+        format!("{name}{} {}, for {least}{long}{}", of.unwrap_or_default(), self.deed(), held.unwrap_or_default())
     }
 }
 
@@ -146,7 +158,9 @@ pub(crate) fn threads(timeline: &Timeline) -> Vec<Thread> {
             state: stance.state().0.to_owned(),
             stack,
             own: user_frames(stance.frames()).take(MOST_FRAMES).map(frame_label).collect(),
-            moves: !stance.stands_still(),
+            // A library's idle thread may have been sampled only at the end.
+            moves: !stance.stands_still()
+                && (stance.is_busy || timeline.activities.moments[stance.thread][0].0 < stance.span.start),
         }
     };
     all.iter().take(MOST_THREADS).map(describe).collect()

@@ -146,3 +146,43 @@ pub fn add_kernels(pid: u32, trace: &mut Trace) -> Result<()> {
     ensure!(trace.dump.is_some(), "cuda-gdb saw no kernel, as when a profiler is active in the program");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(text: &str) -> Vec<String> {
+        text.lines().map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn a_kernels_row_gives_its_shape() {
+        let row = "*      0      -   0    1 Active 0x0040000000000000 (2,1,1) (16,1,1) scan() ";
+        assert_eq!(kernel(row), Some((0, [2, 1, 1], [16, 1, 1], "scan()".to_owned())));
+        assert_eq!(kernel("[Switching focus to CUDA kernel 0, grid 1, block (1,0,0), thread (0,0,0), device 0]"), None);
+    }
+
+    #[test]
+    fn threads_at_one_instruction_are_one_spot() {
+        let found = spots(&lines(
+            "  BlockIdx ThreadIdx To BlockIdx ThreadIdx Count   PC Filename  Line\nKernel 0\n\
+             *  (1,0,0)   (0,0,0)     (1,0,0)  (15,0,0)    16 0x10 /src/scan.cu    12\n\
+                (2,0,0)   (0,0,0)     (2,0,0)   (0,0,0)     1 0x40 /src/scan.cu    14\n\
+                (2,0,0)   (1,0,0)     (2,0,0)  (15,0,0)    15 0x10 /src/scan.cu    12",
+        ));
+        assert_eq!(Vec::from_iter(found.iter().map(|spot| (spot.threads, spot.first[0][0]))), [(31, 1), (1, 2)]);
+    }
+
+    #[test]
+    fn a_frame_has_its_function_and_line() {
+        let found = frame("#0  0x00007fd8fb7ac410 in scan<<<(2,1,1),(16,1,1)>>> () at /src/scan.cu:12").unwrap();
+        assert_eq!((&*found.function, &*found.file, found.line), ("scan", "/src/scan.cu", Some(12)));
+        assert!(frame("CUDA focus unchanged.").is_none());
+    }
+
+    #[test]
+    fn only_threads_behind_a_barrier_wait() {
+        assert!(waits(&lines("   0x400 <scan+512>: BAR.SYNC 0x0\n=> 0x410 <scan+528>: ISETP.NE.AND P0,PT,R8,0x20,PT")));
+        assert!(!waits(&lines("   0x400 <scan+512>: LDG.E R8,[R8.64]\n=> 0x410 <scan+528>: BAR.SYNC 0x0")));
+    }
+}

@@ -66,7 +66,7 @@ fn grid(scene: &Scene, kernel: &Resident, is_alone: bool) -> String {
         Some(_) => format!("{grid}, and does not fit on the GPU: only {resident}, which fills it; {TOO_LARGE}"),
         None if kernel.blocks >= shape.blocks => format!("{grid}, and {resident}"),
         None if scene.capture.attached.is_some() => {
-            format!("{grid}, and {resident}; the others have finished, or cannot start: {TOO_LARGE}")
+            format!("{grid}, and {resident}; the others have finished, or wait for room on the GPU")
         }
         None if is_alone => format!("{grid}, and {resident}; the GPU has room, so the others have finished"),
         None => format!("{grid}, and {resident}; the others have finished, or wait for room that another kernel holds"),
