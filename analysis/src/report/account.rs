@@ -120,6 +120,7 @@ impl Portion {
     /// `metrics.py:18 in macro_f1`, `cudaMalloc at solver.cu:40`, or whatever is known of it.
     pub fn label(&self) -> String {
         match &self.source {
+            Some(_) if self.name == self.site => self.site.clone(),
             Some(_) if self.kind == PortionKind::Host && self.name.contains(' ') && !self.name.contains('(') => {
                 format!("{}, at {}", self.name, self.site)
             }

@@ -14,7 +14,8 @@ fn options(timeline: &Timeline) -> Vec<String> {
     let options = [
         (timeline.has_native_stacks() && is_optional, "native stacks"),
         (!timeline.python.is_empty(), "Python stacks"),
-        (!timeline.samples.is_empty(), "CPU samples"),
+        // A run can be too short for its first sample.
+        (!timeline.samples.is_empty() || !timeline.capture.own_costs.is_empty(), "CPU samples"),
         (!has_graphs && is_optional && timeline.other_calls(timeline.calls.ids()).any(is_graph_launch), "graph nodes"),
         (timeline.capture.launch_blocking, "CUDA_LAUNCH_BLOCKING"),
     ];

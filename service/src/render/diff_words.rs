@@ -100,7 +100,7 @@ pub fn spread(diff: &Diff) -> Option<String> {
     };
     let steps = of(&diff.before)
         .zip(of(&diff.after))
-        .map(|(before, after)| format!("Four in five steps took {before} before, and {after} after."));
+        .map(|(before, after)| format!("As recorded, four in five steps took {before} before, and {after} after."));
     let runs = (diff.baselines > 1).then(|| {
         format!("Before is the median of {} runs; the noise is {}.", diff.baselines, each(&diff.before, diff.noise_ns))
     });
@@ -133,7 +133,9 @@ fn what(part: &Part) -> String {
         PortionKind::Copy => ("", "other copies"),
         PortionKind::Wait => ("waits in ", "other waits"),
         PortionKind::Call => ("calls to ", "other calls"),
-        PortionKind::Host if part.name.starts_with("before ") => ("host code ", ""),
+        PortionKind::Host if ["before ", "between ", "in "].iter().any(|word| part.name.starts_with(word)) => {
+            ("host code ", "")
+        }
         PortionKind::Host => ("host code in ", "other host code"),
         _ => ("", "gaps between queued work"),
     };

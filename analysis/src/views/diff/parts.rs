@@ -41,19 +41,32 @@ fn coarse(report: &Report) -> Vec<Portion> {
 /// `scale` brings the second run to the first one's number of steps, and `change` is what the parts sum to.
 pub(super) fn compare(before: &Report, after: &Report, is_unprofiled: bool, scale: f64, change: i64) -> Vec<Part> {
     let is_fine = !before.account.is_empty() && !after.account.is_empty();
-    let mut by_name: BTreeMap<(PortionKind, String), Part> = BTreeMap::new();
-    for (report, is_after) in [(before, false), (after, true)] {
-        let fine = || if is_unprofiled { report.run_account() } else { report.account.clone() };
-        for Portion { kind, name, site, time_ns, .. } in if is_fine { fine() } else { coarse(report) } {
-            let part = by_name.entry((kind, name.clone())).or_insert(Part { kind, name, ..Part::default() });
-            *(if is_after { &mut part.after_ns } else { &mut part.before_ns }) +=
-                if is_after { (time_ns as f64 * scale) as i64 } else { time_ns };
-            if part.after_ns >= part.before_ns || !is_after {
-                part.site = site;
-            }
-        }
+    let [old, new] = [before, after].map(|report| match is_fine {
+        true if is_unprofiled => report.run_account(),
+        true => report.account.clone(),
+        false => coarse(report),
+    });
+    let mut by_name: BTreeMap<(PortionKind, &str), [Vec<&Portion>; 2]> = BTreeMap::new();
+    for (side, portions) in [&old, &new].into_iter().enumerate() {
+        portions
+            .iter()
+            .for_each(|portion| by_name.entry((portion.kind, &portion.name)).or_default()[side].push(portion));
     }
-    let mut parts: Vec<Part> = by_name.into_values().filter(|part| part.change_ns() != 0).collect();
+    let sum = |portions: &[&Portion]| portions.iter().map(|portion| portion.time_ns).sum::<i64>();
+    let part = |((kind, name), [old, new]): ((PortionKind, &str), [Vec<&Portion>; 2])| {
+        let (before_ns, after_ns) = (sum(&old), (sum(&new) as f64 * scale) as i64);
+        // The site that has most of it, in the run that has more.
+        let larger = if after_ns >= before_ns { new } else { old };
+        let main = larger.iter().max_by_key(|portion| portion.time_ns).filter(|main| 2 * main.time_ns >= sum(&larger));
+        Part {
+            kind,
+            name: name.to_owned(),
+            site: main.map_or(String::new(), |main| main.site.clone()),
+            before_ns,
+            after_ns,
+        }
+    };
+    let mut parts: Vec<Part> = by_name.into_iter().map(part).filter(|part| part.change_ns() != 0).collect();
     parts.sort_by_key(|part| -part.change_ns().abs());
     // Scaling rounds each part down by less than a nanosecond.
     let lost = change - parts.iter().map(Part::change_ns).sum::<i64>();
