@@ -89,6 +89,12 @@ pub fn lines(report: &Report) -> Vec<Line> {
     lines.sort_by_key(|line| -line.time_ns);
     lines.retain(|line| 50 * line.time_ns >= report.run_ns());
     lines.truncate(MOST_LINES);
+    let kinds: Vec<&str> = lines.iter().map(|line| line.what).collect();
+    for line in lines.iter_mut().filter(|line| line.detail.is_empty() && line.rule.is_none()) {
+        if kinds.iter().filter(|&&what| what == line.what).count() > 1 {
+            line.detail = "elsewhere".to_owned();
+        }
+    }
     let rule = report
         .account
         .iter()

@@ -166,15 +166,16 @@ pub const CODE: &str = "code";
 
 /// A finding's labelled paragraphs, without the empty ones.
 pub fn paragraphs(finding: &Finding, report: &Report) -> Vec<(&'static str, Vec<String>)> {
-    let mut assumes = finding.assumes.clone();
+    let (mut why, mut assumes) = (finding.evidence.clone(), finding.assumes.clone());
     if finding.confidence < Confidence::High {
-        assumes.push(format!("confidence: {}", finding.confidence.name()));
+        let last = if assumes.is_empty() { &mut why } else { &mut assumes };
+        last.push(format!("confidence: {}", finding.confidence.name()));
     }
     let all = [
         ("where", vec![place(finding, report)]),
         (CODE, finding.site.text.iter().cloned().collect()),
         ("waiting", finding.waiting.iter().cloned().collect()),
-        ("why", finding.evidence.clone()),
+        ("why", why),
         ("fix", vec![finding.fix.clone()]),
         (
             "or",

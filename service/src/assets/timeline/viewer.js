@@ -183,7 +183,8 @@ export class Viewer {
     if (direction && hits.length) this.goTo(hits[at]);
     const place = hits.length && (direction || current >= 0) ? `${at + 1} of ` : "";
     const scope = this.scene.gapsIn(this.explorer).length ? " outside the shaded time" : "";
-    setText(byId("timeline-hits", HTMLElement), text.trim() ? `${place}${hits.length} found${scope}` : "");
+    const why = hits.length || scope ? "" : "; short calls that do nothing to the GPU are only in the tables";
+    setText(byId("timeline-hits", HTMLElement), text.trim() ? `${place}${hits.length} found${scope}${why}` : "");
     this.redraw();
   }
 

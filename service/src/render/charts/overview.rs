@@ -113,7 +113,7 @@ pub fn draw(canvas: &mut dyn Canvas, frame: Frame, mut top: f64, report: &Report
     }
     top = lanes(canvas, frame, top, report, &report.overview.recorded, report.window_ns());
     if report.combined_saving_ns > 0 && !report.overview.predicted.is_empty() {
-        let predicted = report.window_ns() - report.combined_saving_ns;
+        let predicted = report.run_ns() - report.combined_saving_ns;
         let first = heading(canvas, frame, top, &format!("Predicted with all fixes: {}", time(predicted)));
         let x = scale.x(report.window.from_ns + predicted);
         top = lanes(canvas, frame, first, report, &report.overview.predicted, predicted);
