@@ -8,7 +8,7 @@ use crate::report::Role;
 pub(super) const RULE: Rule = Rule {
     id: "excess-sync",
     family: EXPLICIT_SYNC,
-    summary: "A sync provides an order that the stream provides already.",
+    summary: "A sync between kernels of one stream is needless, as they run in order anyway.",
     explanation: "Work in one stream runs in the order in which it was issued, so a kernel sees the results of the \
                   kernel before it without any sync. Each needless sync empties the queue: the GPU idles while the \
                   host wakes and launches again. Time spent inside a sync is not its cost, since the GPU works \

@@ -11,8 +11,8 @@ pub(super) const RULE: Rule = Rule {
     family: SERIALIZATION,
     summary: "Collectives run while nothing else does.",
     explanation: "While a GPU runs only NCCL's kernels, it computes nothing. In one rank's trace that time includes \
-                  waiting for the other ranks; with all ranks at hand only the transfer counts. The saving ranges \
-                  from hiding as much of it as there is other work, to hiding all of it.",
+                  waiting for the other ranks; with all ranks at hand only the transfer counts. The low end of the \
+                  saving overlaps it only with the computation that the trace has; the high end hides all of it.",
     fix: "Overlap the collectives with computation, or send less.",
     ignore_when: "Each collective's result is needed at once, as in tensor parallelism, and the links are as fast as \
                   they can be.",

@@ -12,8 +12,8 @@ pub(super) const RULE: Rule = Rule {
     summary: "The GPU waits for the host's own code.",
     explanation: "The GPU had nothing queued, and the thread that feeds it was in no CUDA call: it was computing, \
                   loading data or sleeping. It is host time that no other rule explains, so this is always a note, \
-                  which gives the places and the lengths of the pauses. It is given when such time, less what the \
-                  other fixes save, is a tenth of the window.",
+                  which gives the places and the lengths of the pauses. It appears if a tenth of the window would \
+                  still be such time after the other fixes.",
     fix: "Profile the host code, or overlap it with the GPU's work.",
     ignore_when: "The window includes start-up, or the program waits for requests.",
     role: Role::HostTime,

@@ -10,11 +10,11 @@ pub(super) const RULE: Rule = Rule {
     family: HOST_WORK,
     summary: "The GPU idles while a named function runs on the host.",
     explanation: "Metrics, logging, an environment's step or a stage on the CPU keep the launching thread from \
-                  launching. unstall lays the GPU's idle time on the stacks that were sampled meanwhile, or on the \
-                  ranges that were open, and takes together all that lies under one line which launches nothing. Host \
-                  time beside which the GPU works does not count. If the thread only waits, the finding names what it \
-                  waits for. Each way to fix it has its own price; a thread saves only what the GPU's work can hide, \
-                  and nothing of the time in which the function keeps Python's lock.",
+                  launching. unstall charges the GPU's idle time to the stacks that were sampled meanwhile, or to the \
+                  ranges that were open. A line that launches nothing is charged for all that it calls. Host time \
+                  during which the GPU is busy does not count. If the thread only waits, the finding names what it \
+                  waits for. Each way to fix it has its own saving. Moving the work to a thread saves at most the \
+                  GPU's busy time, and nothing while the function holds the GIL.",
     fix: "Do it less often, on the GPU, or beside the GPU's work.",
     ignore_when: "It is the program's main work, and cannot be made faster.",
     role: Role::Slowdown,

@@ -25,10 +25,11 @@ pub(super) const RULE: Rule = Rule {
     summary: "The GPU finishes kernels faster than the host can launch them.",
     explanation: "A launch costs the host a few microseconds, and a framework's dispatch tens. Kernels shorter than \
                   that leave the GPU idle between them. unstall looks for runs of eight or more launches, with no \
-                  wait and no long pause among them, in which the GPU mostly had nothing queued. It tells apart a \
-                  PyTorch optimizer that goes through its parameters one by one, many small copies, and the rest. The \
-                  saving is a range: from a program that a profiler has slowed 1.8 times (`unstall run` measures its own cost instead), to one with its kernels back to back. Findings are ranked by the lower end, and lower still while readbacks \
-                  inside the step rule a CUDA graph out.",
+                  wait and no long pause among them, in which the GPU mostly had nothing queued. It has separate \
+                  advice for a PyTorch optimizer that goes through its parameters one by one, and for many small \
+                  copies. The saving is a range: from a program that a profiler has slowed 1.8 times (`unstall run` \
+                  measures its own cost instead), to one with its kernels back to back. The finding is ranked by the \
+                  lower end. It is ranked lower if the step has readbacks, which a CUDA graph cannot hold.",
     fix: "Issue fewer, larger pieces of work: a fused optimizer, one copy for many, `jax.jit`, or a CUDA graph.",
     ignore_when: "Shapes or control flow change from step to step.",
     role: Role::Slowdown,
@@ -164,7 +165,7 @@ impl Fault for Launches {
                 "{many} take the host {period} each on average, and their work takes {each} each, so the GPU waits for the \
                  next"
             ))
-            .because((self.backward > 0.0).then(|| format!("{} of them are the backward pass", percent(self.backward))))
+            .because((self.backward >= 0.1).then(|| format!("{} of them are the backward pass", percent(self.backward))))
             .case(case)
             .naming("waits", match self.waits {
                 0 => "waits",

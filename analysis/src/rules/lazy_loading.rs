@@ -12,7 +12,8 @@ pub(super) const RULE: Rule = Rule {
     summary: "On its first launch a kernel starts only after the running ones, which may be waiting for it.",
     explanation: "CUDA loads a kernel when it is first launched, and loading waits for all running kernels, on every \
                   stream. If one of those waits for the new kernel, the program deadlocks, or stalls until a \
-                  time-out. No saving is given, because the running kernel's length may be an effect of the delay.",
+                  time-out. No saving is given, because the running kernel may only have run so long by waiting for \
+                  the new one.",
     fix: "Load the kernel beforehand, with `cudaFuncGetAttributes` or a warm-up launch, or set \
           `CUDA_MODULE_LOADING=EAGER`.",
     ignore_when: "It happens once in a long run, and the running kernel does not depend on the new one.",

@@ -17,7 +17,7 @@ pub(super) const RULE: Rule = Rule {
     explanation: "The thread that launches the work also downloads a checkpoint, a snapshot or a batch of results, \
                   waits for it, and then writes or processes it with nothing queued on the GPU. Inside a loop, one \
                   such stall is reported. Leaving that to another thread is advised only if the GPU's work can hide \
-                  it. Otherwise the ways are those of `host-work`.",
+                  it. Otherwise the advice is that of `host-work`.",
     fix: "Copy into pinned buffers asynchronously, and hand them with an event to a thread that writes them.",
     ignore_when: "The next step depends on what the host does with the results.",
     role: Role::Slowdown,

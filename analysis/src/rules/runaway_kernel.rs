@@ -11,9 +11,10 @@ pub(super) const RULE: Rule = Rule {
     id: "runaway-kernel",
     family: SPIN_AND_HANG,
     summary: "One launch took far longer than the others of the same kernel and shape.",
-    explanation: "With the same grid and block, a launch took a millisecond and ten times the median or more, and at \
-                  most one launch in twenty did. Its arguments or its data made it loop longer. Time lost to other \
-                  kernels running beside it is taken out first, and a launch with a larger grid is not compared.",
+    explanation: "A launch took at least 1 ms, and ten times the median of launches with the same grid and block. At \
+                  most one launch in twenty may be that slow. Its arguments or its data made it loop longer. Time \
+                  lost to other kernels running beside it is taken out first, and a launch with a larger grid is not \
+                  compared.",
     fix: "Look at that launch's input: a loop bound, a convergence test that meets a NaN, a very uneven row.",
     ignore_when: "The launch really had that much more to do.",
     role: Role::Slowdown,

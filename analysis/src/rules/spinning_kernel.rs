@@ -6,7 +6,8 @@ pub(super) const RULE: Rule = Rule {
                   stream. unstall reports a kernel of a millisecond or more whose launches mostly end within 2 µs of \
                   a write from another stream, where that is too regular for chance. An NCCL kernel is reported as \
                   waiting for a peer if it ends with one that started later on another GPU, or takes ten times as \
-                  long as its like. No saving is given, because the kernel's length is an effect.",
+                  long as it usually does. No saving is given, because the kernel runs for as long as what it waits \
+                  for.",
     fix: "Let the stream wait instead of the kernel, with `cudaStreamWaitEvent` or `cuStreamWaitValue32`, or speed up \
           what it waits for. For NCCL, find the rank that arrives last.",
     ignore_when: "It is a persistent kernel by design, and nothing else needs its stream.",
