@@ -173,7 +173,7 @@ fn query_sees_blocked_time_causes_and_sites() {
 
 #[test]
 fn explain_and_completions_know_the_rules() {
-    assert_eq!(ok(&["explain"]).lines().count(), 36);
+    assert_eq!(ok(&["explain"]).lines().count(), 37);
     assert!(ok(&["explain", "wide-sync"]).contains("cudaDeviceSynchronize"));
     assert!(ok(&["completions", "bash"]).contains("allocator-sync"));
 }

@@ -106,3 +106,17 @@ fn under_nsys_a_program_outlives_the_capture_and_every_repeated_range_is_kept() 
         "{ran:?}"
     );
 }
+
+#[test]
+#[ignore = "needs nsys"]
+fn a_server_with_nsys_exports_an_uploaded_report_and_says_when_it_cannot() {
+    let (folder, nsys) = (Folder::new(), nsys());
+    run(&["record", "--nsys", &nsys, "--trace", &folder.path("run.sqlite"), "--", "sleep", "1"]);
+    let recorded = std::fs::read(folder.path("run.nsys-rep")).unwrap();
+    let server = server::Server::start(&folder.path("data"), &["--nsys", &nsys]);
+    assert_eq!(server.get("/api/terms").json()["takes_nsys_reports"], true);
+    let served = server.upload("?wait=true&name=run.nsys-rep", &recorded).json();
+    assert_eq!(served["verdict"], report(&folder.path("run.sqlite"))["verdict"]["text"], "{served}");
+    server.upload("?wait=true", &recorded[..recorded.len() / 8]).assert_error(422, "could not export it");
+    assert_eq!(files_in(folder.path("data/unstall-scratch")).len(), 0);
+}

@@ -12,7 +12,7 @@ fn home(browser: &Browser, server: &Server) {
     browser.open(&format!("http://{}/", server.address));
 }
 
-fn start(flags: &[&str]) -> (Folder, Server, Browser) {
+pub(super) fn start(flags: &[&str]) -> (Folder, Server, Browser) {
     let (folder, browser) = (Folder::new(), Browser::start());
     let server = Server::start(&folder.path("data"), flags);
     home(&browser, &server);
@@ -20,7 +20,7 @@ fn start(flags: &[&str]) -> (Folder, Server, Browser) {
     (folder, server, browser)
 }
 
-fn stored(server: &Server, name: &str) -> String {
+pub(super) fn stored(server: &Server, name: &str) -> String {
     server.upload(&format!("?wait=true&name={name}"), &fs::read(recording(name)).unwrap()).id()
 }
 
@@ -76,7 +76,7 @@ fn another_window_is_chosen_from_what_the_trace_has_and_is_not_compared_with_it(
     let (_folder, server, browser) = start(&[]);
     let id = stored(&server, "torch_item");
     browser.click(&format!("#window-{id}"));
-    browser.await_text("#range", "step (");
+    browser.until("[...ranges.options].some(option => option.value == 'step')");
     browser.assert_accessible();
     browser.type_in("#from", "soon");
     browser.click("#windows-judge");
@@ -198,5 +198,5 @@ fn the_files_of_a_job_are_uploaded_together_and_shown_as_one() {
     browser.click("#job");
     browser.await_text("h1", "rank 3");
     browser.click("header a");
-    browser.await_text(".part", "it is late");
+    browser.await_text(".part", "It is late");
 }

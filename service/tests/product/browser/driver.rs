@@ -51,6 +51,10 @@ impl Browser {
             .take()
     }
 
+    pub fn get(&self, path: &str) -> Value {
+        Self::agent().get(format!("{}{path}", self.session)).call().unwrap().body_mut().read_json::<Value>().unwrap()["value"].take()
+    }
+
     /// Waits for an element, and sends it a command.
     fn act(&self, selector: &str, command: &str, body: Value) {
         eventually(selector, || {
@@ -107,6 +111,21 @@ impl Browser {
     pub fn set_width(&self, width: u32) {
         let metrics = json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false });
         self.devtools("Emulation.setDeviceMetricsOverride", metrics);
+    }
+
+    /// Once the next frame is drawn.
+    pub fn drawn(&self, expression: &str) -> Value {
+        self.eval("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))");
+        self.eval(expression)
+    }
+
+    /// How many pixels of a canvas have a colour.
+    pub fn pixels(&self, canvas: &str, [red, green, blue]: [u8; 3]) -> i64 {
+        crate::support::int(&self.drawn(&format!(
+            "(canvas => new Uint32Array(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.buffer))
+             (document.querySelector('{canvas}')).filter(pixel => pixel == {}).length",
+            u32::from_le_bytes([red, green, blue, 255])
+        )))
     }
 
     /// Each pointer presses at one x, and lets go at another. They count from an element's middle.

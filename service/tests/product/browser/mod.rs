@@ -1,8 +1,12 @@
 //! The pages in a real browser.
 
+mod account;
 mod app;
 mod driver;
+mod list;
+mod proxied;
 mod reports;
+mod switch;
 mod timeline;
 
 use driver::Browser;
@@ -18,4 +22,9 @@ fn page_of(args: &[&str]) -> (Folder, Browser) {
     let index = folder.path("out/index.html");
     browser.open(&if std::fs::exists(&index).unwrap() { index } else { folder.path("out/report.html") });
     (folder, browser)
+}
+
+/// Of a recording that `unstall run` made, such as `run/torch_item`.
+fn page_of_own(name: &str) -> (Folder, Browser) {
+    page_of(&[&format!("fixtures/recordings/{name}.unstall")])
 }

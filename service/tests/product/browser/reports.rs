@@ -85,7 +85,7 @@ fn times_read_off_an_axis_select_that_stretch_and_its_tables() {
 #[ignore = "needs a browser"]
 fn shares_and_tooltips_agree_with_the_headline() {
     let (_folder, browser) = page_of(&[&recording("torch_item"), "--whole"]);
-    let work = "[...document.querySelectorAll('tr')].find(row => row.cells[0].textContent == 'work')";
+    let work = "[...document.querySelectorAll('tr')].find(row => row.cells[0].dataset.bar == 'work')";
     assert!(int(&browser.eval(&format!("parseInt({work}.cells[3].textContent.replace('>', ''))"))) >= 99);
     let tips = "[...document.querySelectorAll('svg title')].map(tip => tip.textContent.match(/kernels about (\\d+)/))";
     let busy = browser.eval(&format!("{tips}.filter(Boolean).map(found => +found[1])"));
@@ -100,7 +100,7 @@ fn shares_and_tooltips_agree_with_the_headline() {
 #[ignore = "needs a browser"]
 fn a_phone_shows_whole_charts_and_readable_names() {
     let job = format!("{}/fixtures/recordings/jobs/groups.nsys", root().display());
-    for trace in ["docs/guide/round0.sqlite.zst", &recording("stall_in_loop"), &job] {
+    for trace in ["fixtures/recordings/gpt/round0.sqlite.zst", &recording("stall_in_loop"), &job] {
         let (_folder, browser) = page_of(&[trace]);
         browser.set_width(390);
         browser.assert_accessible();
@@ -113,7 +113,7 @@ fn a_phone_shows_whole_charts_and_readable_names() {
         assert_eq!(browser.eval("document.documentElement.scrollWidth <= 390"), true, "{trace}");
         assert_eq!(browser.eval(&all("svg", "box.width > 300 && box.right <= 390")), true, "{trace}");
         assert_eq!(browser.eval(&all("svg.narrow text", "box.height >= 11 && box.right <= 390")), true, "{trace}");
-        assert_eq!(browser.eval(&all("td.name", "box.width >= 200")), true, "{trace}");
+        assert_eq!(browser.eval(&all("td.name:not(.few *)", "box.width >= 200")), true, "{trace}");
         let is_inside = "each.getBoundingClientRect().bottom <= each.parentElement.getBoundingClientRect().bottom";
         assert_eq!(browser.eval(&format!("[...document.querySelectorAll('.worth')].every(each => {is_inside})")), true);
     }
@@ -178,7 +178,7 @@ fn a_ranks_page_says_its_part() {
     let (_folder, browser) = page_of(&[&format!("{}/fixtures/recordings/jobs/groups.nsys", root().display())]);
     assert!(browser.text("tbody tr").contains("input-stall"));
     browser.click("tbody tr:nth-child(2) a");
-    browser.await_text(".part", "This is rank 0 of a job: it waits for another");
+    browser.await_text(".part", "This is rank 0 of a job. It waits for another");
     browser.click(".part a");
-    browser.await_text(".part", "This is rank 3 of a job: it is late");
+    browser.await_text(".part", "This is rank 3 of a job. It is late");
 }

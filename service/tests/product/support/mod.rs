@@ -1,6 +1,7 @@
 //! Running the binary, and editing copies of recordings.
 
 pub mod bench;
+pub mod proxy;
 pub mod server;
 
 use std::fs;
