@@ -76,3 +76,12 @@ def test_other_threads_run_and_ctrl_c_stops_the_work(command, tmp_path):
         unstall.analyze(trace)
     time.sleep(whole)
     assert time.process_time() - began < whole / 2
+
+
+def test_the_account_sums_to_the_window_and_a_hang_has_its_threads(recording):
+    report = unstall.analyze(recording("free_in_loop"))
+    window = report.json["window"]
+    assert pl.DataFrame(report.account)["duration_ns"].sum() == window["to_ns"] - window["from_ns"]
+    assert report.threads == []
+    hang = unstall.analyze(recording("free_in_loop").parents[1] / "hangs/lock_order.unstall")
+    assert any(thread.state == "lock" and thread.own for thread in hang.threads)

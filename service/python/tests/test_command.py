@@ -1,6 +1,7 @@
 import json
 import subprocess
 import urllib.request
+from importlib.resources import files
 
 import unstall
 
@@ -24,3 +25,7 @@ def test_its_server_starts_workers(recording, program, tmp_path):
         finally:
             server.terminate()
     assert server.returncode == 0
+
+
+def test_the_wheel_ships_the_skill(command):
+    assert files("unstall").joinpath("SKILL.md").read_text() == command("skill").stdout

@@ -101,7 +101,7 @@ fn the_headline_gives_the_mean_step_and_both_ends_of_a_range() {
         mean > 3.0 * int(&found["steps"]["median_ns"]) as f64 && is_near(time_at(after(&text, " steps of ")), mean)
     );
     assert!(is_near(lines.lines().take_while(|line| !line.is_empty()).map(|line| time_at(line.trim())).sum(), mean));
-    let headline = ok(&["analyze", "docs/guide/round3.sqlite.zst"]).lines().next().unwrap().to_owned();
+    let headline = ok(&["analyze", "fixtures/recordings/gpt/round3.sqlite.zst"]).lines().next().unwrap().to_owned();
     assert!(headline.contains(" ms to ") && !headline.contains("about"), "{headline}");
 }
 

@@ -90,6 +90,15 @@ fn a_native_function_has_its_line_or_the_report_asks_for_it() {
     }
 }
 
+#[test]
+fn a_deadlock_of_two_python_threads_has_both_lines() {
+    let found = report("fixtures/recordings/hangs/lock_order.unstall");
+    assert_eq!(rule_and_place(&found["findings"][0]), ["host-hang", "lock_order.py:28"]);
+    assert!(found["findings"][0]["fix"].as_str().unwrap().contains("lock_order.py:18"));
+    let waits = |thread: &Value| thread["state"] != "requests" && thread["moves"] == false;
+    assert!(items(&found["threads"]).iter().all(waits), "{}", found["threads"]);
+}
+
 /// Each program marks its fault with a comment.
 #[test]
 fn programs_on_other_libraries_get_the_line_of_their_cause() {

@@ -2,26 +2,26 @@
 
 use crate::support::*;
 
-const GUIDE: &str = "docs/guide/round0.sqlite.zst";
+const GPT: &str = "fixtures/recordings/gpt/round0.sqlite.zst";
 
 #[test]
 fn the_default_window_is_the_steady_steps_and_flags_choose_others() {
-    let (steady, whole) = (report(GUIDE), json(&["analyze", GUIDE, "--whole"]));
+    let (steady, whole) = (report(GPT), json(&["analyze", GPT, "--whole"]));
     let steps = &steady["steps"];
     assert_eq!((&steady["window"]["kind"], &whole["window"]["kind"]), (&"steps".into(), &"whole".into()));
     let parts = [&steps["before_ns"], &steady["replay"]["recorded_ns"], &steps["after_ns"]];
     assert_eq!(parts.map(int).iter().sum::<i64>(), int(&whole["replay"]["recorded_ns"]));
     assert_eq!(whole["steps"], *steps);
 
-    let some = json(&["analyze", GUIDE, "--steps", "10..20"]);
+    let some = json(&["analyze", GPT, "--steps", "10..20"]);
     assert_eq!((&some["steps"]["first"], &some["steps"]["count"]), (&10.into(), &10.into()));
     let from_tenth = 10 - int(&steps["first"]) as usize;
     assert_eq!(
         int(&some["replay"]["recorded_ns"]),
         items(&steps["times_ns"])[from_tenth..][..10].iter().map(int).sum::<i64>()
     );
-    refused(&["analyze", GUIDE, "--steps", "500.."], "the loop has steps 0 to");
-    refused(&["analyze", GUIDE, "--steps", "20..10"], "must be above the first");
+    refused(&["analyze", GPT, "--steps", "500.."], "the loop has steps 0 to");
+    refused(&["analyze", GPT, "--steps", "20..10"], "must be above the first");
     refused(&["analyze", &recording("long_compute"), "--steps", "1..2"], "no regular loop");
     assert!(report(&recording("long_compute"))["steps"].is_null());
 }
@@ -47,8 +47,8 @@ fn a_run_with_fewer_steps_is_not_faster() {
 #[test]
 fn a_saved_whole_run_is_compared_with_the_whole_of_the_other() {
     let folder = Folder::new();
-    let saved = folder.write("whole.json", ok(&["analyze", GUIDE, "--whole", "--format", "json"]));
-    assert_eq!(json(&["diff", &saved, GUIDE])["measured_gain_ns"], 0);
+    let saved = folder.write("whole.json", ok(&["analyze", GPT, "--whole", "--format", "json"]));
+    assert_eq!(json(&["diff", &saved, GPT])["measured_gain_ns"], 0);
 }
 
 #[test]

@@ -38,8 +38,8 @@ fn both_profilers_give_the_same_first_finding() {
     let pairs = [
         ("diffusion_sampler", recording_of("programs", "diffusion_sampler")),
         ("tokenizer_in_loop", recording_of("programs", "tokenizer_in_loop")),
-        ("train", "docs/guide/round0.sqlite.zst".to_owned()),
-        ("train.syncs", "docs/guide/round0.sqlite.zst".to_owned()),
+        ("train", "fixtures/recordings/gpt/round0.sqlite.zst".to_owned()),
+        ("train.syncs", "fixtures/recordings/gpt/round0.sqlite.zst".to_owned()),
     ];
     pairs.par_iter().for_each(|(name, export)| {
         let [ours, theirs] = [&trace(name), export].map(|path| report(path));
