@@ -1,14 +1,15 @@
 //! Advice that was applied as it is worded, and timed with no profiler.
 
+use crate::accuracy::Twin;
 use crate::docs::check_section;
 use crate::recordings::expected;
 use crate::support::*;
 
-#[test]
-fn predictions_for_advice_are_near_what_following_it_gained() {
+/// Checks each prediction, and the manual's table of them.
+pub fn twins() -> Vec<Twin> {
     let mut table =
         "| Workload | Rule | Advice | Step, ms | Predicted saving | Measured |\n|---|---|---|--:|--:|--:|\n".to_owned();
-    let mut errors = Vec::new();
+    let (mut errors, mut twins) = (Vec::new(), Vec::new());
     for (name, case) in expected("advice").as_object().unwrap() {
         let (report, advice) =
             (report(&format!("fixtures/recordings/advice/{name}.unstall")), case["advice"].as_str().unwrap());
@@ -25,6 +26,7 @@ fn predictions_for_advice_are_near_what_following_it_gained() {
             ["step_ms", "results"].map(|key| [0, 1].map(|at| case[key][at].as_f64().unwrap()));
         assert!((results[0] / results[1] - 1.0).abs() < 1e-4, "{name} changed its result");
         let measured = 100.0 * (1.0 - after / before);
+        twins.push(Twin { before, predicted: before * (1.0 - predicted / 100.0), measured: after });
         errors.push((predicted - measured).abs());
         table += &format!(
             "| `{name}` | {} | {advice} | {before:.1} | {predicted:.0}% | {measured:.0}% |\n",
@@ -32,11 +34,7 @@ fn predictions_for_advice_are_near_what_following_it_gained() {
         );
     }
     errors.sort_by(f64::total_cmp);
-    let (median, worst) = (errors[errors.len() / 2], errors[errors.len() - 1]);
-    assert!(median < 5.0, "{table}");
-    check_section(
-        "docs/accuracy.md",
-        "advice",
-        &format!("{table}\nThe error is {median:.1} points at the median, and {worst:.0} at worst.\n"),
-    );
+    assert!(errors[errors.len() / 2] < 5.0, "{table}");
+    check_section("docs/accuracy.md", "advice", &table);
+    twins
 }

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::accuracy::Twin;
 use crate::docs::check_section;
 use crate::own_recordings::own;
 use crate::recordings::expected;
@@ -61,18 +62,19 @@ fn one_file_with_all_ranks_gives_the_same_answers() {
     assert!(predicted.abs_diff(int(&late["findings"][0]["saving_ns"])) < predicted as u64 / 20);
 }
 
-#[test]
-fn a_jobs_predicted_step_is_compared_with_its_twins() {
+/// Checks each prediction, and the manual's table of them.
+pub fn twins() -> Vec<Twin> {
     let (cases, mut table) =
         (expected("run"), "| Job | Step, ms | Predicted | Measured | Error |\n|---|--:|--:|--:|--:|\n".to_owned());
     // In the last two, the ranks that wait take much of the GPU from the late one.
-    let twins = [
+    let pairs = [
         ("groups", "groups.fixed"),
         ("pipeline", "pipeline.fixed"),
         ("late", "healthy"),
         ("late_large", "healthy_large"),
     ];
-    for (place, (job, fixed)) in twins.into_iter().enumerate() {
+    let mut twins = Vec::new();
+    for (place, (job, fixed)) in pairs.into_iter().enumerate() {
         let [late, twin] = [job, fixed].map(|job| format!("job.{job}.unstall"));
         let report = report(&own(&late));
         let [before, measured] = [&late, &twin].map(|name| int(&cases[name]["step_ns"]) as f64 / 1e6);
@@ -81,8 +83,10 @@ fn a_jobs_predicted_step_is_compared_with_its_twins() {
         let error = 100.0 * (predicted / measured - 1.0);
         assert!(place >= 2 || error.abs() < 15.0, "{predicted}, not {measured}");
         table += &format!("| `{job}` | {before:.0} | {predicted:.0} | {measured:.0} | {error:+.0}% |\n");
+        twins.push(Twin { before, predicted, measured });
     }
     check_section("docs/jobs.md", "twins", &table);
+    twins
 }
 
 #[test]

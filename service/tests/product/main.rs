@@ -1,5 +1,6 @@
 //! Tests of the real binary. They are one program, because each would take long to link.
 
+mod accuracy;
 mod advice;
 mod attach;
 mod batch;
@@ -22,6 +23,7 @@ mod mutations;
 mod naive;
 mod outside;
 mod own_recordings;
+mod pictures;
 mod programs;
 mod properties;
 mod query;
@@ -30,6 +32,7 @@ mod recordings;
 mod run;
 mod sampling;
 mod server;
+mod server_access;
 mod steps;
 mod support;
 mod torch;

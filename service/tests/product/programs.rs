@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use serde_json::Value;
 
+use crate::accuracy::Twin;
 use crate::docs::check_section;
 use crate::recordings::expected;
 use crate::support::*;
@@ -37,9 +38,9 @@ fn the_steps_take_as_long_as_the_programs_say() {
     );
 }
 
-#[test]
-fn predictions_for_whole_programs_are_near_their_twins() {
-    let cases = expected("programs");
+/// Checks each prediction, and the manual's table of them.
+pub fn twins() -> Vec<Twin> {
+    let (cases, mut twins) = (expected("programs"), Vec::new());
     let mut table =
         "| Program | Cause | Step, ms | Predicted | Measured | Error |\n|---|---|--:|--:|--:|--:|\n".to_owned();
     for (name, case) in cases.as_object().unwrap().iter().filter(|(_, case)| case["first"].is_array()) {
@@ -53,8 +54,10 @@ fn predictions_for_whole_programs_are_near_their_twins() {
         assert!(((before - predicted) / (before - measured) - 1.0).abs() < 0.1, "{name}: {predicted}, not {measured}");
         let error = 100.0 * (predicted / measured - 1.0);
         table += &format!("| `{name}` | {rules} | {before:.2} | {predicted:.2} | {measured:.2} | {error:+.0}% |\n");
+        twins.push(Twin { before, predicted, measured });
     }
     check_section("docs/accuracy.md", "programs", &table);
+    twins
 }
 
 #[test]
@@ -65,7 +68,7 @@ fn a_busy_gpus_verdict_names_its_kernels() {
 #[test]
 fn each_part_of_an_eager_step_gets_its_own_advice() {
     let fixes = |round: u32| -> Vec<String> {
-        let report = report(&format!("docs/guide/round{round}.sqlite.zst"));
+        let report = report(&format!("fixtures/recordings/gpt/round{round}.sqlite.zst"));
         let launch_bound = items(&report["findings"]).iter().filter(|finding| finding["rule"] == "launch-bound");
         launch_bound.map(|finding| finding["fix"].as_str().unwrap().to_owned()).collect()
     };

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use rayon::prelude::*;
 use serde_json::Value;
 
+use crate::accuracy::Twin;
 use crate::docs::check_section;
 use crate::support::*;
 
@@ -54,8 +55,8 @@ fn each_recording_gets_its_diagnosis() {
     });
 }
 
-#[test]
-fn predictions_match_the_fixed_twins() {
+/// Checks each prediction, and the manual's table of them.
+pub fn twins() -> Vec<Twin> {
     let twins: Vec<_> = cases().into_iter().filter(|(.., case)| case["work_ns"].is_i64()).collect();
     let row = |(gpu, name, case): &(&str, String, Value)| {
         let report = json(&["analyze", &recording_of(gpu, name), "--nvtx", "work"]);
@@ -91,7 +92,7 @@ fn predictions_match_the_fixed_twins() {
         let naive =
             100.0 * ((recorded - crate::naive::saving(&recording_of(gpu, name), &blamed) / 1e6) / measured - 1.0);
         (
-            [error.abs(), naive.abs()],
+            ([error.abs(), naive.abs()], Twin { before: recorded, predicted, measured }),
             format!(
                 "| {} | `{name}` | {rule} | {recorded:.1} | {predicted:.1}{range} | {measured:.1} | {error:+.1}% | \
                  {naive:+.1}% |\n",
@@ -99,7 +100,7 @@ fn predictions_match_the_fixed_twins() {
             ),
         )
     };
-    let (errors, rows): (Vec<[f64; 2]>, Vec<String>) = twins.par_iter().map(row).unzip();
+    let ((errors, times), rows): ((Vec<[f64; 2]>, Vec<Twin>), Vec<String>) = twins.par_iter().map(row).unzip();
     let programs: std::collections::BTreeSet<_> = twins.iter().map(|(_, name, _)| name.split('.').next()).collect();
     let mut table = format!(
         "{} programs give {} pairs of recordings.\n\n| | Pairs within 3% | Median error | Worst |\n|---|--:|--:|--:|\n",
@@ -121,6 +122,7 @@ fn predictions_match_the_fixed_twins() {
     )
     .unwrap();
     check_section("docs/accuracy.md", "twins", &table);
+    times
 }
 
 #[test]
