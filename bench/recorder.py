@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `unstall run` and `unstall watch` cost a step, and how well `run` takes its cost out. It needs a GPU and nvcc."""
+"""What `unstall run` and `unstall watch` cost a step, and how well `run` takes that out. It needs a GPU and nvcc."""
 
 import argparse
 import json
@@ -28,7 +28,10 @@ def steps_of(commands: list[list[str]], folder: Path) -> list[int]:
 def measure(name: str, unstall: str, rounds: int, folder: Path) -> str:
     program = ["./recorder_cost", name] if name in NATIVE else [sys.executable, f"{WORKLOADS}/recorder_cost.py", name]
     traces = [f"{name}.{number}.unstall" for number in range(rounds)]
-    tools = [[[], [unstall, "run", "--trace", trace, "--"], [unstall, "watch", "--out", f"{trace}.out", "--"]] for trace in traces]
+    tools = [
+        [[], [unstall, "run", "--trace", trace, "--"], [unstall, "watch", "--out", f"{trace}.out", "--"]]
+        for trace in traces
+    ]
     times = steps_of([[*prefix, *program] for prefixes in tools for prefix in prefixes], folder)
     print(name, times, file=sys.stderr)
     estimates = []
@@ -50,8 +53,10 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = args.keep or Path(temporary)
-        subprocess.run(["nvcc", "-O2", "-arch=native", WORKLOADS / "recorder_cost.cu", "-o", folder / "recorder_cost"], check=True)
-        print("| Loop | Step with no profiler, ms | `run` | `watch` | Error of `unprofiled_ns` |\n|---|--:|--:|--:|--:|")
+        source = WORKLOADS / "recorder_cost.cu"
+        subprocess.run(["nvcc", "-O2", "-arch=native", source, "-o", folder / "recorder_cost"], check=True)
+        print("| Loop | Step with no profiler, ms | `run` | `watch` | Error of `unprofiled_ns` |")
+        print("|---|--:|--:|--:|--:|")
         for name in args.loops:
             print(measure(name, str(args.unstall.resolve()), args.rounds, folder), flush=True)
 

@@ -45,7 +45,8 @@ def main() -> None:
         with subprocess.Popen(command, cwd=folder, env=os.environ | {"TMPDIR": name}, stdout=subprocess.PIPE) as watch:
             assert watch.stdout
             pid = int(watch.stdout.readline())
-            print("| Launches | Seconds | Steps seen | Watcher, MB | Program, MB | Disk, MB |\n|--:|--:|--:|--:|--:|--:|")
+            print("| Launches | Seconds | Steps seen | Watcher, MB | Program, MB | Disk, MB |")
+            print("|--:|--:|--:|--:|--:|--:|")
             for _ in range(9):
                 launches = int(watch.stdout.readline())
                 disk = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6

@@ -29,7 +29,7 @@ class Block(nn.Module):
 torch.manual_seed(0)
 model = nn.Sequential(nn.Embedding(WORDS, WIDTH), *(Block() for _ in range(LAYERS)), nn.Linear(WIDTH, WORDS)).cuda()
 optimizer = torch.optim.AdamW(model.parameters(), 3e-4, foreach=False)
-for step in range(60):
+for _ in range(60):
     batch = torch.randint(WORDS, (BATCH, LENGTH + 1), device="cuda")
     with torch.autocast("cuda", torch.bfloat16):
         loss = nn.functional.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
