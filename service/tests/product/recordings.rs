@@ -100,7 +100,7 @@ pub fn twins() -> Vec<Twin> {
             ),
         )
     };
-    let ((errors, times), rows): ((Vec<[f64; 2]>, Vec<Twin>), Vec<String>) = twins.par_iter().map(row).unzip();
+    let ((errors, times), rows): ((Vec<[f64; 2]>, _), Vec<String>) = twins.par_iter().map(row).unzip();
     let programs: std::collections::BTreeSet<_> = twins.iter().map(|(_, name, _)| name.split('.').next()).collect();
     let mut table = format!(
         "{} programs give {} pairs of recordings.\n\n| | Pairs within 3% | Median error | Worst |\n|---|--:|--:|--:|\n",
