@@ -15,9 +15,11 @@ PROGRAM = """
 #include <stdlib.h>
 void cuInit(), cudaLaunchKernel(char*), cudaDeviceSynchronize();
 int main(int count, char** words) {
+  char names[100][8];
+  for (int at = 0; at < 100; at++) sprintf(names[at], "k%d", at);
   cuInit();
   for (long launch = 1, all = atol(words[1]); launch <= all; launch++) {
-    cudaLaunchKernel(launch % 100 ? "layer" : "update");
+    cudaLaunchKernel(names[launch % 100]);
     if (launch % 100 == 0) cudaDeviceSynchronize();
     if (launch % (all / 10) == 0) printf("%ld\\n", launch), fflush(stdout);
   }

@@ -43,10 +43,11 @@ impl Pulse {
         let new = self.reached.map_or(start, since);
         (new < end).then_some(())?;
         let pace = scope.account.pace(found, new.min(end.saturating_sub(FEWEST_STEPS)).max(start)..end);
+        let mean = (found.span(end).start - found.span(start).start) / (end - start) as i64;
         self.steps += (end - new) as u64
             + match self.reached.map(|reached| reached - origin) {
                 Some(reached) if reached < found.span(0).start => {
-                    new as u64 + ((found.span(0).start - reached) / pace.step.max(1)) as u64
+                    new as u64 + ((found.span(0).start - reached) / mean.max(1)) as u64
                 }
                 Some(reached) => (new - found.at(reached).unwrap_or(new).min(new)) as u64,
                 None => start as u64,
@@ -114,6 +115,19 @@ mod tests {
     fn a_lasting_slowdown_comes_once_with_its_step_although_no_look_holds_both_paces() {
         let (found, steps) = watch(400, |step| (2, if step < 100 { 120 } else { 240 }));
         assert!(found.len() == 1 && found[0].abs_diff(100) <= 2 && steps.abs_diff(400) <= 2, "{found:?}, {steps}");
+    }
+
+    #[test]
+    fn steps_between_two_looks_are_counted_at_the_mean_pace() {
+        let mut pulse = Pulse::default();
+        // Every fourth step takes five times as long, so that 400 take 800 ms.
+        for began_ms in [0, 800] {
+            let mut tiny =
+                rounds(41, |tiny, step| tiny.launch("a", if step % 4 == 3 { 4500 } else { 500 }).launch("b", 500));
+            tiny.trace.capture.utc_start_ns = Some(began_ms * 1_000_000);
+            Analysis::new(tiny.finish(), &Options::default()).unwrap().look(&mut pulse);
+        }
+        assert!(pulse.steps.abs_diff(440) <= 15, "{}", pulse.steps);
     }
 
     #[test]
