@@ -67,7 +67,7 @@ fn nsys_records_until_the_timeout_and_its_report_is_read() {
         "--",
         &crate::record::endless(&folder),
     ]);
-    assert!(ran.code == Some(0) && ran.out.contains("incomplete-capture"), "{ran:?}");
+    assert!(ran.code == Some(124) && ran.out.contains("incomplete-capture"), "{ran:?}");
     crate::record::assert_nothing_left(&folder);
     let files = files_in(folder.path(""));
     assert_eq!(alarms(&json(&["analyze", &folder.path("run.nsys-rep"), "--nsys", &nsys()])), ["incomplete-capture"]);

@@ -12,14 +12,22 @@ pub struct Browser {
     session: String,
 }
 
+fn start_driver() -> Option<(Child, String)> {
+    let mut driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let port =
+        lines.find_map(|line| Some(line.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned()));
+    std::thread::spawn(move || lines.count());
+    if port.is_none() {
+        driver.wait().unwrap();
+    }
+    Some((driver, port?))
+}
+
 impl Browser {
     pub fn start() -> Self {
-        let mut driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map_while(Result::ok);
-        let port = lines
-            .find_map(|line| Some(line.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned()))
-            .unwrap();
-        std::thread::spawn(move || lines.count());
+        // It picks a port that is free for one IP version, and gives up if that is taken for the other.
+        let (driver, port) = (0..5).find_map(|_| start_driver()).expect("chromedriver found no free port");
         let mut args = vec![
             "--headless",
             "--disable-gpu",
