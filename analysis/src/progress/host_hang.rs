@@ -1,5 +1,3 @@
-use unstall_ingest::Doing;
-
 use super::silence::{Silence, Why};
 use super::stance::Stance;
 use super::{Alarm, Scene};
@@ -37,12 +35,10 @@ pub(super) fn find(scene: &Scene, silence: Option<&Silence>) -> Vec<Alarm> {
     others.sort_by_key(|other| {
         (Some(other.thread) != holder, other.duty() != Some(Duty::Loads), other.span.start.abs_diff(span.start))
     });
-    let at_lock = |stance: &Stance| {
-        stance.doing() == Doing::Locked
-            && (scene.activity(stance.activity).holder.is_some() || stance.frames().first() == stance.user_frame())
-    };
-    let (partner, worker) =
-        (others.first().filter(|other| at_lock(own) && at_lock(other)), others.first().filter(|_| !at_lock(own)));
+    let (partner, worker) = (
+        others.first().filter(|other| own.is_at_lock() && other.is_at_lock()),
+        others.first().filter(|_| !own.is_at_lock()),
+    );
     let place = |stance: &Stance| stance.user_frame().map_or(Place::Unknown, Place::of_frame);
     let (title, fix) = match (partner, worker) {
         (Some(other), _) => ("two threads wait for each other's locks", format!("take the locks in the same order at {} and at {}, or release the first before you take the second", place(own).label(), place(other).label())),
@@ -50,7 +46,7 @@ pub(super) fn find(scene: &Scene, silence: Option<&Silence>) -> Vec<Alarm> {
             if own.duty() == Some(Duty::Loads) { "a worker of the data loader never delivers" } else { "the program waits for a thread or a process that stands still" },
             format!("find why {} never returns, and give that wait a time-out", place(other).label()),
         ),
-        _ if at_lock(own) => ("the program waits for a lock that is never released", "find who took that lock last: it may be this thread itself, or one that has ended".to_owned()),
+        _ if own.is_at_lock() => ("the program waits for a lock that is never released", "find who took that lock last: it may be this thread itself, or one that has ended".to_owned()),
         _ => ("the program waits for something that never comes", "no thread of yours is left to deliver it: look in the program's output for a worker or a rank that died or ended early".to_owned()),
     };
     let culprit = worker.copied().unwrap_or(own);

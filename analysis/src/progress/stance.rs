@@ -77,6 +77,12 @@ impl<'a> Stance<'a> {
         self.timeline.activity(self.activity).habit.map(|habit| habit.duty)
     }
 
+    /// It waits for a lock itself, and not for a queue or an event that a library builds on one.
+    pub(crate) fn is_at_lock(&self) -> bool {
+        self.doing() == Doing::Locked
+            && (self.timeline.activity(self.activity).holder.is_some() || self.frames().first() == self.user_frame())
+    }
+
     pub(crate) fn stands_still(&self) -> bool {
         self.span.length() >= 2 * MIN_STUCK
     }
@@ -87,8 +93,7 @@ impl<'a> Stance<'a> {
 
     /// In one word, and as it reads after the thread's name.
     fn state(&self) -> (&'static str, &'static str) {
-        let thread = &self.timeline.threads[self.thread];
-        let is_programs = self.user_frame().is_some() || thread.tid == self.timeline.processes[thread.process].pid;
+        let is_programs = self.user_frame().is_some() || self.timeline.is_main(self.thread);
         match self.doing() {
             _ if self.awaits_requests() && is_programs => ("requests", "waits for requests"),
             // CUDA's waits keep their core busy.
@@ -102,15 +107,7 @@ impl<'a> Stance<'a> {
             }
             Doing::Running | Doing::HoldsGil | Doing::Collecting => ("running", "computes"),
             Doing::AwaitsGil => ("gil", "waits for Python's lock"),
-            Doing::Locked => (
-                "lock",
-                if self.frames().first() == self.user_frame() || self.timeline.activity(self.activity).holder.is_some()
-                {
-                    "waits for a lock"
-                } else {
-                    "waits"
-                },
-            ),
+            Doing::Locked => ("lock", if self.is_at_lock() { "waits for a lock" } else { "waits" }),
             Doing::Sleeping => ("sleep", "sleeps"),
             Doing::Accepting | Doing::Polling | Doing::Receiving => ("io", "waits for a pipe or a socket"),
             Doing::Disk => ("io", "reads or writes a file"),

@@ -51,6 +51,11 @@ impl Trim {
     pub(crate) fn of(call: CallId) -> Self {
         Self { call, pause: 0, own: 0, work: 0 }
     }
+
+    /// With none of the pause before it, and none of its work.
+    pub(crate) fn gone(call: CallId) -> Self {
+        Self { pause: i64::MAX, work: i64::MAX, ..Self::of(call) }
+    }
 }
 
 /// How one stream becomes several.

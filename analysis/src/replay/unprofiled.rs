@@ -8,9 +8,8 @@ use crate::base::Id;
 
 /// All callbacks of a call cost this many times the recorder's own code in its cheapest call, beyond that code.
 const CALLBACKS: f32 = 2.5;
-/// Timing a piece of GPU work takes this share of a usual launch, and this share of the gap after the work before it.
+/// Timing a piece of GPU work takes this share of a usual launch.
 const TIMING: f32 = 0.2;
-const GAP: f32 = 0.0;
 /// So much of a call's own time is always the driver's.
 const KEPT: f32 = 0.3;
 
@@ -41,6 +40,5 @@ impl Model {
         let less = |time: &mut i64, cost: f32| *time = (*time as f32 - cost).max(KEPT * *time as f32) as i64;
         less(&mut costs.idle_sync, idle_syncs);
         costs.issue.iter_mut().for_each(|issue| less(issue, least as f32 + callbacks + timing));
-        costs.gap.iter_mut().flatten().for_each(|gap| less(gap, GAP * *gap as f32));
     }
 }

@@ -53,7 +53,7 @@ fn diagnose(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
         (view.timeline, found.get("exchange")?, found.get("copy_time")?);
     let calls = distinct(ids.iter().flat_map(|&id| &timeline.exchanges[id].calls).copied());
     let after: Vec<OpId> = ids.iter().map(|&id| timeline.exchanges[id].after).collect();
-    let gone = |&call: &CallId| Trim { pause: i64::MAX, work: i64::MAX, ..Trim::of(call) };
+    let gone = |&call: &CallId| Trim::gone(call);
     // Different kernels are the stages of a pipeline, and copies that a runtime makes are not planned streaming.
     let is_doubtful = distinct(after.iter().map(|&op| &timeline.shape(op).full_name)).len() == 1
         && timeline.framework == CUDA

@@ -55,7 +55,7 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         others.iter().map(|pauses| (pauses, pauses.culprit())).filter(|(pauses, culprit)| is_input(pauses, culprit));
     // The lines of a function that only builds data are one cause.
     let together = grouped(others, |(pauses, culprit)| {
-        let process = view.timeline.threads[view.timeline.calls[pauses.typical().call].thread].process;
+        let process = view.timeline.process(pauses.typical().call);
         (process, culprit.as_ref().and_then(|culprit| culprit.helper.clone()).ok_or(pauses.ids[0]))
     });
     let others = together.into_iter().map(|same| {

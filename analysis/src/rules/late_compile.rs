@@ -56,7 +56,7 @@ fn tuning(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         view.window.calls.iter().take(if may_tune { usize::MAX } else { 0 }).filter(&mut tunes).collect();
     let Some(&shown) = calls.get(calls.len() / 2) else { return Ok(Vec::new()) };
     let steps = distinct(calls.iter().filter_map(|&call| view.steps?.at(timeline.calls[call].span.start))).len();
-    let trims = calls.iter().map(|&call| Trim { pause: i64::MAX, work: i64::MAX, ..Trim::of(call) }).collect();
+    let trims = calls.iter().map(|&call| Trim::gone(call)).collect();
     let claim = Claim::of_calls(timeline, calls.clone());
     let busy: i64 = claim.ops.iter().map(|&op| timeline.duration(op)).sum();
     let words = Words::titled("steps after the warm-up run an autotuner")

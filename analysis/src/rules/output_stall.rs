@@ -37,7 +37,11 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     stages.sort_by_cached_key(|pauses| -pauses.idle());
     let mut taken = FxHashSet::default();
     stages.retain(|pauses| {
-        !taken.contains(&pauses.typical().call) && (taken.extend(pauses.iter().map(|pause| pause.call)), true).1
+        let is_first = !taken.contains(&pauses.typical().call);
+        if is_first {
+            taken.extend(pauses.iter().map(|pause| pause.call));
+        }
+        is_first
     });
     Ok(stages.iter().filter_map(diagnose).collect())
 }
@@ -59,8 +63,7 @@ fn diagnose(pauses: &Pauses) -> Option<Diagnosis> {
         && !timeline.advice().names_functions;
     let is_sibling =
         |wait: &&Wait| lines.contains(&wait.site) && is_direct && pauses.view.window.calls.contains(wait.call);
-    let downloads =
-        |copy: &CallId| timeline.calls[*copy].op.is_some_and(|op| timeline.shape(op).direction == Direction::Download);
+    let downloads = |copy: &CallId| timeline.copies(*copy, Direction::Download);
     let siblings =
         timeline.waits.iter().filter(is_sibling).filter_map(|wait| Some([wait.copy.filter(downloads)?, wait.call]));
     let claim = Claim::of_calls(timeline, distinct(fetches.iter().flatten().copied().chain(siblings.flatten())));

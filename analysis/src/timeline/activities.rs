@@ -210,7 +210,7 @@ struct Crowd {
 impl Crowd {
     /// A thread waits for requests if it listens itself, or waits for a lock while only a server's loop is alive.
     fn awaits_requests(&mut self, timeline: &Timeline, probe: &Probe, duty: Option<Duty>) -> bool {
-        let (stack, thread) = (timeline.frames(probe.stack), &timeline.threads[probe.thread]);
+        let stack = timeline.frames(probe.stack);
         let accepts = stack
             .first()
             .is_some_and(|frame| frame.function.ends_with("accept") || frame.file.ends_with("selectors.py"));
@@ -218,7 +218,7 @@ impl Crowd {
             matches!(probe.doing, Doing::Accepting | Doing::Polling) || probe.doing == Doing::Blocked && accepts;
         let listens = may_listen && duty.is_none() && !stack.is_empty();
         let is_server = listens
-            && (thread.tid == timeline.processes[thread.process].pid
+            && (timeline.is_main(probe.thread)
                 || probe.doing == Doing::Accepting && stack.iter().take(2).any(is_users));
         let works = is_busy(probe.doing) && stack.iter().any(is_users);
         for (threads, is_one) in [(&mut self.listeners, is_server), (&mut self.workers, works)] {
@@ -241,8 +241,7 @@ fn masters(timeline: &Timeline, probes: &[Probe]) -> ById<ThreadId, Option<Threa
     {
         let thread = &timeline.threads[probe.thread];
         runs_python[probe.thread] = true;
-        mains[thread.process] =
-            mains[thread.process].or((thread.tid == timeline.processes[thread.process].pid).then_some(probe.thread));
+        mains[thread.process] = mains[thread.process].or(timeline.is_main(probe.thread).then_some(probe.thread));
     }
     let works_for_main = |(id, thread): (ThreadId, &super::Thread)| {
         mains[thread.process].filter(|_| !runs_python[id] && !crate::libraries::is_autograd(&thread.name))
@@ -297,6 +296,10 @@ impl Timeline {
 
     pub(crate) fn stage(&self, activity: ActivityId) -> &Stage {
         &self.activities.stages[self.activity(activity).stage]
+    }
+
+    pub(crate) fn stage_of(&self, pause: &super::Pause) -> Option<&Stage> {
+        pause.stage.map(|stage| &self.activities.stages[stage])
     }
 
     pub(crate) fn moments(&self, thread: ThreadId, span: Span) -> &[(i64, ActivityId)] {

@@ -54,7 +54,7 @@ impl FirstUse {
     pub(crate) fn of_pause(&self, timeline: &Timeline, pause: &Pause) -> Option<&'static str> {
         let (call, length) = (&timeline.calls[pause.call], pause.span.length());
         let new = || Self::next_new(timeline, pause.call);
-        match pause.stage.map(|stage| &timeline.activities.stages[stage]) {
+        match timeline.stage_of(pause) {
             Some(Stage::Duty(Duty::Compiles | Duty::Tunes)) => Some(COMPILING),
             _ if 2 * self.loads.overlap(pause.span) > length => Some(LOADING),
             Some(Stage::Duty(_) | Stage::Requests) => None,

@@ -262,6 +262,16 @@ impl Timeline {
         self.threads[self.calls[call].thread].process
     }
 
+    /// Whether a thread is its process's first.
+    pub(crate) fn is_main(&self, thread: ThreadId) -> bool {
+        self.threads[thread].tid == self.processes[self.threads[thread].process].pid
+    }
+
+    /// Whether a call issues a copy in this direction.
+    pub(crate) fn copies(&self, call: CallId, direction: unstall_ingest::Direction) -> bool {
+        self.calls[call].op.is_some_and(|op| self.shape(op).direction == direction)
+    }
+
     pub(crate) fn wait_of(&self, call: CallId) -> Option<&Wait> {
         self.calls[call].wait.map(|wait| &self.waits[wait])
     }

@@ -87,7 +87,7 @@ impl Timeline {
 
     /// Whether a pause is long, and leads to a module load, to a kernel that has not run before, or to autotuning.
     pub(crate) fn compiles_in(&self, pause: &Pause) -> bool {
-        if let Some(&Stage::Duty(duty)) = pause.stage.map(|stage| &self.activities.stages[stage]) {
+        if let Some(&Stage::Duty(duty)) = self.stage_of(pause) {
             return duty == Duty::Compiles;
         }
         if pause.all_idle < COMPILATION / 2 || pause.span.length() < COMPILATION {

@@ -207,9 +207,7 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
 
 fn waiting_threads(timeline: &Timeline) -> ById<ThreadId, Option<ThreadId>> {
     let mut mains = timeline.processes.each_with(None);
-    for (id, thread) in
-        timeline.threads.entries().filter(|(_, thread)| thread.tid == timeline.processes[thread.process].pid)
-    {
+    for (id, thread) in timeline.threads.entries().filter(|&(id, _)| timeline.is_main(id)) {
         mains[thread.process] = Some(id);
     }
     timeline.threads.map(|thread| mains[thread.process].filter(|_| is_autograd(&thread.name)))

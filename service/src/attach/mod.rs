@@ -69,7 +69,11 @@ pub fn look_at(root: u32) -> Result<Trace> {
     let (folder, first) = (Litter::folder().context("set TMPDIR to a folder with room")?, on_gpu.clone());
     let sampler =
         Sampler::start(&folder, 64 << 20, root, move || first.clone()).context("set TMPDIR to a folder with room")?;
-    let readings: Vec<_> = (0..READINGS).flat_map(|_| (std::thread::sleep(SPACING), gpus::of(&on_gpu)).1).collect();
+    let mut readings = Vec::new();
+    for _ in 0..READINGS {
+        std::thread::sleep(SPACING);
+        readings.extend(gpus::of(&on_gpu));
+    }
     sampler.trouble().into_iter().for_each(|why| crate::messages::tell(&format!("unstall: {why}.")));
     drop(sampler);
     let recording = crate::recorder::inject::snapshot(&folder, Ending::Stopped(None), u64::MAX)?;

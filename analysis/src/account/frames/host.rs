@@ -37,10 +37,6 @@ struct Described {
     is_plain: bool,
 }
 
-fn stage_of<'a>(timeline: &'a Timeline, pause: &Pause) -> Option<&'a Stage> {
-    pause.stage.map(|stage| &timeline.activities.stages[stage])
-}
-
 pub(super) fn pauses(
     timeline: &Arc<Timeline>,
     pauses: &ById<PauseId, Pause>,
@@ -57,7 +53,7 @@ pub(super) fn pauses(
             is_plain: !compiles
                 && ![Duty::Collects, Duty::AwaitsGil, Duty::Tunes]
                     .iter()
-                    .any(|&duty| stage_of(timeline, &pause) == Some(&Stage::Duty(duty)))
+                    .any(|&duty| timeline.stage_of(&pause) == Some(&Stage::Duty(duty)))
                 && !timeline.is_bookkeeping(&pause)
                 && 2 * timeline.migrations.overlap(pause.span) < pause.span.length(),
         }
@@ -66,9 +62,9 @@ pub(super) fn pauses(
     let follows_download = |row: Described| row.uploaded < row.downloaded / 2;
     let feeds_upload =
         move |row: Described| row.uploaded > 0 && !follows_download(row) && !is_exchange(row.downloaded, row.uploaded);
-    let has_duty = |t: &Timeline, row: Described, duty: Duty| stage_of(t, &row.pause) == Some(&Stage::Duty(duty));
+    let has_duty = |t: &Timeline, row: Described, duty: Duty| t.stage_of(&row.pause) == Some(&Stage::Duty(duty));
     // A sample takes a while, so one in a short pause may be of the call beside it.
-    let is_named = |t: &Timeline, row: Described| match stage_of(t, &row.pause) {
+    let is_named = |t: &Timeline, row: Described| match t.stage_of(&row.pause) {
         Some(&Stage::Dispatch(site)) => t.places[site].source().is_some() && row.pause.length >= SURE_SAMPLE,
         _ => true,
     };

@@ -16,9 +16,7 @@ pub(super) fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let transfers = view.frames.transfers.clone().group_by_stable([col("thread")]).agg([col("call"), len()]);
     let mut found = Vec::new();
     for thread in rows(transfers.filter(col("len").gt_eq(lit(2 * fewest as u32))))? {
-        let uploads = |&call: &CallId| {
-            timeline.calls[call].op.is_some_and(|op| timeline.shape(op).direction == Direction::Upload)
-        };
+        let uploads = |&call: &CallId| timeline.copies(call, Direction::Upload);
         let by_stack =
             grouped(thread.get::<Vec<CallId>>("call")?.into_iter().filter(uploads), |&call| timeline.any_stack(call));
         found.extend(
@@ -63,10 +61,7 @@ fn diagnose(view: &View, uploads: &[CallId]) -> Option<Diagnosis> {
     let gone = stays.iter().filter_map(later).collect::<Vec<_>>().concat();
     let kernels: Vec<i64> = gone.iter().filter_map(|&call| Some(timeline.duration(timeline.launched(call)?))).collect();
     let each = kernels.iter().sum::<i64>().checked_div(kernels.len() as i64)?;
-    let reads = gone
-        .iter()
-        .filter(|&&call| timeline.calls[call].op.is_some_and(|op| timeline.shape(op).direction == Direction::Download))
-        .count();
+    let reads = gone.iter().filter(|&&call| timeline.copies(call, Direction::Download)).count();
     (each <= TINY_KERNEL && 2 * reads >= uploads.len() && kernels.len() >= uploads.len()).then_some(())?;
 
     let loops = |frame: &&Frame| {
@@ -87,7 +82,7 @@ fn diagnose(view: &View, uploads: &[CallId]) -> Option<Diagnosis> {
         .case("batch")
         .naming("loop", format!("{} {}", if is_loop { "at" } else { "round" }, place.label()))
         .assuming("the items do not depend on each other, and a batch of them takes the GPU no longer than one");
-    let trims = gone.iter().map(|&call| Trim { pause: i64::MAX, work: i64::MAX, ..Trim::of(call) }).collect();
+    let trims = gone.iter().map(|&call| Trim::gone(call)).collect();
     let size = stays
         .iter()
         .map(|stay| timeline.calls[stay[stay.len() - 1]].span.end - timeline.calls[stay[0]].span.start)

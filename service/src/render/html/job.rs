@@ -73,7 +73,7 @@ fn saving(job: &Job, place: usize) -> i64 {
 pub fn job(job: &Job, problems: &[(String, String)], link: Link) -> Result<String> {
     let (highlights, order) = (job_words::highlights(job), job.worst_first());
     let worst = order.first().map(|&first| job.members[first].status).filter(|_| !job.is_ranked);
-    let statuses = job.members.iter().map(|member| worst.unwrap_or(member.status));
+    let statuses = worst.or_else(|| job.members.iter().map(|member| member.status).min()).into_iter();
     let status = statuses.chain(problems.first().map(|_| Status::CannotTell)).min().unwrap_or(Status::CannotTell);
     let rows = html! {
         @for (place, member) in order.iter().map(|&place| (place, &job.members[place])) {
