@@ -130,3 +130,35 @@ impl Portion {
         }
     }
 }
+
+impl super::Report {
+    /// The account of [`Self::run_ns`]. The recorder's cost comes out of the calls first, and then out of all other idle time.
+    pub fn run_account(&self) -> Vec<Portion> {
+        let (mut account, mut cost) = (self.account.clone(), self.window_ns() - self.run_ns());
+        let in_calls =
+            |portion: &Portion| matches!(portion.cause, Some(Cause::Launching | Cause::Returning | Cause::Queued));
+        for (pays, most) in [(in_calls as fn(&Portion) -> bool, 0.9), (Portion::is_idle, 1.0)] {
+            let mut left: i64 = account.iter().filter(|portion| pays(portion)).map(|portion| portion.time_ns).sum();
+            let mut due = cost.min((most * left as f64) as i64);
+            cost -= due;
+            for portion in account.iter_mut().filter(|portion| pays(portion) && portion.time_ns > 0) {
+                let own = (i128::from(due) * i128::from(portion.time_ns) / i128::from(left.max(1))) as i64;
+                (left, due, portion.time_ns) = (left - portion.time_ns, due - own, portion.time_ns - own);
+            }
+        }
+        account.sort_by_key(|portion| -portion.time_ns);
+        account
+    }
+
+    /// The time in which the GPU worked, or nothing was asked of the program.
+    pub fn needed_ns(&self) -> i64 {
+        let unasked = self.account.iter().filter(|portion| portion.cause == Some(Cause::Requests));
+        self.gpu.busy_ns + unasked.map(|portion| portion.time_ns).sum::<i64>()
+    }
+
+    /// The time in first uses, if that makes the window a cold start.
+    pub fn cold_start_ns(&self) -> Option<i64> {
+        let first = self.account.iter().filter(|portion| portion.cause == Some(Cause::FirstUse));
+        Some(first.map(|portion| portion.time_ns).sum()).filter(|&time| crate::base::is_cold(time, self.window_ns()))
+    }
+}
