@@ -37,6 +37,8 @@ pub(crate) struct Placed {
 pub(crate) struct Preview {
     pub placed: Placed,
     pub gain: Gain,
+    /// With the fix, steps run side by side, so that no single one has a length.
+    pub steps_overlap: bool,
 }
 
 /// The steps that a span consists of.
@@ -80,7 +82,10 @@ impl Preview {
         };
         let alive = scope.model.with_those_alive_at(window.span.start, window.calls);
         let calls = alive.iter().filter(|&call| timeline.calls[call].class != Class::Unrecorded);
+        let each = after.length() / steps.as_ref().map_or(1, |steps| steps.len().max(1) as i64);
+        let mut within = timeline.ops_in(span).filter(|&op| timeline.ops[op].span.clip(span) == timeline.ops[op].span);
         Self {
+            steps_overlap: within.any(|op| times.op(op).is_some_and(|own| own.length() > each * 3 / 2)),
             placed: Placed {
                 calls: calls.filter_map(|call| Some((call, moved(times.call(call))?))).collect(),
                 ops: timeline.ops_in(window.span).filter_map(|op| Some((op, moved(times.op(op)?)?))).collect(),

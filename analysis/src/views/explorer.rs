@@ -66,6 +66,8 @@ pub struct Fixed {
     #[serde(flatten)]
     pub stretch: Stretch,
     pub gain: Gain,
+    #[serde(skip)]
+    steps_overlap: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -132,7 +134,7 @@ fn fixed(scope: &Scope, lanes: &mut Lanes, ranked: &Ranked, span: Span) -> Fixed
     let edits = ranked.edits_with_mask();
     let preview = Preview::of(scope, span, &edits);
     let stretch = Packer::new(scope, lanes, span).replayed(&preview, Some(&ranked.diagnosis.claim), &edits);
-    Fixed { stretch, gain: preview.gain }
+    Fixed { stretch, gain: preview.gain, steps_overlap: preview.steps_overlap }
 }
 
 fn example<'a>(
@@ -167,10 +169,10 @@ fn replay_steps(scope: &Scope, lanes: &mut Lanes, examples: &mut [(Example, Opti
             for step in steps {
                 let span = Span::new(step.times.from_ns, step.times.to_ns);
                 let is_new = example.fixed.iter().all(|known| known.stretch.times != step.times);
-                if is_new && rows::count(&scope.timeline, span) < left {
+                if is_new && !example.fixed[0].steps_overlap && rows::count(&scope.timeline, span) < left {
                     let step = fixed(scope, lanes, found, span);
                     left = left.saturating_sub(step.stretch.weight());
-                    example.fixed.push(step);
+                    example.fixed.extend(Some(step).filter(|step| !step.steps_overlap));
                 }
             }
         }

@@ -14,7 +14,9 @@ function gainWords({ steps, before_ns, after_ns }, mask) {
   const [before, after, saving] = [before_ns, after_ns, saved].map((ns) => duration(ns / (steps || 1)));
   const what = ["This stretch", "This step"][steps] ?? "The mean step here";
   const worth =
-    saved > before_ns / 1000 ? `saves ${saving} (${((100 * saved) / before_ns).toPrecision(2)}%)` : "saves nothing";
+    saved > before_ns / 1000
+      ? `saves ${saving} (${Number(((100 * saved) / before_ns).toPrecision(2))}%)`
+      : "saves nothing";
   return `${what}${mask ? `, with ${mask} fixed too` : ""}: ${before} → ${after}, ${worth}`;
 }
 

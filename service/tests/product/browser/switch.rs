@@ -62,3 +62,15 @@ fn the_picture_shows_what_is_promised() {
     browser.click("#timeline-fix");
     assert!(browser.pixels(CANVAS, BLOCKED) < blocked / 2 && browser.pixels(CANVAS, KERNEL) > kernels * 3 / 4);
 }
+
+/// Four steps then run at once, so one alone would seem to take no time.
+#[test]
+#[ignore = "needs a browser"]
+fn no_single_step_is_priced_where_the_fix_lets_steps_overlap() {
+    let (_folder, browser) = page_of_own("run/default_stream_barrier");
+    browser.await_text("#timeline-gain", "(75%)");
+    browser.click("#timeline-typical");
+    browser.await_text("#timeline-gain", "no replay of this stretch");
+    browser.click("#timeline-fix");
+    browser.await_text("#timeline-gain", "(75%)");
+}
