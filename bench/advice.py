@@ -1,0 +1,78 @@
+#!/usr/bin/env python3
+"""Records the workloads of fixtures/workloads/advice, and times each and its twin with no profiler. It needs a GPU."""
+
+import argparse
+import fcntl
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+WORKLOADS = Path(__file__).resolve().parent.parent / "fixtures/workloads/advice"
+ENV = {key: os.environ[key] for key in ("PATH", "HOME", "LD_LIBRARY_PATH") if key in os.environ}
+NVCC = "nvcc -O2 -g -lineinfo -std=c++17 -arch=native -lcuda -lcublas -lcufft -lnvrtc".split()
+# For a workload, and for its twin.
+SETTINGS: dict[str, list[dict[str, str]]] = {
+    "cupy_arrays.plain_products": [{}, {"CUPY_TF32": "1"}],
+    "jax_steps.platform_allocator": [{"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}, {}],
+}
+CACHES = ["TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"]
+SIDE_BY_SIDE = 8
+
+
+def every_workload() -> list[str]:
+    names = {path.stem: re.findall(r"(?:def |void )(\w+)\((?:bool )?fixed\)", path.read_text()) for path in sources()}
+    return [f"{file}.{name}" for file in names for name in names[file]]
+
+
+def sources() -> list[Path]:
+    return sorted([*WORKLOADS.glob("*.py"), *WORKLOADS.glob("*.cu")])
+
+
+def start(workload: str, is_fixed: bool, prefix: list[str], folder: Path) -> subprocess.Popen[str]:
+    """All set up side by side under a shared lock. Each then waits until it has the lock to itself."""
+    file, name = workload.split(".")
+    program = [f"./{file}"] if (folder / file).exists() else [sys.executable, f"{WORKLOADS}/{file}.py"]
+    with open(folder / "turn", "a") as turn, open(folder / f"{workload}.log", "a") as log:
+        fcntl.flock(turn, fcntl.LOCK_SH)
+        env = ENV | dict.fromkeys(CACHES, tempfile.mkdtemp(dir=folder)) | SETTINGS.get(workload, [{}, {}])[is_fixed]
+        env |= {"TURN": str(turn.fileno()), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        command = ["timeout", "100", *prefix, *program, name, *["fixed"] * is_fixed]
+        keep = [turn.fileno()]
+        return subprocess.Popen(
+            command, cwd=folder, env=env, pass_fds=keep, stdout=subprocess.PIPE, stderr=log, text=True
+        )
+
+
+def figures(program: subprocess.Popen[str]) -> dict[str, float]:
+    found = re.search(r'\{"step_ms.*\}', program.communicate()[0])
+    return json.loads(found.group()) if found else {}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("unstall", type=Path)
+    parser.add_argument("folder", type=Path, help="for the recordings and the logs")
+    parser.add_argument("workloads", nargs="*", help="what their names begin with, as in torch_waits.polled")
+    args = parser.parse_args()
+    folder = args.folder.resolve()
+    chosen = [name for start in args.workloads or [""] for name in every_workload() if name.startswith(start)]
+    native = [path for path in sources() if path.suffix == ".cu" and any(path.stem in name for name in chosen)]
+    for build in [subprocess.Popen([*NVCC, path, "-o", folder / path.stem]) for path in native]:
+        build.wait()
+    for first in range(0, len(chosen), SIDE_BY_SIDE):
+        wave = chosen[first : first + SIDE_BY_SIDE]
+        recorder = [str(args.unstall.resolve()), "run", "--trace"]
+        ways = {name: [(False, []), (True, []), (False, [*recorder, f"{name}.unstall", "--"])] for name in wave}
+        programs = {name: [start(name, *way, folder) for way in ways[name]] for name in wave}
+        for name, three in programs.items():
+            before, after, _ = map(figures, three)
+            both = {key: [before.get(key), after.get(key)] for key in ("step_ms", "result")}
+            print(json.dumps({"name": name} | both), flush=True)
+
+
+if __name__ == "__main__":
+    main()
