@@ -10,19 +10,17 @@ export const reportOf = (trace, kind = "html") => `/api/traces/${trace.id}/repor
 /** As the server searches it. @param {string} time */
 export const dateOf = (time) => `${time.slice(0, 19).replace("T", " ")} UTC`;
 
-/** A refusal, with what stands in backticks as code. @param {string} text */
-export const cause = (text) =>
-  element(
-    "span",
-    { className: "cause" },
-    ...text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part)),
-  );
+/** With what stands in backticks as code. @param {string} text */
+const marked = (text) => text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part));
+
+/** A refusal. @param {string} text */
+export const cause = (text) => element("span", { className: "cause" }, ...marked(text));
 
 /** @param {Trace} trace @returns {(Node | string)[]} */
 export function result(trace) {
   const status = trace.verdict_status ?? "";
   const badge = element("span", { className: `badge ${status}` }, status.replace("-", " "));
-  if (trace.status === "done") return [badge, " ", trace.verdict ?? ""];
+  if (trace.status === "done") return [badge, " ", ...marked(trace.verdict ?? "")];
   if (trace.status === "failed") return [cause(`Not analysed: ${trace.error}`)];
   if (trace.status === "queued") return ["waiting for its turn"];
   return ["analysing", progress(trace.progress)];
