@@ -107,7 +107,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
       CUDA_MODULE_LOADING=EAGER"),
     ("host-work", "on-gpu", "do it in a kernel, and copy only its result to the host"),
     ("host-work", "rarer", "do it only {often}, and skip the copies that feed it as well"),
-("host-work", "futile", "another thread would help little: only a part of this work fits beside the rest of the step"),
+    ("host-work", "futile",
+     "another thread would help little: only a part of this work fits beside the rest of the step"),
     ("host-work", "binary", "write the numbers as they are, with one fwrite, in a format's binary form; change what \
                              reads the file to match"),
     ("host-work", "cheaper", "take it out of the loop if it gives the same each time, or make it cheaper, as on the \

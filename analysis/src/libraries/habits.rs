@@ -7,6 +7,10 @@ use super::{LIBRARIES, qualified};
 
 /// In place of a file: the sign is a part of the ranges round a place.
 pub(super) const RANGE: &str = "range:";
+/// In place of a file: the sign is a part of the user's line. Our own recordings have lines, and no operators.
+pub(super) const CODE: &str = "code:";
+/// A line with one of these waits by itself, or has its fix already.
+const EXPLICIT: [&str; 6] = [".item(", ".cpu(", ".tolist(", "output_size", "num_classes", "synchronize("];
 
 /// What a habit is to the rules. Where a stack shows several, the first holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,6 +56,11 @@ fn has_sign(frame: &Frame, file: &str, function: &str) -> bool {
 impl Habit {
     /// Those that a stack and the ranges round it show, from the one that says most.
     pub(crate) fn all_in(stack: &[Frame], ranges: &str) -> Vec<&'static Self> {
+        Self::all_at(stack, ranges, "")
+    }
+
+    /// The same for a call whose line of `code` is known.
+    pub(crate) fn all_at(stack: &[Frame], ranges: &str, code: &str) -> Vec<&'static Self> {
         let tail = library_tail(stack);
         let shows = |habit: &&Self| {
             // These call the user's code back, which is then a part of them.
@@ -59,6 +68,7 @@ impl Habit {
                 matches!(habit.duty, Duty::Compiles | Duty::Tunes | Duty::Saves | Duty::Loads | Duty::Backward);
             habit.signs.iter().any(|&(file, function)| match file {
                 RANGE => ranges.contains(function),
+                CODE => tail.is_empty() && code.contains(function) && !EXPLICIT.iter().any(|own| code.contains(own)),
                 _ => if calls_back { stack } else { tail }.iter().any(|frame| has_sign(frame, file, function)),
             })
         };

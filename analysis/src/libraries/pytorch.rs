@@ -2,7 +2,7 @@
 
 use unstall_ingest::Shape;
 
-use super::habits::RANGE;
+use super::habits::{CODE, RANGE};
 use super::{Duty, Habit, Library, begins};
 
 pub(crate) const PYTORCH: &Library = &Library {
@@ -89,12 +89,13 @@ const HABITS: &[Habit] = &[
         fixes: &[("scalar-readback", "give it a momentum, such as the default 0.1; its running statistics then weigh \
                                       recent batches more")] },
     Habit { duty: Duty::Unasked, is: "torch.linalg checking on the host whether the factorisation failed",
-        signs: &[(RANGE, "aten::linalg_cholesky"), (RANGE, "aten::linalg_inv"), (RANGE, "aten::linalg_solve"), (RANGE, "aten::inverse"), (RANGE, "aten::linalg_lu_factor")],
+        signs: &[(RANGE, "aten::linalg_cholesky"), (RANGE, "aten::linalg_inv"), (RANGE, "aten::linalg_solve"), (RANGE, "aten::inverse"), (RANGE, "aten::linalg_lu_factor"),
+                 (CODE, "torch.linalg.cholesky("), (CODE, "torch.linalg.inv("), (CODE, "torch.linalg.solve("), (CODE, "torch.inverse("), (CODE, "torch.linalg.lu_factor(")],
         fixes: &[("scalar-readback", "call its _ex form, such as torch.linalg.cholesky_ex, and test the info that it \
                                       returns every N steps")] },
-    Habit { duty: Duty::Unasked, is: "repeat_interleave reading the size of its result", signs: &[(RANGE, "aten::repeat_interleave")],
+    Habit { duty: Duty::Unasked, is: "repeat_interleave reading the size of its result", signs: &[(RANGE, "aten::repeat_interleave"), (CODE, "repeat_interleave(")],
         fixes: &[("scalar-readback", "pass it output_size")] },
-    Habit { duty: Duty::Unasked, is: "one_hot looking for the largest class", signs: &[(RANGE, "aten::one_hot")], fixes: &[("scalar-readback", "pass it num_classes")] },
+    Habit { duty: Duty::Unasked, is: "one_hot looking for the largest class", signs: &[(RANGE, "aten::one_hot"), (CODE, "one_hot(")], fixes: &[("scalar-readback", "pass it num_classes")] },
     Habit { duty: Duty::Unasked, is: "DistributedDataParallel searching for unused parameters", signs: &[(RANGE, "search_unused_parameters"), ("nn/parallel/distributed.py", "_post_forward")],
         fixes: &[("host-work", "pass find_unused_parameters=False if every parameter gets a gradient, or \
                                 static_graph=True if the same ones never do")] },

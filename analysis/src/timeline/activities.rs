@@ -364,7 +364,9 @@ impl Timeline {
                 .chain(is_backward.then_some("autograd's thread"))
                 .collect::<Vec<_>>()
                 .join(" ");
-            Habit::all_in(self.frames(self.any_stack(call)), &ranges)
+            let stack = self.frames(self.any_stack(call));
+            let code = stack.first().and_then(|frame| self.line_text(&frame.file, frame.line?));
+            Habit::all_at(stack, &ranges, code.map_or("", String::as_str))
         };
         let each: Vec<Vec<&Habit>> = calls.iter().step_by(calls.len().div_ceil(40) | 1).map(of).collect();
         let is_common = |habit: &&Habit| {
