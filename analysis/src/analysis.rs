@@ -43,6 +43,11 @@ impl Analysis {
         pulse.take(&self.study.scope)
     }
 
+    /// How many launches of a hang have no GPU times, and are of kernels that have never been seen to end.
+    pub fn untried_launches(&self) -> usize {
+        crate::progress::untried_launches(&self.study.scope.scene())
+    }
+
     /// For a trace that may no longer hold the steps from before a slowdown.
     pub fn of_slowdown(trace: Trace, options: &Options, slowdown: Slowdown) -> Result<Self, Error> {
         let mut study = Study::new(trace, &Options { window: slowdown.window, ..options.clone() })?;

@@ -58,6 +58,10 @@ pub(crate) fn judge(report: &Report, hidden: &[Finding], hider: &str, is_corrupt
             (Status::Slow, format!("It is slower than it need be, for a cause that {hider}: {}.", first.title))
         }
         (Some((_, first)), _) => (Status::Slow, slow(report, first)),
+        _ if report.trace.is_untimed => cannot_tell(
+            "it shows no hang and no slowdown, but has no GPU times, which would have slowed the job. `unstall run` \
+             judges its speed",
+        ),
         (None, None) => cannot_tell("the window holds no GPU work"),
         _ if is_corrupt => cannot_tell("no rule found a fault, but a part of the file is corrupt"),
         (_, Some(replay)) if replay.is_off() => cannot_tell(&format!(

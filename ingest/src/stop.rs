@@ -7,6 +7,8 @@ pub struct Pending {
     pub correlation: u32,
     pub stream: u32,
     pub shape: u32,
+    /// The stack of its kernel's first launch, or [`NONE`](crate::NONE).
+    pub origin: u32,
 }
 
 /// A call that never returned.

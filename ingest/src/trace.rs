@@ -289,6 +289,9 @@ pub struct Process {
     pub last_seen: Option<i64>,
     /// Its first pending work is known to have been unfinished until then. After that it may only lack its times.
     pub timed_until: i64,
+    /// The GPU's times were not recorded. Each piece of its work stands where it was issued and takes no time, but the
+    /// last before a wait lasts until that ends.
+    pub is_untimed: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -20,7 +20,7 @@ use crate::timeline::{FirstUse, Pause, Stage, Timeline};
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use frames::Frames;
 pub use pace::Earlier;
-pub(crate) use pace::{Labels, Pace};
+pub(crate) use pace::{Labels, Pace, WAITS};
 pub(crate) use sums::Sums;
 
 /// What a row's time was spent in.

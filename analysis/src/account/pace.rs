@@ -38,6 +38,9 @@ impl Pace {
     }
 }
 
+/// The label of all GPU work that has no times.
+pub(crate) const WAITS: &str = "the time in which the host waits for the GPU";
+
 /// Names rows as a reader would.
 #[derive(Default)]
 pub(crate) struct Labels(FxHashMap<(Cause, SiteId, Option<usize>), String>);
@@ -54,6 +57,7 @@ impl Labels {
             let (name, place) = (account.name(row), timeline.places[site].source());
             let at = place.map_or(String::new(), |place| format!(" at {place}"));
             match row.cause.kind() {
+                PortionKind::Kernel | PortionKind::Copy if timeline.is_untimed() => WAITS.to_owned(),
                 PortionKind::Kernel => format!("kernel {name}"),
                 PortionKind::Copy => name,
                 PortionKind::Host if account.activity(row).is_some() => format!("host code in {name}{at}"),

@@ -69,6 +69,13 @@ fn begins(text: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| text.starts_with(prefix))
 }
 
+/// Whether a kernel is known to be a library's, and not the user's own.
+pub(crate) fn is_librarys(kernel: &Shape) -> bool {
+    let owns = |library: &&Library| begins(qualified(&kernel.full_name), library.functions);
+    LIBRARIES.iter().any(owns)
+        || begins(&kernel.full_name, &["cupy_", "nvjet", "sm8", "sm9", "sm10", "cutlass", "cudnn", "ampere"])
+}
+
 impl Library {
     const UNKNOWN: Self = Self {
         name: "",

@@ -5,6 +5,7 @@ mod history;
 mod identity;
 mod obstacle;
 mod recorded;
+pub(super) mod untimed;
 
 use unstall_ingest::Source;
 
@@ -38,16 +39,13 @@ pub(super) const RULE: Rule = Rule {
     methods: &[],
 };
 
-/// A native program has a stack only for each kernel's first launch.
+/// A launch without a stack has the place of its kernel's first launch.
 fn first_launch_place(scene: &Scene, launch: CallId) -> Option<Place> {
-    let shape = scene.remains.pending.iter().find(|work| work.call == launch)?.shape;
-    let same = scene
-        .ops
-        .iter()
-        .filter(|op| scene.shapes[op.shape].full_name == scene.shapes[shape].full_name)
-        .filter_map(|op| op.call);
-    let mut places = [launch].into_iter().chain(same).map(|call| &scene.places[scene.calls[call].site]);
-    places.find(|place| matches!(place, Place::Line { .. } | Place::Function(_))).cloned()
+    let work = scene.remains.pending.iter().find(|work| work.call == launch)?;
+    let is_same = |op: &&crate::timeline::Op| scene.shapes[op.shape].full_name == scene.shapes[work.shape].full_name;
+    let of_call = |call: CallId| Some(scene.places[scene.calls[call].site].clone()).filter(Place::is_exact);
+    let earlier = || scene.ops.iter().filter(is_same).find_map(|op| of_call(op.call?));
+    of_call(launch).or_else(|| scene.origin(work)).or_else(earlier)
 }
 
 pub(super) fn find(scene: &Scene) -> Vec<Alarm> {
@@ -171,6 +169,10 @@ fn describe(scene: &Scene, hang: &Hang) -> Alarm {
         }),
         ..Alarm::default()
     };
+    if scene.processes[process].is_untimed {
+        let found = untimed::retell(scene, hang, &stuck, found);
+        return if let Some(call) = hang.obstacle { obstacle::blame(scene, hang, call, &name, found) } else { found };
+    }
     match (collective::of(scene, hang), hang.obstacle) {
         (Some(name), _) => collective::retell(scene, hang, &name, &stuck, found),
         (None, Some(call)) => obstacle::blame(scene, hang, call, &name, found),

@@ -20,9 +20,10 @@ use crate::base::{CallId, StackId};
 use crate::diagnosis::{Diagnosis, Example, Rule, Words, Worth};
 use crate::report::Confidence;
 use crate::steps::{Loop, Window};
-use crate::timeline::{Place, Remains, Timeline};
+use crate::timeline::{Pending, Place, Remains, Timeline, place_of};
 
 pub(crate) use attached::gpu_state;
+pub(crate) use hung_kernel::untimed::untried_launches;
 pub(crate) use stance::{Stance, threads};
 
 pub(crate) const RULES: &[Rule] = &[
@@ -49,6 +50,13 @@ impl std::ops::Deref for Scene<'_> {
 
     fn deref(&self) -> &Timeline {
         self.timeline
+    }
+}
+
+impl Scene<'_> {
+    /// Where its kernel was first launched.
+    fn origin(&self, work: &Pending) -> Option<Place> {
+        place_of(&self.stacks[work.origin?], true, std::slice::from_ref(&self.shapes[work.shape]))
     }
 }
 

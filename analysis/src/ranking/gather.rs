@@ -19,7 +19,7 @@ const PER_RULE: usize = 6;
 pub(super) fn diagnoses(scope: &Scope, view: &View) -> PolarsResult<(Vec<Ranked>, Vec<Ranked>)> {
     scope.stop.check();
     let whole = || {
-        of_each_rule(|rule, method| match method {
+        of_each_rule(view, |rule, method| match method {
             Method::Rows(find) => Ok(largest(rule, find(view)?)),
             _ => Ok(Vec::new()),
         })
@@ -28,7 +28,7 @@ pub(super) fn diagnoses(scope: &Scope, view: &View) -> PolarsResult<(Vec<Ranked>
     let (mut priced, mut unpriced): (Vec<_>, Vec<_>) = whole?.into_iter().partition(|found| !found.edits().is_empty());
     let spins = ends_of(view.timeline, &claim_kernels(&mut unpriced));
     let claimed = distinct(priced.iter().flat_map(|found| &found.diagnosis.claim.pauses).copied());
-    let later = of_each_rule(|rule, method| match method {
+    let later = of_each_rule(view, |rule, method| match method {
         Method::Waits(query, diagnose) => {
             Ok(by_site(view, rule, ids_in(query(view.frames.waits.clone())?, "wait")?, diagnose, &spins))
         }
@@ -44,10 +44,12 @@ pub(super) fn diagnoses(scope: &Scope, view: &View) -> PolarsResult<(Vec<Ranked>
 }
 
 fn of_each_rule(
+    view: &View,
     find: impl Fn(&'static Rule, Method) -> PolarsResult<Vec<Ranked>> + Sync + Send,
 ) -> PolarsResult<Vec<Ranked>> {
-    let all: Vec<_> =
-        rules::RULES.iter().flat_map(|rule| rule.methods.iter().map(move |&method| (rule, method))).collect();
+    let is_timed = !view.timeline.is_untimed();
+    let apply = rules::RULES.iter().filter(|rule| is_timed || !rules::needs_times(rule.id));
+    let all: Vec<_> = apply.flat_map(|rule| rule.methods.iter().map(move |&method| (rule, method))).collect();
     // A few rules take nearly all of the time, so none may queue behind another.
     let found: PolarsResult<Vec<_>> =
         all.into_par_iter().with_max_len(1).map(|(rule, method)| find(rule, method)).collect();

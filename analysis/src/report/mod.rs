@@ -103,6 +103,9 @@ data! {
         pub exporter: Option<String>,
         /// What its profiler never records, and so could not be checked.
         pub unchecked: Option<String>,
+        /// `unstall watch` left the GPU's times out, so the report has steps, hangs and slowdowns, and no account.
+        #[serde(default)]
+        pub is_untimed: bool,
         /// What was switched on that slows a program down, such as stacks. Null if it is not known.
         pub options: Option<Vec<String>>,
         /// The rank that the job's launcher gave the program.

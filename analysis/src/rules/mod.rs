@@ -34,6 +34,11 @@ mod wide_sync;
 
 use crate::diagnosis::Rule;
 
+/// Without GPU times, all that can be told is that the steps have changed.
+pub(crate) fn needs_times(id: &str) -> bool {
+    id != slowdown::RULE.id
+}
+
 /// Their order decides nothing.
 pub(crate) const RULES: &[Rule] = &[
     allocator_sync::RULE,

@@ -3,7 +3,7 @@ use std::ops::Range;
 use polars::prelude::PolarsResult;
 use rustc_hash::FxHashMap;
 
-use crate::account::{Claim, Entry, Labels, Pace, Subject};
+use crate::account::{Claim, Entry, Labels, Pace, Subject, WAITS};
 use crate::base::{LASTING_STEPS, SLOWDOWN, Span, counted, distinct, number, percent, share, time};
 use crate::diagnosis::{Diagnosis, Example, HOST_WORK, Method, Pauses, Rule, Standing, View, Words, Worth};
 use crate::replay::{Edit, Trim};
@@ -111,7 +111,13 @@ fn diagnose(view: &View, found: &Loop, before: &Pace, slow: Range<usize>, first:
     let large = grown.iter().take(4).filter(|&&(label, growth)| label == leader || 10 * growth >= loss);
     let mut words = large.map(line).fold(Words::titled(title), Words::because);
     words.evidence.extend(culprit.iter().flat_map(|culprit| culprit.evidence()));
-    let on_gpu: i64 = grown.iter().filter(|(label, _)| label.starts_with("kernel ")).map(|(_, growth)| growth).sum();
+    let is_renumbered = view.earlier.is_none() && timeline.capture.kept_from.is_some();
+    words.evidence.extend(is_renumbered.then(|| "steps are counted from the first that was kept".to_owned()));
+    let on_gpu: i64 = grown
+        .iter()
+        .filter(|(label, _)| label.starts_with("kernel ") || *label == WAITS)
+        .map(|(_, growth)| growth)
+        .sum();
     let case = match shown.subject {
         Subject::Work(op) if crate::libraries::is_collective(&timeline.shape(op).name) => "collective",
         _ if 2 * on_gpu > loss => "kernels",

@@ -51,6 +51,7 @@ pub(super) fn describe(scope: &Scope, name: &str) -> TraceFacts {
         utc_start_ns: timeline.capture.utc_start_ns,
         exporter: timeline.capture.exporter.as_deref().map(|version| clip(version, 40)),
         unchecked: timeline.advice().never_recorded.map(|(what, _)| what.to_owned()),
+        is_untimed: timeline.is_untimed(),
         options: Some(options(timeline)),
         rank: timeline.capture.rank,
         collectives: collectives.clone().count() as u64,

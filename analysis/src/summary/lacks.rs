@@ -63,6 +63,11 @@ pub(super) fn lacks(timeline: &Timeline, window: &Window) -> Vec<Lack> {
     );
     let (never, other_profiler) = advice.never_recorded.unwrap_or_default();
     let lacks = [
+        (
+            timeline.is_untimed(),
+            "the GPU's times, so work is drawn where it was issued, and the last before a wait lasts until that ends",
+            "`unstall run`, or `unstall watch --gpu-times always`",
+        ),
         (timeline.rare.inferred_waits > 0, &*inferred, advice.sync_targets),
         (!never.is_empty(), never, other_profiler),
         (
@@ -94,7 +99,7 @@ pub(super) fn lacks(timeline: &Timeline, window: &Window) -> Vec<Lack> {
         ),
         (
             timeline.capture.kept_from.is_some(),
-            "the start of the run, which gave way to its end at the size limit or on a full disk",
+            "the start of the run, which gave way to its end at the size limit or on a full disk, or had no GPU times",
             "raise --max-size",
         ),
         (part.is_some(), part.as_deref().unwrap_or_default(), "analyse without a window"),

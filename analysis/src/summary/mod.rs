@@ -30,6 +30,25 @@ pub(crate) use finding::give_ids;
 /// Only this many findings carry an excerpt, which bounds the report's size.
 const EXCERPTS: usize = 8;
 
+/// Leaves out all that rests on when the GPU worked.
+fn without_times(mut report: Report) -> Report {
+    report.steps.iter_mut().for_each(|steps| (steps.kernel_ns, steps.slow, steps.slowest) = (0, 0, Vec::new()));
+    let Report { schema_version, unstall_version, trace, window, steps, findings, ignored, lacks, tables, .. } = report;
+    let tables = Tables { calls: tables.calls, ..Tables::default() };
+    Report {
+        schema_version,
+        unstall_version,
+        trace,
+        window,
+        steps,
+        findings,
+        ignored,
+        lacks,
+        tables,
+        ..Report::default()
+    }
+}
+
 pub(crate) struct Study {
     pub scope: Scope,
     pub options: Options,
@@ -117,6 +136,9 @@ impl Study {
         let saving = ranking.combined.as_ref().map_or(0, |(saving, _)| *saving);
         (report.replay, report.combined_saving_ns) = (ranking.replay, saving);
         report.combined_saving_range_ns = ranking.cautious.filter(|&low| low < saving).map(|low| [low, saving]);
+        if scope.timeline.is_untimed() {
+            report = without_times(report);
+        }
         self.judge(&mut report, &self.bare(&ranking.ignored));
         Ok(report)
     }

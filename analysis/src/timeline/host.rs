@@ -221,6 +221,7 @@ fn pick_calls(
                 call: id,
                 stream: Id::known(work.stream),
                 shape: Id::known(work.shape),
+                origin: Id::from_column(work.origin),
             });
         }
     }

@@ -203,6 +203,14 @@ impl Timeline {
         self.source.advice()
     }
 
+    /// Whether some work has no times of its own. It then stands where it was issued, which shows the steps and no more.
+    pub(crate) fn is_untimed(&self) -> bool {
+        let since = self.capture.kept_from.filter(|_| self.processes.iter().any(|process| !process.is_untimed));
+        let is_untimed = |op: OpId| self.processes[self.stream(op).process].is_untimed;
+        self.processes.iter().any(|process| process.is_untimed)
+            && since.is_none_or(|start| self.ops_in(Span { start, ..Span::ALL }).any(is_untimed))
+    }
+
     /// Whether the program was still running when the capture ended.
     pub(crate) fn was_stopped(&self) -> bool {
         matches!(self.capture.ending, Ending::Stopped(_))

@@ -238,6 +238,8 @@ pub(crate) struct Pending {
     pub call: CallId,
     pub stream: StreamId,
     pub shape: ShapeId,
+    /// The stack of its kernel's first launch.
+    pub origin: Option<StackId>,
 }
 
 /// A call that never returned.

@@ -30,6 +30,10 @@ impl Place {
         }
     }
 
+    pub(crate) fn is_exact(&self) -> bool {
+        matches!(self, Self::Line { .. } | Self::Function(_))
+    }
+
     pub(super) fn exactness(&self) -> u8 {
         match self {
             Self::Unknown => 0,

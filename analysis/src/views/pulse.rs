@@ -1,14 +1,21 @@
 //! Follows a running program's steps from one look at its recording to the next, in bounded memory.
 
 use crate::account::{Earlier, Pace};
-use crate::base::{LASTING, LASTING_STEPS, SLOWDOWN, Selection, Span};
+use crate::base::{LASTING, LASTING_STEPS, MS, SLOWDOWN, Selection, Span, US};
 use crate::ranking::Scope;
+use crate::timeline::Timeline;
 
 /// A pace is taken over at least so many steps.
 const FEWEST_STEPS: usize = 5;
 /// A loop's usual pace is the median of its first so many. Were later ones added, a slow drift would never show.
 const MOST_PACES: usize = 15;
 const MOST_LOOPS: usize = 8;
+/// About what GPU times add to a launch from Python.
+const TIMING: i64 = 4 * US;
+/// A launch or a wait that finds the GPU ready takes less.
+const UNHINDERED: i64 = 15 * US;
+/// A loop that is shorter may be a part of the start-up.
+pub const LONG_ENOUGH: i64 = 2000 * MS;
 
 #[derive(Default)]
 pub struct Pulse {
@@ -18,6 +25,11 @@ pub struct Pulse {
     pub step_ns: Option<i64>,
     /// How many steady steps the latest look held.
     pub steady: usize,
+    /// How long they took.
+    pub steady_ns: i64,
+    /// The job has no GPU times yet, and would not be slowed by them.
+    pub affords_times: bool,
+    was_untimed: bool,
     /// When the last step ended, in nanoseconds since 1970.
     reached: Option<i64>,
     /// For each loop, such as training and evaluation, from the fastest.
@@ -32,11 +44,29 @@ pub struct Slowdown {
     pub window: Selection,
 }
 
+/// Whether GPU times would cost this stretch under 1%, or the host waits for the GPU so much that they would be hidden.
+fn affords_times(timeline: &Timeline, span: Span) -> bool {
+    let (mut cost, mut slack) = (0, 0);
+    for id in timeline.calls_in(span).iter() {
+        let call = &timeline.calls[id];
+        let may_wait = call.class.launches() || call.class.is_sync() || timeline.call_name(id).contains("DtoH");
+        cost += if call.class.issues_work() { TIMING } else { 0 };
+        slack += if may_wait { (call.span.length() - UNHINDERED).max(0) } else { 0 };
+    }
+    100 * cost <= span.length() || slack >= (2 * cost).max(span.length() / 5)
+}
+
 impl Pulse {
     /// Returns a slowdown once, when it has lasted. From then on the new pace is the usual one.
     pub(crate) fn take(&mut self, scope: &Scope) -> Option<Slowdown> {
         self.steady = scope.steps.as_ref().map_or(0, |found| found.steady().len());
         let (found, origin) = (scope.steps.as_deref()?, scope.timeline.capture.utc_start_ns?);
+        let (steady, is_untimed) = (found.span_of(found.steady()), scope.timeline.is_untimed());
+        self.steady_ns = steady.length();
+        // Paces with GPU times and without have other rows.
+        if std::mem::replace(&mut self.was_untimed, is_untimed) != is_untimed {
+            (self.usual, self.slow) = (Vec::new(), None);
+        }
         // The last may not be whole.
         let (start, end) = (found.warm_up, found.len() - 1);
         let since = |time: i64| found.steady_in(Span::new(time - origin, Span::ALL.end)).start;
@@ -56,9 +86,14 @@ impl Pulse {
         self.step_ns = Some(pace.step);
         (end - start >= FEWEST_STEPS).then_some(())?;
 
+        let is_cheap = is_untimed && affords_times(&scope.timeline, steady);
+        self.affords_times = is_cheap && steady.length() >= LONG_ENOUGH;
         let Some(paces) = self.usual.iter_mut().find(|paces| paces[0].is_like(&pace)) else {
-            self.usual.truncate(MOST_LOOPS - 1);
-            self.usual.push(vec![pace]);
+            // Until its queue is full, a host that does not wait gives steps that are far too short.
+            if !is_untimed || !is_cheap && steady.length() >= LONG_ENOUGH / 8 {
+                self.usual.truncate(MOST_LOOPS - 1);
+                self.usual.push(vec![pace]);
+            }
             return None;
         };
         let usual = paces[paces.len() / 2].clone();
@@ -71,6 +106,8 @@ impl Pulse {
             self.slow = None;
             return None;
         }
+        // The paces before and after must be alike in kind.
+        self.affords_times = false;
         let is_slow =
             |step: usize| 2 * found.usual(step.saturating_sub(2).max(start)..step + 1) > usual.step + pace.step;
         let first = (start..end - 1).rfind(|&step| !is_slow(step)).unwrap_or(start);

@@ -290,9 +290,16 @@ records! {
     27 Memory { tid: u32, address: u64, bytes: u64 }
     /// How long the recorder's own code ran in one call of this name. Only some calls are timed.
     28 Cost { name: u32, nanoseconds: u32 }
+    /// Where a thread first launched the kernel of this name.
+    29 Origin { name: u32, stack: u32 }
+    /// GPU work has its times only from then on. The last of these holds; without any, all work has them.
+    30 Timed { since: u64 }
 }
 
 impl Record {
+    /// As [`Record::Timed`]'s `since`.
+    pub const NEVER: u64 = u64::MAX;
+
     /// Whether it goes into the ring. Such a record is far shorter than a segment.
     #[inline]
     pub(crate) fn is_event(self) -> bool {

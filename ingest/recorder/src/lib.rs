@@ -33,6 +33,9 @@ pub const CUPTI_VARIABLE: &str = "UNSTALL_RECORDER_CUPTI";
 pub const SEARCH_VARIABLE: &str = "UNSTALL_RECORDER_SEARCH";
 /// The processes record while the folder has a file of this name.
 pub const GO: &str = "go";
+/// They time the GPU's work from when the folder has a file of this name. That cannot be undone: most of what CUPTI
+/// then adds to a launch stays when it is switched off again.
+pub const TIMED: &str = "timed";
 /// A process writes the name of a profiler that the program starts into a file of this name, for the user to be told.
 pub const OTHER_PROFILER: &str = "other-profiler";
 /// A log's name has its family, when it began, its writer's process id, and one of the suffixes.
@@ -40,6 +43,10 @@ pub const PROCESS_LOGS: &str = "process";
 pub const SAMPLE_LOGS: &str = "samples";
 pub const LOG_SUFFIX: &str = ".log";
 pub const RING_SUFFIX: &str = ".ring.log";
+
+pub fn number_in(variable: &str) -> Option<u32> {
+    std::env::var(variable).ok()?.trim().parse().ok()
+}
 
 /// A process's rank and its job's size, from the numbers in its environment. Slurm's tasks need not all use a GPU, so
 /// their count is not taken for the size.
@@ -52,4 +59,13 @@ pub fn rank_by(number: impl Fn(&str) -> Option<u32>) -> Option<(u32, Option<u32>
         ("SLURM_PROCID", None),
     ];
     launchers.into_iter().find_map(|(rank, size)| Some((number(rank)?, size.and_then(&number))))
+}
+
+/// None unless a launcher has started several of this command.
+pub fn rank_among_several() -> Option<u32> {
+    let (rank, size) = rank_by(number_in)?;
+    // A batch script has a task's number too, but no step.
+    let is_task = number_in("SLURM_STEP_NUM_TASKS") > Some(1)
+        || number_in("SLURM_STEP_ID").is_some() && number_in("SLURM_NTASKS") > Some(1);
+    (rank > 0 || size > Some(1) || is_task || number_in("PMIX_RANK").is_some()).then_some(rank)
 }

@@ -6,6 +6,7 @@ use unstall_recorder::format::{NO_STREAM, Record};
 use super::log::Numbers;
 use super::pending::{Issued, Outstanding};
 use super::shared::{ShapeKey, Shared};
+use super::untimed::Untimed;
 use crate::builder::{Call, MISSING, Target};
 use crate::{Class, Kind, NONE, OpenCall};
 
@@ -14,6 +15,8 @@ use crate::{Class, Kind, NONE, OpenCall};
 enum Effect {
     None,
     Issues(Kind),
+    /// A copy to the host that returns when it is done.
+    Downloads,
     Records,
     /// If it succeeds, its stream, its event or its context has drained.
     Drains,
@@ -27,6 +30,7 @@ fn effect(name: &str) -> Effect {
     match Class::of(name) {
         Class::GraphLaunch => Effect::Issues(Kind::Graph),
         Class::Launch => Effect::Issues(Kind::Kernel),
+        Class::Copy if name.contains("DtoH") => Effect::Downloads,
         Class::Copy | Class::AsyncCopy => Effect::Issues(Kind::Copy),
         Class::Memset => Effect::Issues(Kind::Memset),
         Class::Record => Effect::Records,
@@ -72,6 +76,8 @@ pub(super) struct Calls {
     /// The start and the correlation of the first call.
     pub first: Option<(i64, u32)>,
     pub latest: i64,
+    /// Set if the log has no GPU times.
+    pub untimed: Option<Untimed>,
 }
 
 impl Calls {
@@ -133,14 +139,25 @@ impl Calls {
     fn apply(&mut self, shared: &mut Shared, outstanding: &mut Outstanding, open: &Open) {
         let Call { thread, correlation, status, .. } = open.call;
         shared.trace.calls.push(open.call);
+        if let Some(untimed) = &mut self.untimed {
+            let name = &shared.trace.call_names[open.call.name as usize];
+            let is_download = open.effect == Effect::Issues(Kind::Copy) && name.contains("DtoH");
+            untimed.note(open.call, matches!(open.effect, Effect::Drains | Effect::Downloads), is_download);
+        }
         let Some(Aim { context, stream, event: handle }) = open.aim else { return };
         let number = self.events.len() as u32;
         let mut event = (handle != 0).then(|| self.events.entry(handle).or_insert(Event { number, last: None }));
         let is_whole_context = shared.trace.streams[stream as usize].id == NO_STREAM;
         match open.effect {
-            Effect::Issues(kind) if status == 0 && self.captures == 0 => {
-                let shape = open.kernel.unwrap_or(ShapeKey::Unknown(kind));
-                outstanding.issue(Issued { correlation, context, stream, shape });
+            Effect::Issues(_) | Effect::Downloads if status == 0 && self.captures == 0 => {
+                let kind = if let Effect::Issues(kind) = open.effect { kind } else { Kind::Copy };
+                let work =
+                    Issued { correlation, context, stream, shape: open.kernel.unwrap_or(ShapeKey::Unknown(kind)) };
+                outstanding.issue(work);
+                self.untimed.iter_mut().for_each(|untimed| untimed.issue(work, open.call));
+                if open.effect == Effect::Downloads {
+                    outstanding.has_ended(stream, correlation);
+                }
             }
             Effect::BeginsCapture => self.captures += u32::from(status == 0),
             Effect::EndsCapture => self.captures = self.captures.saturating_sub(1),
@@ -167,6 +184,7 @@ impl Calls {
     pub(super) fn finish(&mut self, shared: &mut Shared, outstanding: &mut Outstanding, last_seen: i64) {
         let mut open: Vec<Open> = self.open.drain().map(|(_, open)| open).collect();
         open.sort_by_key(|open| open.call.start);
+        let is_in_call = !open.is_empty();
         for mut open in open {
             let Call { start, thread, name, stack, .. } = open.call;
             shared.trace.open_calls.push(OpenCall { start, thread, name, stack });
@@ -175,5 +193,6 @@ impl Calls {
                 self.apply(shared, outstanding, &open);
             }
         }
+        self.untimed.take().into_iter().for_each(|untimed| untimed.finish(shared, outstanding, is_in_call, last_seen));
     }
 }

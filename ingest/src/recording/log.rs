@@ -68,6 +68,8 @@ pub(super) struct Log {
     /// Older events were overwritten, so the first work may lack its calls.
     is_cut: bool,
     first_id: Option<u32>,
+    /// Events from before this are left out, as their work has no times.
+    timed_since: u64,
     devices: FxHashMap<u32, (u32, Device)>,
     /// Their `thread` is still the system's id. An open one has no end.
     ranges: Vec<(Range, bool)>,
@@ -112,6 +114,9 @@ impl Log {
     }
 
     pub(super) fn add(&mut self, shared: &mut Shared, mut record: Record, tail: &[u8]) {
+        if matches!(record, Record::Enter { time, .. } | Record::Open { time, .. } if time < self.timed_since) {
+            return;
+        }
         if self.is_cut {
             self.renumber(&mut record);
         }
@@ -171,20 +176,23 @@ impl Log {
                 shared.costs.entry(name).or_default().push(nanoseconds);
             }
             Record::Overwritten { .. } => self.is_cut = true,
+            Record::Timed { since: Record::NEVER } => self.calls.untimed = Some(Default::default()),
+            Record::Timed { since } => (self.calls.untimed, self.timed_since, self.is_cut) = (None, since, true),
             _ => self.define(shared, record, tail),
         }
     }
 
     fn work(&mut self, shared: &mut Shared, (start, end): (u64, u64), stream: u32, correlation: u32, key: ShapeKey) {
-        if self.is_cut && self.calls.first.is_none_or(|(_, first)| correlation < first) {
+        let has_no_call = self.is_cut && self.calls.first.is_none_or(|(_, first)| correlation < first);
+        if has_no_call || self.calls.untimed.is_some() {
             return;
         }
         // The branches of a graph run in streams that no call names.
         let stream = self.numbers.stream(shared, stream, || self.outstanding.context_of(correlation));
-        let shape = shared.shape(key);
         if end == 0 {
-            return self.outstanding.add_untimed(correlation, stream, shape);
+            return self.outstanding.add_unended(correlation, stream, key);
         }
+        let shape = shared.shape(key);
         self.outstanding.has_ended(stream, correlation);
         shared.trace.work.push(Op { start: shared.time(start), end: shared.time(end), stream, correlation, shape });
     }
@@ -252,6 +260,10 @@ impl Log {
                     .push((stack, frames(tail).map(|[binary, address]| (numbers.text(binary), address)).collect()));
                 numbers.stacks.insert(id, stack);
             }
+            Record::Origin { name, stack } => {
+                let origin = numbers.stacks.get(&stack).copied().unwrap_or(NONE);
+                self.outstanding.origins.entry(numbers.text(name)).or_insert(origin);
+            }
             Record::Symbol { binary, address, function, file, line } => {
                 let frame = shared.frame(numbers.text(function), numbers.text(file), line);
                 shared.symbols.entry((numbers.text(binary), address)).or_default().push(frame);
@@ -292,6 +304,11 @@ impl Log {
         }
     }
 
+    /// Rows that only [`Self::finish`] adds.
+    pub(super) fn rows_to_come(&self) -> u64 {
+        self.calls.untimed.as_ref().map_or(0, |untimed| untimed.len() as u64)
+    }
+
     /// The header speaks of the log's end, which the file has lost.
     pub(super) fn forget_end(&mut self) {
         self.header = Header { version: self.header.version, pid: self.header.pid, ..Header::default() };
@@ -308,13 +325,15 @@ impl Log {
         let cut = self.calls.first.filter(|_| self.is_cut).map(|(time, _)| time);
         shared.trace.capture.kept_from = shared.trace.capture.kept_from.max(cut);
         let last_seen = alive.max(self.calls.latest);
+        let is_untimed = self.calls.untimed.is_some();
+        shared.trace.processes[process as usize].is_untimed = is_untimed;
         self.calls.finish(shared, &mut self.outstanding, last_seen);
-        let has_all_times = self.header.fetched == Header::ALL_FETCHED;
+        let has_all_times = self.header.fetched == Header::ALL_FETCHED && !is_untimed;
         let pending = self.outstanding.finish(shared, process, has_all_times);
         let about = &mut shared.trace.processes[process as usize];
         (about.last_seen, about.unfinished) = (Some(last_seen), pending.len() as u64);
         let is_true = self.header.version > 1 || matches!(state, Some(State::Stopped | State::Exited));
-        let fetched = if is_true { shared.time(self.header.fetched) } else { 0 };
+        let fetched = if is_true && !is_untimed { shared.time(self.header.fetched) } else { 0 };
         let timed_until = if has_all_times { last_seen } else { fetched };
         shared.trace.processes[process as usize].timed_until = timed_until;
         shared.trace.pending.extend(pending);

@@ -7,6 +7,7 @@ mod pack;
 mod pending;
 mod samples;
 mod shared;
+mod untimed;
 
 use std::io::Read;
 
@@ -67,7 +68,7 @@ fn read(file: &mut dyn Read, options: &Options) -> Result<TraceBuilder, Cause> {
             (Entry::Record(record, tail), Some(log)) => log.add(&mut shared, record, tail),
             _ => shared.trace.count_damage(Damage::Events, 1),
         }
-        if shared.rows() * BYTES_PER_ROW + shared.other_bytes > limit {
+        if (shared.rows() + log.as_ref().map_or(0, Log::rows_to_come)) * BYTES_PER_ROW + shared.other_bytes > limit {
             return Err(Cause::TooManyEvents(limit));
         }
     }

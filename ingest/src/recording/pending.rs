@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::shared::{ShapeKey, Shared};
-use crate::Pending;
+use crate::{NONE, Pending};
 
 /// The list of issued work is cleared of what has ended once it has grown to this, and then at twice what is left.
 const FIRST_SWEEP: usize = 1 << 16;
@@ -39,7 +39,9 @@ pub(super) struct Outstanding {
     left_by_sweep: usize,
     last_context: u32,
     progress: Progress,
-    untimed: Vec<Pending>,
+    unended: Vec<(u32, u32, ShapeKey)>,
+    /// The stack of each kernel's first launch, by its name.
+    pub origins: FxHashMap<u32, u32>,
 }
 
 impl Outstanding {
@@ -67,23 +69,21 @@ impl Outstanding {
         self.progress.contexts.insert(context, correlation);
     }
 
-    pub(super) fn add_untimed(&mut self, correlation: u32, stream: u32, shape: u32) {
-        self.untimed.push(Pending { process: 0, correlation, stream, shape });
+    pub(super) fn covers(&self, work: &Issued) -> bool {
+        self.progress.covers(work)
+    }
+
+    pub(super) fn add_unended(&mut self, correlation: u32, stream: u32, shape: ShapeKey) {
+        self.unended.push((correlation, stream, shape));
     }
 
     pub(super) fn finish(self, shared: &mut Shared, process: u32, has_all_times: bool) -> Vec<Pending> {
-        let mut pending = self.untimed;
-        if !has_all_times {
-            let left = self.issued.iter().filter(|work| !self.progress.covers(work));
-            let listed = |work: &Issued| Pending {
-                process,
-                correlation: work.correlation,
-                stream: work.stream,
-                shape: shared.shape(work.shape),
-            };
-            pending = left.map(listed).collect();
-        }
-        pending.iter_mut().for_each(|work| work.process = process);
-        pending
+        let left = self.issued.iter().filter(|work| !self.progress.covers(work));
+        let left = left.map(|work| (work.correlation, work.stream, work.shape));
+        let listed = |(correlation, stream, key): (u32, u32, ShapeKey)| {
+            let origin = if let ShapeKey::Kernel { name, .. } = key { self.origins.get(&name).copied() } else { None };
+            Pending { process, correlation, stream, shape: shared.shape(key), origin: origin.unwrap_or(NONE) }
+        };
+        if has_all_times { self.unended.iter().copied().map(listed).collect() } else { left.map(listed).collect() }
     }
 }

@@ -67,8 +67,8 @@ pub fn check_right(pid: u32) -> Result<()> {
 pub fn look_at(root: u32) -> Result<Trace> {
     let on_gpu: Vec<u32> = family(root).into_iter().filter(|&pid| gpus::is_used_by(pid)).collect();
     let (folder, first) = (Litter::folder().context("set TMPDIR to a folder with room")?, on_gpu.clone());
-    let sampler =
-        Sampler::start(&folder, 64 << 20, root, move || first.clone()).context("set TMPDIR to a folder with room")?;
+    let sampler = Sampler::start(&folder, 64 << 20, crate::recorder::inject::OFTEN, root, move || first.clone())
+        .context("set TMPDIR to a folder with room")?;
     let mut readings = Vec::new();
     for _ in 0..READINGS {
         std::thread::sleep(SPACING);

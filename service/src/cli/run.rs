@@ -19,7 +19,7 @@ use super::print::{Format, Judged, Outcome, RUN_STATUSES};
 use crate::files;
 use crate::messages::tell;
 use crate::recorder::dump::Dumps;
-use crate::recorder::inject::{Flags, Logs};
+use crate::recorder::inject::{Flags, Logs, OFTEN};
 use crate::recorder::program::{Program, missing_driver};
 use crate::values;
 
@@ -74,7 +74,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
 impl Args {
     fn flags(&self) -> Flags<'_> {
-        Flags { limit: self.max_size, cupti: self.cupti.as_deref() }
+        Flags { limit: self.max_size, cupti: self.cupti.as_deref(), sampling: OFTEN }
     }
 
     fn record(&self, program: &Program) -> Result<(Ending, Result<Judged>)> {
@@ -89,6 +89,7 @@ impl Args {
         let suffix = format!("-{}.unstall", std::process::id());
         let trace = self.output.prepare_recording(self.trace.as_deref(), &suffix, Source::Recorder)?;
         let logs = Logs::new(&trace)?;
+        logs.time_gpu()?;
         let mut steps = steps::Steps::new(self.stop_after.map(|count| count as usize));
         let (mut running, ending, at) = logs.record(program, &self.flags(), || steps.count(&logs))?;
         let why = if steps.are_enough { "There are enough steps" } else { "The time is up" };

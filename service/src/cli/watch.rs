@@ -9,7 +9,7 @@ use unstall_ingest::Ending;
 
 use super::print::Outcome;
 use crate::messages::tell;
-use crate::recorder::inject::{Flags, Logs};
+use crate::recorder::inject::{Flags, Logs, SELDOM};
 use crate::recorder::program::Program;
 use crate::watch::{Incidents, Watcher, status};
 use crate::{files, report_files, values};
@@ -29,6 +29,9 @@ pub struct Args {
     /// Whether a hang is only reported, or the program is also ended
     #[arg(long, value_enum, default_value_t)]
     on_hang: OnHang,
+    /// Record the GPU's times only once they cost the job next to nothing, or from its start
+    #[arg(long, value_enum, default_value_t)]
+    gpu_times: GpuTimes,
     /// A shell command to run for each incident; it gets the incident's folder as a further argument
     #[arg(long, value_name = "COMMAND")]
     on_incident: Option<String>,
@@ -56,21 +59,18 @@ enum OnHang {
     Kill,
 }
 
-/// None unless a launcher has started several of this command.
-fn rank() -> Option<u32> {
-    let number = |name: &str| std::env::var(name).ok()?.trim().parse::<u32>().ok();
-    let (rank, size) = unstall_recorder::rank_by(number)?;
-    // A batch script has a task's number too, but no step.
-    let is_task = number("SLURM_STEP_NUM_TASKS") > Some(1)
-        || number("SLURM_STEP_ID").is_some() && number("SLURM_NTASKS") > Some(1);
-    (rank > 0 || size > Some(1) || is_task || number("PMIX_RANK").is_some()).then_some(rank)
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum GpuTimes {
+    #[default]
+    Auto,
+    Always,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let flags = Flags { limit: args.max_size, cupti: args.cupti.as_deref() };
+    let flags = Flags { limit: args.max_size, cupti: args.cupti.as_deref(), sampling: SELDOM };
     flags.check()?;
     ensure!(args.hang_after.is_none_or(|ns| ns >= 2_000_000_000), "--hang-after must be at least 2s");
-    let rank = rank();
+    let rank = unstall_recorder::rank_among_several();
     let folder = rank.map_or(args.out.clone(), |rank| args.out.join(format!("rank-{rank}")));
     report_files::claim(&folder, true)?;
     status::FILES.iter().try_for_each(|(name, mark)| files::claim(&folder.join(name), mark))?;
@@ -81,6 +81,9 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
     let program = Program { command: &args.command, timeout: None, keeps_stdout_clean: false, outlasts_signals: true };
     let (logs, hang_after) = (Logs::new(&rescued)?, args.hang_after.map(|ns| Duration::from_nanos(ns as u64)));
+    if args.gpu_times == GpuTimes::Always {
+        logs.time_gpu()?;
+    }
     let incidents = Incidents {
         folder,
         most: args.max_incidents.into(),

@@ -14,7 +14,7 @@ use unstall_ingest::{Ending, litter};
 use unstall_recorder::format::{Header, State};
 use unstall_recorder::{
     CUPTI_VARIABLE, FOLDER_VARIABLE, GO, LIBRARY, LIMIT_VARIABLE, LOG_SUFFIX, OTHER_PROFILER, PROCESS_LOGS,
-    RING_SUFFIX, SAMPLE_LOGS, SEARCH_VARIABLE,
+    RING_SUFFIX, SAMPLE_LOGS, SEARCH_VARIABLE, TIMED,
 };
 
 use super::keeper::Keeper;
@@ -38,10 +38,16 @@ pub struct Logs {
     are_kept: bool,
 }
 
+/// Between two samples. The first costs a thread up to 2%.
+pub const OFTEN: Duration = Duration::from_millis(4);
+pub const SELDOM: Duration = Duration::from_millis(12);
+
 pub struct Flags<'a> {
     /// How many bytes of events are kept.
     pub limit: u64,
     pub cupti: Option<&'a Path>,
+    /// Between two samples of a process that uses CUDA.
+    pub sampling: Duration,
 }
 
 impl Flags<'_> {
@@ -116,6 +122,11 @@ impl Logs {
         Ok(logs)
     }
 
+    /// Asks all processes to record the GPU's times from now on.
+    pub fn time_gpu(&self) -> Result<()> {
+        fs::write(self.folder.join(TIMED), "").with_context(|| format!("cannot write to {}", self.folder.display()))
+    }
+
     /// For the keeper: packs what an unstall that was killed has left.
     pub fn rescue(folder: PathBuf, target: PathBuf) -> Result<()> {
         ensure!(folder.join(LIBRARY_NAME).is_file(), "{} is not the folder of a recording", folder.display());
@@ -151,7 +162,7 @@ impl Logs {
     }
 
     #[cfg(target_os = "linux")]
-    fn sample(&self, pid: u32, limit: u64) -> Option<crate::sampler::Sampler> {
+    fn sample(&self, pid: u32, limit: u64, period: Duration) -> Option<crate::sampler::Sampler> {
         let folder = self.folder.clone();
         // A process that has never fetched times has not started CUDA.
         let uses_cuda = move || {
@@ -159,7 +170,7 @@ impl Logs {
                 logs_in(&folder).into_iter().filter(|(log, header)| is_named(log, PROCESS_LOGS) && header.fetched != 0);
             logs.map(|(_, header)| header.pid).collect()
         };
-        crate::sampler::Sampler::start(&self.folder, (limit / 8).max(1 << 20) as usize, pid, uses_cuda)
+        crate::sampler::Sampler::start(&self.folder, (limit / 8).max(1 << 20) as usize, period, pid, uses_cuda)
     }
 
     /// Returns when the recording has ended, with how and when. The program may still be running. `beside` is called
@@ -197,7 +208,7 @@ impl Logs {
         command.envs(cupti.map(std::path::absolute).transpose()?.map(|path| (CUPTI_VARIABLE, path)));
         let mut running = program.start(&mut command, self.keeper.as_ref().and_then(Keeper::pid))?;
         #[cfg(target_os = "linux")]
-        let (sampler, mut is_said) = (self.sample(running.pid(), limit), false);
+        let (sampler, mut is_said) = (self.sample(running.pid(), limit, flags.sampling), false);
         let mut sign = Some(self.folder.join(OTHER_PROFILER));
         let ending = running.await_ending(|| {
             #[cfg(target_os = "linux")]

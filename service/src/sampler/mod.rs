@@ -19,9 +19,9 @@ use std::time::{Duration, Instant};
 use journal::Journal;
 use process::Process;
 
-/// Between two samples of a process that uses CUDA, and of any other, on average.
-const PERIODS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(25)];
-/// Between two searches for new processes of each kind.
+/// Between two samples of a process that does not use CUDA, on average.
+const OTHERS_PERIOD: Duration = Duration::from_millis(25);
+/// Between two searches for new processes that use CUDA, and for others.
 const SEARCHES: [Duration; 2] = [Duration::from_millis(40), Duration::from_millis(400)];
 
 /// The process and all below it.
@@ -39,10 +39,11 @@ pub struct Sampler {
 
 impl Sampler {
     /// Samples `root` and its descendants into a log in `folder`. Those that `uses_cuda` lists have a thread to
-    /// themselves, so that a crowd of workers does not thin their samples.
+    /// themselves, so that a crowd of workers does not thin their samples, which are a `period` apart on average.
     pub fn start(
         folder: &Path,
         limit: usize,
+        period: Duration,
         root: u32,
         uses_cuda: impl Fn() -> Vec<u32> + Clone + Send + 'static,
     ) -> Option<Self> {
@@ -54,7 +55,9 @@ impl Sampler {
                 let first = uses_cuda();
                 if kind == 0 { first } else { family(root).into_iter().filter(|pid| !first.contains(pid)).collect() }
             };
-            std::thread::Builder::new().spawn(move || sample(kind, &search, &journal, &is_over)).ok()
+            std::thread::Builder::new()
+                .spawn(move || sample(kind, [period, OTHERS_PERIOD][kind], &search, &journal, &is_over))
+                .ok()
         };
         let threads = (0..2).filter_map(spawn).collect();
         Some(Self { is_over, journal, threads })
@@ -73,7 +76,13 @@ impl Drop for Sampler {
     }
 }
 
-fn sample(kind: usize, search: &dyn Fn() -> Vec<u32>, journal: &Mutex<Journal>, is_over: &AtomicBool) {
+fn sample(
+    kind: usize,
+    period: Duration,
+    search: &dyn Fn() -> Vec<u32>,
+    journal: &Mutex<Journal>,
+    is_over: &AtomicBool,
+) {
     let (mut processes, mut searched) = (BTreeMap::<u32, Process>::new(), None::<Instant>);
     loop {
         let is_last = is_over.load(Relaxed);
@@ -104,6 +113,6 @@ fn sample(kind: usize, search: &dyn Fn() -> Vec<u32>, journal: &Mutex<Journal>, 
         // At a fixed pace it could fall in step with the program's loop. It takes at most a third of a core.
         let jitter = 0.5 + f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
         let spent = began.elapsed().min(Duration::from_millis(50));
-        std::thread::sleep(PERIODS[kind].saturating_sub(spent).max(2 * spent).mul_f64(jitter));
+        std::thread::sleep(period.saturating_sub(spent).max(2 * spent).mul_f64(jitter));
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use unstall_analysis::views::pulse::{Pulse, Slowdown};
+use unstall_analysis::views::pulse::{LONG_ENOUGH, Pulse, Slowdown};
 use unstall_analysis::{Analysis, Options, Report, Selection};
 use unstall_ingest::{Ending, Trace};
 
@@ -14,6 +14,8 @@ use crate::report_files;
 /// A look begins with so many bytes of events, and takes more until it has so many steps.
 const FIRST_BYTES: u64 = 2 << 20;
 const ENOUGH_STEPS: usize = 24;
+/// So many bytes are taken at most only to see a longer time.
+const BYTES_FOR_TIME: u64 = 8 << 20;
 /// Looks take at most one part in so many of a core.
 const SPARING: u32 = 12;
 
@@ -42,6 +44,11 @@ impl Findings {
     pub fn of_slowdown(recording: PathBuf, name: &str, slowdown: Slowdown) -> Result<Self> {
         let analysis = Analysis::of_slowdown(read(&recording)?, &options(name), slowdown)?;
         Ok(Self { recording, report: analysis.report()?, analysis })
+    }
+
+    /// So many launches may have shared a silence between them, and none need have taken more than its part.
+    pub fn sharers(&self) -> u32 {
+        self.analysis.untried_launches().max(1) as u32
     }
 
     /// With what `unstall merge` needs.
@@ -87,7 +94,8 @@ impl Counter {
         let trace = read(&recording)?;
         self.is_cut = trace.capture.kept_from.is_some();
         let slowdown = Analysis::new(trace, &options(""))?.look(&mut self.pulse);
-        if self.is_cut && self.pulse.steady < ENOUGH_STEPS {
+        let is_brief = self.pulse.steady_ns < LONG_ENOUGH && self.bytes < BYTES_FOR_TIME;
+        if self.is_cut && (self.pulse.steady < ENOUGH_STEPS || is_brief) {
             self.bytes = self.bytes.saturating_mul(4);
         }
         self.next = began + self.period.max(SPARING * began.elapsed());

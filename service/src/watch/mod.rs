@@ -163,9 +163,10 @@ impl<'a> Watcher<'a> {
                 .threads
                 .first()
                 .is_none_or(|first| ["io", "blocked"].contains(&&*first.state) && !moves_data(first.pid));
+        let is_stuck = found.report.verdict.status == Verdict::Hung;
         let (state, kind) = match self.status.state {
-            _ if found.report.verdict.status == Verdict::Hung => (State::Hung, Some(Kind::Hang)),
-            state if may_hang => (State::Stalled, (state != State::Stalled).then_some(Kind::Stall)),
+            _ if is_stuck && self.silence() >= found.sharers() * self.hang_after() => (State::Hung, Some(Kind::Hang)),
+            state if is_stuck || may_hang => (State::Stalled, (state != State::Stalled).then_some(Kind::Stall)),
             State::Starting => (State::Starting, None),
             _ => (State::Idle, None),
         };
@@ -177,7 +178,9 @@ impl<'a> Watcher<'a> {
         self.logs.prune(ENDED_PROCESSES);
         self.machines.truncate(MACHINES - 1);
         self.machines.push_front(Machine::now(&self.logs.pids()));
-        let Some((recording, slowdown)) = self.counter.look(self.logs)? else { return Ok(()) };
+        let Some((recording, slowdown)) = self.counter.look(self.logs)? else {
+            return if self.counter.pulse.affords_times { self.logs.time_gpu() } else { Ok(()) };
+        };
         let mut found = Findings::of_slowdown(recording, &self.name, slowdown)?;
         let Some(finding) = found.report.findings.iter_mut().find(|finding| finding.rule == "slowdown") else {
             return Ok(());

@@ -29,7 +29,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t* buffer;
 static size_t size, used;
 static uint32_t correlations;
-static int is_hung, has_crashed;
+static int is_hung, has_crashed, is_enabled[3][CALLS];
 // As in the real one, work gets its record only when it has ended, or when a flush is forced.
 static struct Kernel unfinished[64];
 static int queued;
@@ -38,7 +38,7 @@ int cuptiGetVersion(uint32_t* version) { return *version = getenv("MOCK_VERSION"
 int cuptiSubscribe(void** handle, void* function, void* user) { return getenv("MOCK_REFUSES") ? 35 : callback ? 39 : (callback = function, 0); }
 int cuptiGetResultString(int result, const char** text) { return *text = result == 35 ? "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES" : "refused", 0; }
 int cuptiGetCallbackName(int domain, int id, const char** name) { return id >= CALLS || !(*name = NAMES[domain][id]); }
-int cuptiEnableCallback(void) { return 0; }
+int cuptiEnableCallback(int on, void* handle, int domain, int id) { return domain <= RUNTIME && (is_enabled[domain][id] = on), 0; }
 int cuptiActivityEnable(void) { return 0; }
 int cuptiActivityGetNumDroppedRecords(void) { return 0; }
 int cuptiGetContextId(void* context, uint32_t* id) { return *id = 1, 0; }
@@ -84,7 +84,6 @@ static void run(uint32_t id, const struct Call* call) {
   uint64_t start = now(), end = start + 1000;
   uint32_t correlation = call->correlationId;
   if (id == LAUNCH) {
-    is_hung |= !!strstr(call->symbolName, "hang"), has_crashed |= !strcmp(call->symbolName, "crash");
     struct Kernel kernel = {.kind = 10, .registersPerThread = 40, .streamId = STREAM, .gridX = 3, 1, 1, 32, 1, 1,
                             .correlationId = correlation, .name = kept(call->symbolName)};
     if (is_hung || has_crashed) unfinished[queued++ % 64] = kernel;
@@ -98,7 +97,7 @@ static void run(uint32_t id, const struct Call* call) {
 }
 
 static void tell(uint32_t domain, uint32_t id, const struct Call* call) {
-  if (callback && NAMES[domain][id]) callback(0, domain, id, call);
+  if (callback && is_enabled[domain][id]) callback(0, domain, id, call);
 }
 
 static int call(uint32_t id, const void* arguments, const char* kernel) {
@@ -106,6 +105,7 @@ static int call(uint32_t id, const void* arguments, const char* kernel) {
   uint32_t status = 0, waits = id == SYNC || id == COPY;
   struct Call call = {0, 0, arguments ? arguments : nothing, &status, kernel, 1, 1, 0, __atomic_add_fetch(&correlations, 1, __ATOMIC_RELAXED)};
   tell(RUNTIME, id, &call), tell(DRIVER, id, &call);
+  if (id == LAUNCH) is_hung |= !!strstr(kernel, "hang"), has_crashed |= !strcmp(kernel, "crash");
   if (lend) run(id, &call);
   // As in the real one, a thread that waits in a copy blocks every flush.
   if (id == COPY && is_hung) pthread_mutex_lock(&lock);
@@ -117,6 +117,7 @@ static int call(uint32_t id, const void* arguments, const char* kernel) {
 
 void cudaLaunchKernel(const char* kernel) { call(LAUNCH, &(struct Launch){0, 3, 1, 1, 32, 1, 1}, kernel); }
 int cudaDeviceSynchronize(void) { return call(SYNC, 0, 0); }
+void hangNow(void) { is_hung = 1; }
 void cudaMemcpy(void) { call(COPY, 0, 0); }
 void cudaMemcpyPeer(void) { call(PEER_COPY, 0, 0); }
 void cudaRuntimeGetVersion(void) { call(VERSION, 0, 0); }

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::support::bench::Bench;
+use crate::support::bench::{Bench, evidence};
 use crate::support::server::Server;
 use crate::support::*;
 
@@ -40,7 +40,7 @@ fn a_hung_kernel_is_named_sent_and_handed_to_the_hook_before_the_program_is_ende
     let flags = [&KILL[..], &["--on-incident", "ls >hooked", "--server", &server.address]].concat();
     let (bench, ran, status) = watched(&flags, "steps(100); steps(1, b'hang_in_scan')");
     assert_eq!((ran.code, kinds(&status), &status["state"]), (Some(75), vec!["hang"], &json!("ended")), "{ran:?}");
-    assert_eq!(incident(&bench)["findings"][0]["title"], "hang_in_scan never finished");
+    assert_eq!(incident(&bench)["findings"][0]["title"], "one of 2 launches never finished, most likely hang_in_scan");
     assert!(fs::read_to_string(bench.0.path("hooked")).unwrap().contains("recording.unstall\nreport.html"));
     assert_eq!(report(&bench.0.path("out/incident-1/recording.unstall"))["verdict"]["status"], "hung");
     assert!(ran.err.contains("sent it to http"), "{ran:?}");
@@ -48,6 +48,66 @@ fn a_hung_kernel_is_named_sent_and_handed_to_the_hook_before_the_program_is_ende
         fs::read_to_string(bench.0.path("out/metrics.prom"))
             .unwrap()
             .contains("unstall_incidents_total{kind=\"hang\"} 1\n")
+    );
+}
+
+/// A loop that launches so much would pay for GPU times. It ends on line 9.
+const BUSY: &str = "def busy(seconds):\n    end = time.time() + seconds\n    while time.time() < end:\n        \
+                    [cuda.cudaLaunchKernel(name) for name in (b'a', b'b', b'c')]; cuda.cudaDeviceSynchronize(); time.sleep(0.0002)";
+
+#[test]
+fn gpu_times_are_recorded_only_where_they_are_cheap_or_asked_for() {
+    let cases: [(&[&str], &str, &str); 3] = [
+        (&[], "busy(12)", "one of 2 launches never finished"),
+        (&["--gpu-times", "always"], "busy(1)", "b never finished"),
+        (&[], "steps(2400)", "b never finished"),
+    ];
+    let hang = "cuda.cudaLaunchKernel(b'a'); cuda.hangNow(); cuda.cudaLaunchKernel(b'b'); cuda.cudaDeviceSynchronize()";
+    for (flags, steps, title) in cases {
+        let (bench, ran, status) = watched(&[&KILL[..], flags].concat(), &format!("{BUSY}\n{steps}\n{hang}"));
+        assert_eq!((ran.code, kinds(&status)), (Some(75), vec!["hang"]), "{steps}: {ran:?}");
+        let found = incident(&bench);
+        assert_eq!(found["findings"][0]["title"], title, "{steps}");
+        assert_eq!(found["trace"]["is_untimed"], title.starts_with("one of"), "{steps}");
+    }
+}
+
+#[test]
+fn without_times_a_kernel_keeps_its_line_after_the_ring_has_lost_its_first_launch() {
+    let body = format!("{BUSY}\nbusy(8); cuda.hangNow()\nbusy(1)");
+    let (bench, ran, _) = watched(&[&KILL[..], &["--max-size", "1MiB"]].concat(), &body);
+    let found = incident(&bench);
+    assert!(found["lacks"].to_string().contains("the start of the run"), "{found}");
+    assert!(evidence(&found).contains("1 launch of c, first launched at träin.py:9"), "{ran:?} {}", evidence(&found));
+}
+
+#[test]
+fn without_times_launches_that_nobody_waits_for_are_no_hang_and_the_speed_is_not_judged() {
+    let (bench, ran, status) = watched(&KILL, &format!("{BUSY}\nbusy(1); cuda.cudaLaunchKernel(b'a'); time.sleep(8)"));
+    assert_eq!((ran.code, kinds(&status)), (Some(0), vec![]), "{ran:?}");
+    let found = read_json(bench.0.path("out/report.json"));
+    assert_eq!((&found["verdict"]["status"], &found["replay"]), (&json!("cannot-tell"), &Value::Null), "{found}");
+}
+
+/// Each of three kernels that have never run may take nearly `--hang-after`.
+#[test]
+fn without_times_new_kernels_are_a_stall_until_each_has_had_its_time() {
+    let body =
+        "cuda.hangNow(); [cuda.cudaLaunchKernel(name) for name in (b'x', b'y', b'z')]; cuda.cudaDeviceSynchronize()";
+    let (_, ran, status) = watched(&KILL, &format!("{BUSY}\nbusy(1); {body}"));
+    assert_eq!((ran.code, kinds(&status)), (Some(75), vec!["stall", "hang"]), "{ran:?}");
+}
+
+#[test]
+fn without_times_a_slowdown_still_has_its_line() {
+    let body =
+        "def fetch(): time.sleep(0.001)\nbusy(10)\nwhile not os.path.exists('out/incident-1'): busy(1e-5); fetch()";
+    let (bench, ran, status) = watched(&[], &format!("{BUSY}\nimport signal; signal.alarm(150)\n{body}"));
+    assert_eq!((ran.code, kinds(&status)), (Some(0), vec!["slowdown"]), "{ran:?}");
+    let found = incident(&bench);
+    assert_eq!(
+        (&found["trace"]["is_untimed"], &found["findings"][0]["site"]["label"]),
+        (&json!(true), &json!("träin.py:11"))
     );
 }
 

@@ -14,6 +14,8 @@ const MOST_PLACES: usize = 24;
 struct Suspect<'a> {
     call: CallId,
     name: Option<&'a str>,
+    /// Where its kernel was first launched.
+    origin: Option<Place>,
 }
 
 /// In order, with the last sync that cleared the others.
@@ -41,7 +43,8 @@ fn launches<'a>(scene: &'a Scene, failed: CallId) -> (Vec<Suspect<'a>>, Option<C
         }
         if is_launch && stream.is_none_or(|stream| !cleared.contains(&stream)) {
             let shape = call.op.map(|op| scene.ops[op].shape).or(pending.get(&id).map(|work| work.shape));
-            suspects.push(Suspect { call: id, name: shape.map(|shape| scene.shapes[shape].name.as_str()) });
+            let origin = pending.get(&id).and_then(|work| scene.origin(work));
+            suspects.push(Suspect { call: id, name: shape.map(|shape| scene.shapes[shape].name.as_str()), origin });
         }
         cleared.extend(stream.filter(|_| call.op.is_some()));
     }
@@ -51,11 +54,7 @@ fn launches<'a>(scene: &'a Scene, failed: CallId) -> (Vec<Suspect<'a>>, Option<C
 /// Its line; else that of an earlier launch of the same kernel, as only the first has a native stack.
 fn site_of(scene: &Scene, suspect: &Suspect, known: &FxHashMap<&str, SiteId>) -> Option<SiteId> {
     let site = scene.calls[suspect.call].site;
-    if is_exact(scene, site) { Some(site) } else { known.get(suspect.name?).copied() }
-}
-
-fn is_exact(scene: &Scene, site: SiteId) -> bool {
-    matches!(scene.places[site], Place::Line { .. } | Place::Function(_))
+    if scene.places[site].is_exact() { Some(site) } else { known.get(suspect.name?).copied() }
 }
 
 /// The lines of evidence.
@@ -66,8 +65,11 @@ pub(super) fn describe(scene: &Scene, failed: CallId) -> Vec<String> {
     let placed = all.map(|(call, shape)| (scene.shapes[shape].name.as_str(), scene.calls[call].site));
     // In Python every launch has its own line, and one kernel serves many.
     let is_native = |site: SiteId| !matches!(&scene.places[site], Place::Line { file, .. } if file.ends_with(".py"));
-    let known = placed.filter(|&(_, site)| is_exact(scene, site) && is_native(site)).collect();
-    let label = |suspect: &Suspect| site_of(scene, suspect, &known).map(|site| scene.places[site].label());
+    let known = placed.filter(|&(_, site)| scene.places[site].is_exact() && is_native(site)).collect();
+    let label = |suspect: &Suspect| {
+        let first = || suspect.origin.as_ref().map(|place| format!("first launched at {}", place.label()));
+        site_of(scene, suspect, &known).map(|site| scene.places[site].label()).or_else(first)
+    };
     let tell = |same: &Vec<&Suspect>| {
         let names = grouped(same.iter().filter_map(|suspect| suspect.name), |&name| name);
         let names: Vec<String> = names.iter().map(|same| shorten(same[0], 40)).collect();

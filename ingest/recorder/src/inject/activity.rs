@@ -2,12 +2,14 @@
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::cupti::{self, Activity, Cupti, Handle};
 use super::recorder::{self, Local, Recorder};
 use super::records::{self, COPY, KERNEL, MEMSET, PEER_COPY};
 use super::sys;
-use crate::format::Trouble;
+use crate::format::{Record, Trouble};
 
 const BUFFER: Layout = Layout::new::<[u64; 8 << 10]>();
 
@@ -19,6 +21,29 @@ struct Lent {
 }
 
 static LENT: Mutex<Vec<Lent>> = Mutex::new(Vec::new());
+
+/// When the timing was switched on, or 0.
+static SINCE: AtomicU64 = AtomicU64::new(0);
+/// The log says that it has no times.
+static IS_PUT_OFF: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn is_on() -> bool {
+    SINCE.load(Relaxed) != 0
+}
+
+pub fn put_off(recorder: &Recorder) {
+    IS_PUT_OFF.store(true, Relaxed);
+    recorder.log.write(Record::Timed { since: Record::NEVER }, &[]);
+}
+
+/// A late timing counts once some work has ended under it. Until then a launch from before it may hold the GPU.
+fn note_ended(recorder: &Recorder, (start, end): (u64, u64)) {
+    let since = SINCE.load(Relaxed);
+    if (1..=start).contains(&since) && end != 0 && IS_PUT_OFF.swap(false, Relaxed) {
+        recorder.log.write(Record::Timed { since }, &[]);
+    }
+}
 
 extern "C" fn clock() -> u64 {
     sys::now()
@@ -34,6 +59,7 @@ pub fn enable(recorder: &Recorder, cupti: &Cupti) {
     for kind in [COPY, MEMSET, PEER_COPY] {
         (cupti.enable_activity)(kind);
     }
+    SINCE.store(sys::now(), Relaxed);
 }
 
 extern "C" fn lend(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
@@ -104,6 +130,9 @@ unsafe fn each(cupti: &Cupti, buffer: *mut u8, used: usize) -> impl Iterator<Ite
 /// They are CUPTI's records.
 unsafe fn write(recorder: &Recorder, local: &mut Local, all: impl Iterator<Item = *const Activity>) -> usize {
     // SAFETY: the caller's promise.
-    let converted = all.map(|activity| unsafe { records::convert(recorder, local, activity) });
+    let converted = all.map(|activity| unsafe {
+        records::times(activity).into_iter().for_each(|times| note_ended(recorder, times));
+        records::convert(recorder, local, activity)
+    });
     converted.inspect(|record| record.iter().for_each(|&record| recorder.log.write(record, &[]))).count()
 }

@@ -1,6 +1,7 @@
 //! Writes a record as each call begins, and another as it returns.
 
 use std::ffi::{c_char, c_void};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::cupti::{self, Cupti, Handle, RESOURCE};
 use super::recorder::{self, Local, Recorder};
@@ -8,7 +9,7 @@ use super::records::volume;
 use super::signature::{self, Arguments, Kept, Memory, Signature, Waits};
 use super::streams::{self, CREATED};
 use super::sys::{self, read};
-use super::{native, python};
+use super::{activity, native, python};
 use crate::format::{NO_STREAM, Record, StreamKind};
 
 /// An async copy that takes longer has waited. A native stack costs a tenth of this.
@@ -92,9 +93,25 @@ pub unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *c
     });
 }
 
+#[inline]
+fn name_of(recorder: &Recorder, local: &mut Local, signature: &Signature) -> u32 {
+    if signature.text.load(Acquire) == 0 {
+        signature.text.store(local.text(recorder, signature.name.as_bytes()), Release);
+    }
+    signature.text.load(Acquire)
+}
+
+/// The call's stack, if that was not taken as it began.
+fn late_stack(recorder: &Recorder, local: &mut Local) -> u32 {
+    match local.calls.stack {
+        0 => python::stack(recorder, local).unwrap_or_else(|| native::stack(recorder, local)),
+        _ => 0,
+    }
+}
+
 /// Adds up what the recorder's own code takes of some calls, so that the replay can take that out.
 fn timed(recorder: &Recorder, cupti: &Cupti, local: &mut Local, signature: &Signature, call: &Call) {
-    if call.is_exit == 0 && local.calls.depth == 0 {
+    if call.is_exit == 0 && local.calls.depth == 0 && activity::is_on() {
         let is_often = signature.waits == Waits::Never || signature.waits == Waits::InALoop;
         local.calls.count = local.calls.count.wrapping_add(1);
         local.calls.spent = local.calls.count.is_multiple_of(if is_often { 61 } else { 7 }).then_some(0);
@@ -111,7 +128,7 @@ fn timed(recorder: &Recorder, cupti: &Cupti, local: &mut Local, signature: &Sign
     if local.calls.depth > 0 {
         local.calls.spent = Some(spent);
     } else if !local.calls.is_skipped {
-        let name = local.text(recorder, signature.name.as_bytes());
+        let name = name_of(recorder, local, signature);
         recorder.log.write(Record::Cost { name, nanoseconds: spent.min(u32::MAX.into()) as u32 }, &[]);
     }
 }
@@ -128,13 +145,16 @@ fn enter(recorder: &Recorder, cupti: &Cupti, local: &mut Local, signature: &Sign
         }
         local.calls.queries = is_query.then(|| (run.map_or(time, |(began, _)| began), time));
         let is_repeated_query = run.is_some();
-        let stack = python::stack(recorder, local).unwrap_or_else(|| match signature.waits {
-            _ if is_repeated_query => local.calls.stack,
-            Waits::Often | Waits::InALoop => native::stack(recorder, local),
-            Waits::Never | Waits::IfSlow => 0,
-        });
+        // Without GPU times, a stack for each launch would be half of the recorder's cost.
+        let wants_python = activity::is_on() || matches!(signature.waits, Waits::Often | Waits::InALoop);
+        let stack =
+            wants_python.then(|| python::stack(recorder, local)).flatten().unwrap_or_else(|| match signature.waits {
+                _ if is_repeated_query => local.calls.stack,
+                Waits::Often | Waits::InALoop => native::stack(recorder, local),
+                Waits::Never | Waits::IfSlow => 0,
+            });
         (local.calls.since, local.calls.stack) = (time, stack);
-        let name = local.text(recorder, signature.name.as_bytes());
+        let name = name_of(recorder, local, signature);
         recorder.log.write(Record::Enter { tid: local.tid, time, name, correlation: call.correlation, stack }, &[]);
     }
     if let Some(arguments) = signature.arguments.filter(|_| !local.calls.is_skipped) {
@@ -165,7 +185,11 @@ fn aim(recorder: &Recorder, cupti: &Cupti, local: &mut Local, arguments: Argumen
         if let Some(offset) = arguments.shape {
             let [blocks, threads] = read::<[[u32; 3]; 2]>(base, offset).map(volume);
             let (known, name) = (local.texts(), local.text(recorder, sys::bytes(call.kernel)));
-            local.calls.is_first_launch = local.texts() != known;
+            // A stack for every launch would cost too much, but one for each kernel gives its line in a hang or a crash.
+            if local.texts() != known {
+                local.calls.origin = late_stack(recorder, local);
+                recorder.log.write(Record::Origin { name, stack: local.calls.origin.max(local.calls.stack) }, &[]);
+            }
             recorder.log.write(Record::Launch { tid, name, blocks, threads: threads as u32 }, &[]);
         }
     }
@@ -191,9 +215,7 @@ fn exit(recorder: &Recorder, local: &mut Local, signature: &Signature, call: &Ca
     }
     if depth == 0 {
         let has_waited = signature.waits == Waits::IfSlow && sys::now() - local.calls.since > SLOW_COPY_NS;
-        // A stack for every launch would cost too much, but one for each kernel gives its line after a crash.
-        let wants_stack = std::mem::take(&mut local.calls.is_first_launch) || has_waited;
-        let stack = if wants_stack && local.calls.stack == 0 { native::stack(recorder, local) } else { 0 };
+        let stack = if has_waited { late_stack(recorder, local) } else { std::mem::take(&mut local.calls.origin) };
         if status != NOT_READY {
             local.calls.queries = local.calls.queries.map(|(_, last)| (last, last));
         }
@@ -202,8 +224,7 @@ fn exit(recorder: &Recorder, local: &mut Local, signature: &Signature, call: &Ca
             else {
                 return;
             };
-            let (time, correlation, name) =
-                (local.calls.since, call.correlation, local.text(recorder, signature.name.as_bytes()));
+            let (time, correlation, name) = (local.calls.since, call.correlation, name_of(recorder, local, signature));
             recorder.log.write(Record::Enter { tid, time, name, correlation, stack: local.calls.stack }, &[]);
             recorder.log.write(Record::Aim { tid, correlation, context, stream, event }, &[]);
         }

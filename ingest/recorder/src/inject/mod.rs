@@ -34,7 +34,11 @@ extern "C" fn start_cuda() -> c_int {
     if cupti::get().is_none() {
         recorder::with(|recorder, _| match cupti::start(calls::callback) {
             Ok(cupti) => {
-                activity::enable(recorder, cupti);
+                if recorder.wants_times() {
+                    activity::enable(recorder, cupti);
+                } else {
+                    activity::put_off(recorder);
+                }
                 signature::enable(cupti);
                 watch::start(recorder, cupti);
             }

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use super::log::Log;
 use super::sys;
 use crate::format::{Record, StreamKind, Trouble};
-use crate::{FOLDER_VARIABLE, GO, LIMIT_VARIABLE, rank_by};
+use crate::{FOLDER_VARIABLE, GO, LIMIT_VARIABLE, TIMED, number_in, rank_among_several, rank_by};
 
 /// A thread forgets the texts or stacks that it has written once it knows this many, so its memory is bounded.
 const MOST_KNOWN: usize = 1 << 16;
@@ -63,8 +63,8 @@ pub struct Open {
     /// How many calls the thread has made, and the recorder's time in the one under way, if that is timed.
     pub count: u32,
     pub spent: Option<u64>,
-    /// It launches a kernel for the first time.
-    pub is_first_launch: bool,
+    /// Its stack, if it launches a kernel for the first time.
+    pub origin: u32,
     /// The kind of the stream that it is creating.
     pub creating: Option<StreamKind>,
 }
@@ -97,20 +97,24 @@ impl Recorder {
     fn create() -> Option<Self> {
         let folder = var_os(FOLDER_VARIABLE).filter(|folder| Path::new(folder).join(GO).exists())?;
         let log = Log::create(folder.as_ref(), crate::PROCESS_LOGS, var(LIMIT_VARIABLE).ok()?.parse().ok()?)?;
-        let number = |name: &str| var(name).ok()?.trim().parse::<u32>().ok();
         let plus_one = |number: Option<u32>| number.map_or(0, |number| number.wrapping_add(1));
-        let (rank, ranks) = rank_by(number).unzip();
+        let (rank, ranks) = rank_by(number_in).unzip();
         let process = Record::Process {
             time: sys::now(),
             utc: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64),
             rank: plus_one(rank),
-            launch_blocking: (number("CUDA_LAUNCH_BLOCKING") == Some(1)).into(),
-            connections: plus_one(number("CUDA_DEVICE_MAX_CONNECTIONS")),
+            launch_blocking: (number_in("CUDA_LAUNCH_BLOCKING") == Some(1)).into(),
+            connections: plus_one(number_in("CUDA_DEVICE_MAX_CONNECTIONS")),
         };
         let program = std::env::current_exe().unwrap_or_default();
         log.write(process, program.file_name().unwrap_or_default().as_encoded_bytes());
         ranks.flatten().into_iter().for_each(|ranks| log.write(Record::Job { ranks }, &[]));
         Some(Self { log, has_cuda: false.into(), last_id: 0.into() })
+    }
+
+    /// The ranks of a job always do, as only the times of their collectives show who waits for whom.
+    pub fn wants_times(&self) -> bool {
+        self.log.folder().join(TIMED).exists() || rank_among_several().is_some()
     }
 
     pub fn new_id(&self) -> u32 {

@@ -3,7 +3,9 @@
 //! A runtime call gives the name that the user knows, and the driver call inside it gives the stream, the event and the kernel.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
 
+use super::activity;
 use super::cupti::{Cupti, DRIVER, RESOURCE, RUNTIME};
 use super::streams::{CREATED, DESTROYED};
 use super::sys;
@@ -50,6 +52,8 @@ pub enum Kept {
 pub struct Signature {
     /// Without its version.
     pub name: String,
+    /// The number of that text in the log, or 0 until it is written.
+    pub text: AtomicU32,
     pub kept: Kept,
     pub waits: Waits,
     /// The null stream means the thread's own.
@@ -118,6 +122,7 @@ impl Signature {
         Some(Self {
             memory: memory.filter(|_| domain == DRIVER),
             name: parts.join("_"),
+            text: 0.into(),
             kept,
             waits,
             per_thread: parts.len() > 1,
@@ -143,9 +148,10 @@ pub fn enable(cupti: &Cupti) {
     SIGNATURES
         .get_or_init(|| [DRIVER, RUNTIME].map(|domain| (0..MOST_CALLS).map(|id| signature(domain, id)).collect()));
     let calls = [DRIVER, RUNTIME].into_iter().flat_map(|domain| (0..MOST_CALLS).map(move |id| (domain, id)));
-    for (domain, id) in
-        calls.filter(|&(domain, id)| get(domain, id).is_some()).chain([CREATED, DESTROYED].map(|id| (RESOURCE, id)))
-    {
+    // Without GPU times, the driver's half of a launch or a copy has all that is needed.
+    let is_spared = |domain: u32, name: &str| !activity::is_on() && domain == RUNTIME && Class::of(name).issues_work();
+    let wanted = calls.filter(|&(domain, id)| get(domain, id).is_some_and(|call| !is_spared(domain, &call.name)));
+    for (domain, id) in wanted.chain([CREATED, DESTROYED].map(|id| (RESOURCE, id))) {
         (cupti.enable_callback)(1, cupti.subscriber, domain, id);
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::cupti::{self, Cupti};
 use super::recorder::{self, Recorder};
-use super::{activity, devices, streams, sys};
+use super::{activity, devices, signature, streams, sys};
 use crate::GO;
 use crate::format::{Header, State};
 
@@ -52,9 +52,13 @@ fn fetch(recorder: &Recorder, cupti: &Cupti) {
         // A stream shows that the driver has started.
         let has_started = streams::exist();
         knows_devices = knows_devices || has_started && devices::describe(recorder).is_some();
-        if !has_started || (cupti.flush)(if is_last { FORCED } else { 0 }) == 0 {
+        if !activity::is_on() && !is_last && recorder.wants_times() {
+            activity::enable(recorder, cupti);
+            signature::enable(cupti);
+        }
+        if !has_started || !activity::is_on() || (cupti.flush)(if is_last { FORCED } else { 0 }) == 0 {
             // While the program makes calls, CUPTI may be writing into the buffers that it keeps.
-            if is_last || is_quiet && activity::peek(cupti) {
+            if is_last || !activity::is_on() || is_quiet && activity::peek(cupti) {
                 recorder.log.mark_fetched(if is_last { Header::ALL_FETCHED } else { began });
             }
         }
