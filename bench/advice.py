@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help="what their names begin with, as in torch_waits.polled")
     args = parser.parse_args()
     folder = args.folder.resolve()
-    chosen = [name for start in args.workloads or [""] for name in every_workload() if name.startswith(start)]
+    chosen = [name for head in args.workloads or [""] for name in every_workload() if name.startswith(head)]
     native = [path for path in sources() if path.suffix == ".cu" and any(path.stem in name for name in chosen)]
     for build in [subprocess.Popen([*NVCC, path, "-o", folder / path.stem]) for path in native]:
         build.wait()
