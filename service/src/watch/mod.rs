@@ -46,6 +46,8 @@ pub struct Watcher<'a> {
     hang_after: Option<Duration>,
     status: Status,
     counter: Counter,
+    /// There has been progress since the steps were last counted.
+    is_behind: bool,
     machines: VecDeque<Machine>,
     /// On the recordings' clock.
     progress: u64,
@@ -73,6 +75,7 @@ impl<'a> Watcher<'a> {
             hang_after,
             status: Status { format_version: 1, rank, ..Status::default() },
             counter: Counter::every(LOOK_PERIOD),
+            is_behind: false,
             machines: VecDeque::new(),
             progress: unstall_recorder::now(),
             longest_pause: Duration::ZERO,
@@ -109,11 +112,12 @@ impl<'a> Watcher<'a> {
                 self.longest_pause = self.longest_pause.max(Duration::from_nanos(time - self.progress));
             }
             (self.progress, self.status.state, self.examined) = (time, State::Running, Duration::ZERO);
+            self.is_behind = true;
         }
         if self.status.state != State::Hung && self.silence() >= self.examined + self.hang_after() {
             self.examined = self.silence();
             self.try_to(Self::examine_silence);
-        } else if progress.is_some() && self.counter.is_due() {
+        } else if self.is_behind && self.counter.is_due() {
             self.try_to(Self::follow_steps);
         }
         let period = chrono::Utc::now().timestamp() / REPORT_SECONDS;
@@ -175,6 +179,7 @@ impl<'a> Watcher<'a> {
     }
 
     fn follow_steps(&mut self) -> Result<()> {
+        self.is_behind = false;
         self.logs.prune(ENDED_PROCESSES);
         self.machines.truncate(MACHINES - 1);
         self.machines.push_front(Machine::now(&self.logs.pids()));
@@ -186,6 +191,8 @@ impl<'a> Watcher<'a> {
             return Ok(());
         };
         finding.evidence.extend(self.machines[0].since(&self.machines[self.machines.len() - 1]));
+        // All that the ring holds, so that the recording shows the steps before it too.
+        found.recording = self.logs.snapshot(Ending::Stopped(None), u64::MAX)?;
         self.raise(Kind::Slowdown, &found)
     }
 

@@ -112,6 +112,12 @@ fn without_times_a_slowdown_still_has_its_line() {
 }
 
 #[test]
+fn the_last_steps_before_a_hang_are_counted() {
+    let (_, ran, status) = watched(&["--hang-after", "8s", "--on-hang", "kill"], "steps(300); steps(1, b'hang')");
+    assert!((295..=300).contains(&int(&status["steps"])), "{status} {ran:?}");
+}
+
+#[test]
 fn a_hang_on_the_host_is_one_incident_and_the_program_lives_on() {
     let (bench, ran, status) = watched(
         &SOON,
@@ -155,6 +161,7 @@ fn a_slowdown_is_one_incident_with_its_step_and_its_line() {
     assert_eq!((&finding["rule"], &finding["site"]["label"]), (&json!("slowdown"), &json!("träin.py:7")));
     let step: i64 = finding["title"].as_str().unwrap().split(' ').nth(2).unwrap().replace(',', "").parse().unwrap();
     assert!((step - 1500).abs() < 30 && status["step_seconds"].as_f64() > Some(0.03), "{finding}");
+    assert_eq!(report(&bench.0.path("out/incident-1/recording.unstall"))["findings"][0]["rule"], "slowdown");
 }
 
 #[test]

@@ -57,7 +57,7 @@ pub(super) fn retell(scene: &Scene, hang: &Hang, stuck: &[Stuck], mut found: Ala
         None => format!("one of {all} never finished"),
     };
     found.evidence = vec![format!(
-        "the GPU had not ended the {all} from {} on when the capture ended, {} after the last",
+        "since {}, no wait has shown the end of {all}; the capture ended {} after the last was made",
         time(scene.calls[own[0].call].span.start),
         time(hang.until - since)
     )];
@@ -75,7 +75,9 @@ pub(super) fn retell(scene: &Scene, hang: &Hang, stuck: &[Stuck], mut found: Ala
     found.evidence.extend(stuck.iter().map(|stuck| stuck.sentence(scene)).chain([SYMPTOMS.to_owned()]));
     let untried = own.iter().filter(|work| is_untried(work)).count();
     found.assumes.extend((untried > 1).then(|| format!("the {untried} that never ended before are not merely slow")));
-    (found.place, found.calls) = (sign.and_then(|_| first_launch_place(scene, first.call)), vec![first.call]);
+    let of_wait = || stuck.first()?.caller.clone();
+    found.place = if sign.is_some() { first_launch_place(scene, first.call) } else { of_wait() };
+    found.calls = vec![first.call];
     found.confidence = if kernels.len() == 1 { Confidence::High } else { Confidence::Medium };
     found.worth = Worth::Hung(Some(Span::new(since, hang.until)));
     if let Some(bar) = found.example.as_mut().and_then(|example| example.open.first_mut()) {
