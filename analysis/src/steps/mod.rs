@@ -49,7 +49,7 @@ impl Loop {
         let mut rounds: Vec<Range<usize>> = rhythm.rounds().collect();
         let is_pair = |pair: &[Range<usize>]| pair.iter().all(|round| rhythm.is_usual(round));
         rounds.truncate(rounds.iter().rposition(|round| rhythm.is_usual(round)).map_or(0, |last| last + 1));
-        let first_pair = rounds.windows(2).position(is_pair).unwrap_or(0);
+        let first_pair = rounds.windows(2).position(is_pair).filter(|&at| at + 2 < rounds.len() || at < 3).unwrap_or(0);
         // The first step often has more work than the others, as it sets state up. It is a step all the same.
         let before = rounds[..first_pair].iter().rev().take_while(|round| 2 * round.len() >= rhythm.length).count();
         let rounds = &rounds[first_pair - before..];
@@ -181,6 +181,12 @@ mod tests {
         let logs = |t: &mut Tiny| _ = t.launch("mean", 100).copy(Download, 4, 5);
         let program = rounds(100, |t, n| model(t, 2).when(n % 10 == 4, |t| (logs(t), t).1));
         assert_eq!(found(program), Some((0, 100, 700)));
+    }
+
+    #[test]
+    fn a_kernel_that_runs_twice_before_each_download_is_one_step() {
+        let program = rounds(40, |t, _| t.times(2, |t| t.launch("gemm", 100)).copy_async(Download, 4096, 10));
+        assert_eq!(found(program), Some((0, 40, 210)));
     }
 
     #[test]

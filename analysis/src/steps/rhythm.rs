@@ -88,7 +88,12 @@ impl Rhythm {
             return false;
         }
         // Rounds that are a little longer may hold the extra, so the shortest says what every round has.
-        let shared = usual.into_iter().min_by_key(Range::len).map(|own| kernels_in(sequence, own)).unwrap_or_default();
+        let shortest = usual.into_iter().min_by_key(Range::len).unwrap_or_default();
+        // A copy after every second or third round is no rare extra either.
+        if repeats <= 3 && round.len() > repeats * shortest.len() {
+            return false;
+        }
+        let shared = kernels_in(sequence, shortest);
         let all = kernels_in(sequence, round);
         let own = all.difference(&shared).count();
         // Extras seldom come as often as every few rounds, and a loop seldom has just a few rounds.
