@@ -34,7 +34,7 @@ struct Compilations {
 /// For each step that compiles, all its long pauses.
 fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let by_step = (view.frames.pauses.clone())
-        .filter(col("step").is_not_null().and(col("all_idle").gt_eq(lit(10 * MS))))
+        .filter(col("step").is_not_null().and(col("all_idle").gt_eq(lit(10 * MS)).or(col("compiles"))))
         .group_by_stable([col("process"), col("step")])
         .agg([col("pause"), col("compiles").sum()])
         .filter(col("compiles").gt(lit(0)));
