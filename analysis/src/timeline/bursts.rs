@@ -1,9 +1,9 @@
 //! A burst is a thread's run of calls that only queue work, with no wait and no long pause among them.
 
-use unstall_ingest::Class;
+use unstall_ingest::{Class, Kind};
 
 use super::{Timeline, Trigger};
-use crate::base::{CallId, Id, Ids, LONG_GAP};
+use crate::base::{CallId, Id, Ids, LONG_GAP, OpId};
 use crate::libraries::JAX;
 
 #[derive(Clone, Copy)]
@@ -19,6 +19,12 @@ impl Timeline {
     /// XLA hands parts of one operation to a pool of threads, and puts further calls between its launches.
     fn bursts_span_threads(&self) -> bool {
         self.framework == JAX
+    }
+
+    /// Whether a copy takes less time than the GPU needs to begin it.
+    fn is_mostly_gap(&self, op: OpId) -> bool {
+        let gap = || self.ops[op].span.start - self.end_of(self.ops[op].after);
+        self.shape(op).kind == Kind::Copy && self.ops[op].cause == Trigger::Stream && self.duration(op) < gap()
     }
 
     /// Those of more than one call, by their first.
@@ -47,7 +53,9 @@ impl Timeline {
                     open.get_or_insert((Burst { first: id, calls: 0, launches: 0, found_gpu_idle: 0 }, 0));
                 burst.calls += 1;
                 burst.launches += u32::from(call.op.is_some());
-                burst.found_gpu_idle += u32::from(call.op.is_some_and(|op| self.ops[op].cause == Trigger::Launch));
+                burst.found_gpu_idle += u32::from(
+                    call.op.is_some_and(|op| self.ops[op].cause == Trigger::Launch || self.is_mostly_gap(op)),
+                );
                 *last = call.span.end;
             }
         }
