@@ -42,6 +42,8 @@ pub(crate) struct Diagnosis {
     pub in_collective: bool,
     /// It is about time in the program's own code, and not in CUDA calls.
     pub is_own_code: bool,
+    /// All that can be advised is to make the work cheaper, so any fix that saves as much is better.
+    pub is_vague: bool,
     /// Host time in the fix that the profiler has stretched.
     pub dispatch: i64,
     pub example: Option<Example>,
@@ -63,6 +65,7 @@ impl Diagnosis {
             ways: Vec::new(),
             in_collective: false,
             is_own_code: false,
+            is_vague: false,
             dispatch: 0,
             example: None,
         }

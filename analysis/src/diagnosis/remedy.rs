@@ -119,7 +119,10 @@ impl Labour<'_> {
             _ => "",
         };
         let words = words.case(case).naming("often", self.rarely().0).assuming_if(!assumption.is_empty(), assumption);
+        let habit = self.culprit.as_ref().and_then(|culprit| culprit.habit);
+        let is_vague = case == "cheaper" && habit.is_none_or(|habit| habit.fix("host-work", case).is_none());
+        let is_vague = is_vague && self.culprit.is_some();
         let found = self.pauses.named(self.culprit, words);
-        Diagnosis { worth: Worth::priced(self.pauses.idle(), edits), ways, ..found }
+        Diagnosis { worth: Worth::priced(self.pauses.idle(), edits), ways, is_vague, ..found }
     }
 }

@@ -9,6 +9,9 @@ use super::ranked::Ranked;
 use crate::base::OUTBIDS;
 use crate::diagnosis::{Standing, Worth};
 
+/// Host work is the cause, and not the wait that exposes it, only if its fix saves so many times as much.
+const AS_MUCH: f64 = 1.2;
+
 /// Of claims on the same calls, the one that covers more of the account explains more. It stays, unless the other's fix
 /// saves far more, or alone is worth a warning.
 pub(super) fn keep_one_each(pricer: &Pricer, mut findings: Vec<Ranked>) -> Vec<Ranked> {
@@ -21,8 +24,14 @@ pub(super) fn keep_one_each(pricer: &Pricer, mut findings: Vec<Ranked>) -> Vec<R
     let mut widest: Vec<(i64, Ranked)> = covers.into_iter().zip(findings.drain(..)).collect();
     widest.sort_by_key(|(cover, found)| Reverse((*cover, found.worth())));
     for (_, found) in widest {
-        let holds =
-            |wider: &Ranked| OUTBIDS * wider.worth() >= found.worth() && (pricer.pays(wider) || !pricer.pays(&found));
+        let holds = |wider: &Ranked| {
+            let least = if wider.diagnosis.is_vague && !found.waits().is_empty() {
+                AS_MUCH * found.worth() as f64
+            } else {
+                found.worth() as f64 / OUTBIDS as f64
+            };
+            wider.worth() as f64 >= least && (pricer.pays(wider) || !pricer.pays(&found))
+        };
         if !findings.iter().any(|wider| lies_in(&found, wider) && holds(wider)) {
             findings.retain(|wider| pricer.pays(wider) || !lies_in(wider, &found));
             findings.push(found);
@@ -71,6 +80,21 @@ pub(super) fn settle_pauses_and_waits(pricer: &Pricer, findings: &mut [Ranked]) 
     }
 }
 
+/// The same for two waits that hide each other, where the host's work has no fix of its own.
+pub(super) fn settle_pauses_and_pairs(pricer: &Pricer, findings: &mut [Ranked]) {
+    let is_pair = |found: &&Ranked| {
+        !found.waits().is_empty() && found.mask.as_ref().is_some_and(|mask| !mask.rule.is_about_host_work())
+    };
+    let Some(pair) = findings.iter().filter(is_pair).max_by_key(|found| found.worth()) else { return };
+    let (rule, edits) = (pair.rule, pair.edits_with_mask().into_iter().cloned().collect::<Vec<_>>());
+    let alone = std::cell::LazyCell::new(|| pricer.saving(&edits));
+    for found in findings.iter_mut().filter(|found| found.diagnosis.is_vague && pricer.pays(found)) {
+        if is_little(pricer, pricer.saving(edits.iter().chain(found.edits())) - *alone, found) {
+            found.covered_by = Some(rule);
+        }
+    }
+}
+
 fn is_little(pricer: &Pricer, left: i64, found: &Ranked) -> bool {
     left < pricer.threshold.max(found.worth() / 4)
 }
@@ -84,9 +108,10 @@ fn names_the_host(pricer: &Pricer, slow: &Ranked, wait: &Ranked) -> bool {
     let least_share = match is_for_a_copy {
         _ if !slow.diagnosis.is_own_code => 0.7,
         true if slow.diagnosis.standing == Standing::Hideable => 2.0,
+        _ if slow.diagnosis.is_vague => AS_MUCH,
         true if fills(20) => 0.9,
         false if fills(30) && slow.diagnosis.stack.is_some() => 0.9,
-        _ => 1.2,
+        _ => AS_MUCH,
     };
     slow.worth() as f64 >= least_share * wait.worth() as f64
 }

@@ -81,6 +81,7 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
         causes::settle_pauses_and_waits(pricer, &mut priced);
         findings.iter().for_each(|idle| causes::settle_rare_pauses(pricer, idle, &mut priced));
         masks::find(pricer, &mut priced, is_wanted);
+        causes::settle_pauses_and_pairs(pricer, &mut priced);
         findings.extend(
             priced.into_iter().filter(|found| found.saving.is_some() && !(is_unseen && found.diagnosis.in_collective)),
         );
