@@ -163,6 +163,7 @@ impl Pauses<'_> {
         let is_near = |&other: &ThreadId| {
             let process = timeline.threads[other].process;
             other != waiter
+                && Some(other) != timeline.activities.masters[waiter]
                 && (process == timeline.threads[waiter].process || timeline.processes[process].last_seen.is_none())
         };
         let mut seen = self.meanwhile(&if holders.is_empty() {

@@ -3,10 +3,11 @@
 use polars::prelude::{LazyFrame, PolarsResult, col, lit, when};
 
 use crate::account::Claim;
-use crate::base::{PauseId, Span, counted, distinct, grouped, rows, time};
+use crate::base::{HOST_BOUND, PauseId, Span, counted, distinct, grouped, rows, share, time};
 use crate::diagnosis::{Culprit, Diagnosis, Example, Fault, View, Words, Worth};
 use crate::replay::{Edit, Trim};
-use crate::timeline::Pause;
+use crate::report::Cause;
+use crate::timeline::{Activity, Pause};
 
 pub(crate) struct Pauses<'a> {
     pub view: &'a View<'a>,
@@ -96,5 +97,21 @@ impl<'a> Pauses<'a> {
             example: Some(Example::of_call(call, stretch.clip(self.view.window.span))),
             ..Diagnosis::of(fault)
         }
+    }
+}
+
+impl View<'_> {
+    /// Whether it is a server with time to spare.
+    pub(crate) fn keeps_up_with_requests(&self) -> bool {
+        share(self.account.time_of(|cause| cause == Cause::Requests), self.window.length()) >= HOST_BOUND
+    }
+
+    /// Takes some activities out of all pauses.
+    pub(crate) fn trims_of(&self, is_gone: impl Fn(&Activity) -> bool) -> Vec<Trim> {
+        let trim = |(id, pause): (PauseId, &Pause)| {
+            let gone = self.account.spent_in(id).filter(|&(activity, _)| is_gone(self.timeline.activity(activity)));
+            Trim { pause: gone.map(|(_, time)| time).sum(), ..Trim::of(pause.call) }
+        };
+        self.account.pauses.entries().map(trim).filter(|trim| trim.pause > 0).collect()
     }
 }

@@ -5,13 +5,10 @@ use std::cmp::Reverse;
 use unstall_ingest::Class;
 
 use crate::account::Claim;
-use crate::base::{
-    BUSY_ENOUGH, CallId, HOST_BOUND, OpId, Span, WaitId, bytes, counted, distinct, grouped, share, time,
-};
+use crate::base::{BUSY_ENOUGH, CallId, OpId, Span, WaitId, bytes, counted, distinct, grouped, share, time};
 use crate::diagnosis::{Anchor, Diagnosis, Example, Standing, View, Words, Worth};
 use crate::libraries::{Duty, owner_of_wait};
 use crate::replay::Edit;
-use crate::report::Cause;
 use crate::timeline::{Timeline, Wait};
 
 pub(crate) struct Waits<'a> {
@@ -123,19 +120,26 @@ impl<'a> Waits<'a> {
             claim: Claim { calls: self.calls(), waits: self.rows.to_vec(), ..Claim::default() },
             count: self.rows.len(),
             standing: if self.may_be_needed() { Standing::Doubtful } else { Standing::Usual },
-            worth: self.worth(vec![Edit::Unblock(self.calls())]),
+            worth: self.worth(self.unblocked()),
             sites: sites.iter().map(|waits| waits[0].site).collect(),
             example: Some(self.example()),
             ..Diagnosis::of(move |view: &View, claim: &Claim| tell(&Waits::new(view, &claim.waits)))
         }
     }
 
+    /// A thread that sleeps outside CUDA wakes long after the work has ended. That time goes with its wait.
+    pub(crate) fn unblocked(&self) -> Vec<Edit> {
+        let site = self.typical().site;
+        let waking = (self.class() == Class::OutsideWait && self.timeline.places[site].is_exact())
+            .then(|| Edit::Trim(self.view.trims_of(|activity| activity.site == site)));
+        [Edit::Unblock(self.calls())].into_iter().chain(waking).collect()
+    }
+
     /// A server must wait for each reply, and an algorithm for what it decides by. That is no fault while it keeps up.
     fn may_be_needed(&self) -> bool {
         let (account, window) = (self.view.account, self.view.window.length());
         let decides = || self.timeline.habits_of(&self.calls()).iter().any(|habit| habit.duty == Duty::Decides);
-        share(account.time_of(|cause| cause == Cause::Requests), window) >= HOST_BOUND
-            || share(account.busy(), window) >= BUSY_ENOUGH && decides()
+        self.view.keeps_up_with_requests() || share(account.busy(), window) >= BUSY_ENOUGH && decides()
     }
 
     /// Where a library makes the waits by itself, the user cannot be told to remove them.

@@ -2,6 +2,7 @@
 
 pub(crate) mod errors;
 
+use super::habits::CODE;
 use super::{Duty, Habit, Library};
 use crate::base::US;
 
@@ -23,6 +24,9 @@ pub(crate) const CUDA: &Library = &Library {
     ..Library::UNKNOWN
 };
 
+const KEEP_HANDLE: &str =
+    "create the handle or the generator once, before the loop, and give it a workspace that you keep";
+
 #[rustfmt::skip]
 const HABITS: &[Habit] = &[
     Habit { duty: Duty::Unasked, is: "Thrust, which waits after each algorithm, and allocates for each vector and for temporary storage", signs: &[("", "thrust::")],
@@ -38,8 +42,12 @@ const HABITS: &[Habit] = &[
         fixes: &[("allocator-sync|slow-call", "make the plan once for each size, before the loop, and destroy it after \
                                                the loop")] },
     Habit { duty: Duty::Unasked, is: "a library making or destroying its handle", signs: &[("libcublas", ""), ("libcudnn", ""), ("libcusparse", ""), ("libcusolver", ""), ("libcurand", "")],
-        fixes: &[("allocator-sync|slow-call", "create the handle or the generator once, before the loop, and give it a \
-                                               workspace that you keep")] },
+        fixes: &[("allocator-sync|slow-call", KEEP_HANDLE)] },
+    Habit { duty: Duty::Unasked, is: "a library making or destroying its handle",
+        signs: &[(CODE, "cublasCreate"), (CODE, "cublasDestroy"), (CODE, "cudnnCreate("), (CODE, "cudnnDestroy("), (CODE, "cusparseDestroy("), (CODE, "cusolverDnDestroy("), (CODE, "curandDestroyGenerator")],
+        fixes: &[("excess-sync", KEEP_HANDLE)] },
+    Habit { duty: Duty::Compiles, is: "NVRTC compiling a kernel", signs: &[("libnvrtc", ""), ("libnvJitLink", "")], fixes: &[] },
+    Habit { duty: Duty::Computes, is: "arithmetic on the CPU", signs: &[("/libm.", ""), ("/libm-", "")], fixes: &[] },
     Habit { duty: Duty::Unasked, is: "cuBLAS returning a result to the host", signs: &[("libcublas", "")],
         fixes: &[("scalar-readback", "call cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE), and pass it \
                                       device memory for every scalar, alpha and beta too")] },
@@ -100,6 +108,9 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("launch-bound", "copies", "gather the pieces in one pinned buffer, and copy that with one call"),
     ("launch-bound", "blocked",
      "first remove the {waits} in each step, as no CUDA graph can hold a wait; until then, fuse the kernels"),
+    ("launch-bound", "library",
+     "{owner} waits for the GPU among its launches, so no CUDA graph can hold it: call it less often, or on more data \
+      at a time"),
     ("launch-bound", "kernels",
      "capture the sequence in a CUDA graph (cudaStreamBeginCapture) and launch that, or fuse the kernels"),
     ("lazy-loading", "",

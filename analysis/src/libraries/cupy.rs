@@ -22,7 +22,7 @@ const HABITS: &[Habit] = &[
         fixes: &[("late-compile|slow-call", "pass what varies to the kernel as an argument, and not in its source \
                                              text")] },
     Habit { duty: Duty::Decides, is: "an iterative solver testing for convergence", signs: &[("cupyx/scipy/sparse/linalg/", "")],
-        fixes: &[("scalar-readback", "the solver needs these values; a preconditioner (M=) or a better first guess \
+        fixes: &[("scalar-readback|library", "the solver must read its residual back; a preconditioner (M=) or a better first guess \
                                       (x0=) cuts its iterations")] },
 ];
 

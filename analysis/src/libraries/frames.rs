@@ -5,7 +5,9 @@ use unstall_ingest::{Frame, is_library_file};
 use super::{LIBRARIES, begins};
 
 /// Of the system, the interpreter and the profilers.
-const BINARIES: [&str; 12] = [
+const BINARIES: [&str; 14] = [
+    "libm.",
+    "libm-",
     "libToolsInjection",
     "libunstall",
     "libc.",
@@ -19,6 +21,8 @@ const BINARIES: [&str; 12] = [
     "libgomp",
     "libomp",
 ];
+/// Libraries whose waits are their own.
+const WAITING_BINARIES: [&str; 6] = ["libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse"];
 const FUNCTIONS: [&str; 3] = ["std::", "__", "_start"];
 
 pub(crate) fn file_name(path: &str) -> &str {
@@ -121,5 +125,9 @@ pub(crate) fn owner_of_wait(stack: &[Frame]) -> Option<String> {
         !frame.file.ends_with(".py") || THIN.iter().any(|part| path.contains(part))
     };
     let tail = library_tail(stack);
-    tail.iter().any(|frame| !is_thin(frame)).then(|| library_function(tail))?
+    let native = || {
+        let mut names = tail.iter().rev().filter_map(|frame| file_name(&frame.file).split('.').next());
+        names.find(|name| begins(name, &WAITING_BINARIES)).map(str::to_owned)
+    };
+    tail.iter().any(|frame| !is_thin(frame)).then(|| library_function(tail)).flatten().or_else(native)
 }

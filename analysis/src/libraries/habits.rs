@@ -62,13 +62,14 @@ impl Habit {
     /// The same for a call whose line of `code` is known.
     pub(crate) fn all_at(stack: &[Frame], ranges: &str, code: &str) -> Vec<&'static Self> {
         let tail = library_tail(stack);
+        let is_in_python = tail.iter().any(|frame| frame.file.ends_with(".py"));
         let shows = |habit: &&Self| {
             // These call the user's code back, which is then a part of them.
             let calls_back =
                 matches!(habit.duty, Duty::Compiles | Duty::Tunes | Duty::Saves | Duty::Loads | Duty::Backward);
             habit.signs.iter().any(|&(file, function)| match file {
                 RANGE => ranges.contains(function),
-                CODE => tail.is_empty() && code.contains(function) && !EXPLICIT.iter().any(|own| code.contains(own)),
+                CODE => !is_in_python && code.contains(function) && !EXPLICIT.iter().any(|own| code.contains(own)),
                 _ => if calls_back { stack } else { tail }.iter().any(|frame| has_sign(frame, file, function)),
             })
         };

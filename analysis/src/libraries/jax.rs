@@ -43,7 +43,9 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("slow-call", "allocation", ALLOCATOR),
     ("blocking-copy", "upload|download", EARLY),
     ("pageable-copy", "upload|download", EARLY),
-    ("excess-sync", "runtime|driver", "remove block_until_ready() from the loop"),
+    ("excess-sync", "driver", "remove block_until_ready() from the loop"),
+    ("excess-sync", "runtime", "XLA syncs round a callback to the host, as jax.debug.print makes: return the value from \
+                                the jitted function, and print it every N steps"),
     ("copy-round-trip", "", "keep the array on the GPU: use jax.numpy in place of NumPy between these operations"),
     ("exposed-communication", "",
      "let XLA overlap them (XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true), or shard so that less is sent"),
@@ -63,6 +65,6 @@ const ADVICE: &[(&str, &str, &str)] = &[
      "call copy_to_host_async(), and save or process the arrays in another thread, without donating them meanwhile; \
       for checkpoints there is Orbax's AsyncCheckpointer, with wait_until_finished() at the end"),
     ("scalar-readback", "value|loop",
-     "keep the array instead of calling float(), print or np.asarray on it, and read it every N steps, or call \
+     "keep the array instead of calling float(), np.asarray, print or jax.debug.print on it, and read it every N steps, or call \
       copy_to_host_async() and read it a step later"),
 ];

@@ -25,7 +25,7 @@ const HABITS: &[Habit] = &[
 
 #[rustfmt::skip]
 const ADVICE: &[(&str, &str, &str)] = &[
-    ("launch-bound", "kernels|blocked", "pass torch.compile(model, mode=\"reduce-overhead\") to trainer.fit; that \
+    ("launch-bound", "kernels|blocked|library", "pass torch.compile(model, mode=\"reduce-overhead\") to trainer.fit; that \
                                          needs fixed shapes. Or use larger batches"),
     ("slow-kernels", "half", "pass precision=\"bf16-mixed\" to the Trainer; before Ampere, \"16-mixed\""),
     ("pageable-copy", "upload", "pass pin_memory=True to the DataLoader; Lightning then copies without blocking"),

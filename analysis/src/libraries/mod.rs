@@ -23,7 +23,9 @@ pub(crate) use habits::{Duty, Habit};
 pub(crate) use jax::{JAX, is_autotuning};
 pub(crate) use kernel_kinds::KernelKind;
 pub(crate) use kernels::{bare_name, tell_apart};
-pub(crate) use pytorch::{PYTORCH, is_autograd, is_ddp, is_in_optimizer, selects_by_mask, updates_one_parameter};
+pub(crate) use pytorch::{
+    NO_ANOMALIES, PYTORCH, is_autograd, is_ddp, is_in_optimizer, selects_by_mask, updates_one_parameter,
+};
 pub(crate) use ranges::{Layer, Phase, is_plumbing, layer_of, range_path};
 use unstall_ingest::{Frame, RangeName, Shape};
 

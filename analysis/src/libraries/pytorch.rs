@@ -41,7 +41,7 @@ pub(crate) fn updates_one_parameter(kernel: &Shape, in_optimizer: bool) -> bool 
     !kernel.name.starts_with("multi_tensor_apply") && (in_optimizer || kernel.full_name.contains("addcdiv"))
 }
 
-const NO_ANOMALIES: &str =
+pub(crate) const NO_ANOMALIES: &str =
     "turn it off: torch.autograd.set_detect_anomaly(False), or detect_anomaly=False in Lightning";
 
 #[rustfmt::skip]
@@ -109,7 +109,7 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Loads, is: "the data loader", fixes: &[],
         signs: &[("torch/utils/data/dataloader.py", "__next__"), ("torch/utils/data/_utils/", ""), (RANGE, "DataLoader")] },
     Habit { duty: Duty::Decides, is: "an adaptive solver choosing its next step", signs: &[("torchdiffeq/", ""), ("torchode/", ""), ("torchsde/", ""), ("torch/optim/lbfgs.py", "")],
-        fixes: &[("scalar-readback|blocking-copy", "the solver needs these values, so give each of its steps more \
+        fixes: &[("scalar-readback|blocking-copy|library", "the solver must read its error back, so give each of its steps more \
                                                     work, with a larger batch; a method with fixed steps reads none, \
                                                     but has no error control")] },
     Habit { duty: Duty::AwaitsPeer, is: "a wait for the job's other ranks", signs: &[("torch/distributed/", "")], fixes: &[] },
@@ -231,7 +231,6 @@ const ADVICE: &[(&str, &str, &str)] = &[
      "the cache keeps growing: keep shapes the same or run the largest first, and do not hold on to each step's \
       tensors"),
     ("slow-call", "free-memory",
-     "call torch.cuda.mem_get_info() only every so many steps, or use torch.cuda.memory_allocated(), which does not \
-      ask the driver"),
+     "call torch.cuda.mem_get_info() only every so many steps"),
     ("wide-sync", "", "call torch.cuda.current_stream().synchronize() in place of torch.cuda.synchronize()"),
 ];

@@ -1,7 +1,7 @@
 use polars::prelude::{LazyFrame, PolarsResult, col};
 use unstall_ingest::Class;
 
-use crate::base::is_any;
+use crate::base::{is, is_any};
 use crate::diagnosis::{EXPLICIT_SYNC, Method, Rule, Waits, Words};
 use crate::report::Role;
 
@@ -23,11 +23,14 @@ pub(super) const RULE: Rule = Rule {
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     let has_a_use = col("reads").or(col("for_copy")).or(col("wakes")).or(col("needed")).or(col("unmaps"));
-    Ok(waits.filter(is_any(Class::SYNCS).and(col("ordered")).and(has_a_use.or(col("for_others")).not())))
+    Ok(waits.filter(
+        is_any(Class::SYNCS).or(is(Class::OutsideWait)).and(col("ordered")).and(has_a_use.or(col("for_others")).not()),
+    ))
 }
 
 fn tell(waits: &Waits) -> Words {
-    let words = Words::titled(format!("{} is not needed between work on one stream", waits.name()))
+    let name = if waits.class() == Class::OutsideWait { "block_until_ready" } else { waits.name() };
+    let words = Words::titled(format!("{name} is not needed between work on one stream"))
         .because(waits.story())
         .because("stream order already runs the next work after the previous, so these syncs order nothing".to_owned())
         .case(if waits.name().starts_with("cuda") { "runtime" } else { "driver" })

@@ -3,7 +3,7 @@ use polars::prelude::{PolarsResult, Series, col, lit};
 use crate::base::{Coded, PauseId, REPEATED, distinct, grouped, worth_a_warning};
 use crate::diagnosis::{Diagnosis, HOST_WORK, Labour, Method, Pauses, Rule, Standing, View, Words};
 use crate::report::{Confidence, Role};
-use crate::timeline::Place;
+use crate::timeline::{Place, Stage};
 
 pub(super) const RULE: Rule = Rule {
     id: "host-work",
@@ -64,11 +64,18 @@ fn diagnose(pauses: &Pauses) -> Option<Diagnosis> {
     let standing =
         if is_needed || culprit.reports() || !fetched.is_empty() { Standing::Usual } else { Standing::Hideable };
     let labour = Labour { pauses, culprit: Some(culprit), fetches: Vec::new(), pinned: None, is_needed };
+    let found = labour.diagnosis(words);
+    // A server's line that launches also sends its replies, and a sample cannot tell the two apart.
+    let launches = matches!(view.timeline.stage_of(pauses.typical()), Some(Stage::Dispatch(_)));
     Some(Diagnosis {
         count,
-        standing,
+        standing: if launches && found.is_vague && view.keeps_up_with_requests() {
+            Standing::Doubtful
+        } else {
+            standing
+        },
         confidence: if count < REPEATED { Confidence::Medium } else { Confidence::High },
-        ..labour.diagnosis(words)
+        ..found
     })
 }
 

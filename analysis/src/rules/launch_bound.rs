@@ -13,7 +13,7 @@ use crate::base::{
     percent, rows, share, time,
 };
 use crate::diagnosis::{Diagnosis, Example, Fault, Method, Rule, SERIALIZATION, Standing, View, Words, Worth};
-use crate::libraries::{JAX, is_autograd, is_ddp};
+use crate::libraries::{JAX, is_autograd, is_ddp, owner_of_wait};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
 use crate::timeline::{Timeline, Trigger, bus_rate};
@@ -47,6 +47,8 @@ struct Launches {
     site: SiteId,
     /// How many waits in a step rule a graph out.
     waits: usize,
+    /// The library's function that makes most of them.
+    owner: Option<String>,
 }
 
 fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
@@ -91,7 +93,16 @@ fn scattered(view: &View, in_bursts: &[CallId]) -> Option<Diagnosis> {
         dispatch: launching,
         example: Some(Example::around(view, shown)),
         claim: Claim { calls, ..Claim::default() },
-        ..Diagnosis::of(Launches { part: Part::Scattered, count, launching, running, backward: 0.0, site, waits: 0 })
+        ..Diagnosis::of(Launches {
+            part: Part::Scattered,
+            count,
+            launching,
+            running,
+            backward: 0.0,
+            site,
+            waits: 0,
+            owner: None,
+        })
     })
 }
 
@@ -124,10 +135,14 @@ fn diagnose(view: &View, part: Part, runs: &[&[CallId]]) -> Option<Diagnosis> {
     let backward = sampled().filter(|&call| is_autograd(&timeline.threads[timeline.calls[call].thread].name)).count();
     let backward = share(backward as i64, sampled().count() as i64);
     let shown = &typical[typical.len().saturating_sub(24) / 2..][..typical.len().min(24)];
-    let waits = if part == Part::Rest && timeline.framework != JAX { parts::waits_inside_a_step(view) } else { 0 };
+    let waits =
+        if part == Part::Rest && timeline.framework != JAX { parts::waits_inside_a_step(view) } else { Vec::new() };
+    let owners =
+        grouped(waits.iter().map(|&call| owner_of_wait(timeline.frames(timeline.any_stack(call)))), Clone::clone);
+    let (waits, owner) = (waits.len(), owners.into_iter().max_by_key(Vec::len).and_then(|mut same| same.pop()?));
     let graph = |back_to_back: bool| Edit::Graph { calls: nodes.clone(), back_to_back };
     let edits = vec![Edit::Trim(fixed_costs(timeline, part, &nodes)), graph(true)];
-    let fault = Launches { part, count, launching, running, backward, site: sites[0], waits };
+    let fault = Launches { part, count, launching, running, backward, site: sites[0], waits, owner };
     (count > 0).then(|| Diagnosis {
         confidence: Confidence::Medium,
         count,
@@ -152,7 +167,9 @@ impl Fault for Launches {
             Part::Scattered => ("blocked", "tiny kernels cost more to launch than to run"),
             Part::Rest if timeline.framework == JAX => ("dispatch", "JAX dispatches operations one by one"),
             Part::Rest => {
-                (if self.waits > 0 { "blocked" } else { "kernels" }, "the GPU drains faster than the host launches")
+                let case =
+                    if self.waits == 0 { "kernels" } else { self.owner.as_ref().map_or("blocked", |_| "library") };
+                (case, "the GPU drains faster than the host launches")
             }
         };
         let many = counted(self.count, if self.part == Part::Copies { "copy" } else { "launch" });
@@ -167,6 +184,7 @@ impl Fault for Launches {
             ))
             .because((self.backward >= 0.1).then(|| format!("{} of them are the backward pass", percent(self.backward))))
             .case(case)
+            .naming("owner", self.owner.clone().unwrap_or_default())
             .naming("waits", match self.waits {
                 0 => "waits",
                 1 => "readback or blocking copy",

@@ -3,8 +3,8 @@ use unstall_ingest::Class;
 
 use crate::base::{CallId, IN_A_LOOP, distinct};
 use crate::diagnosis::{Diagnosis, IMPLICIT_SYNC, Method, Rule, Waits, Words, Worth};
-use crate::libraries::CUDA;
-use crate::replay::Edit;
+use crate::libraries::{CUDA, Habit, NO_ANOMALIES};
+use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
 use crate::timeline::Timeline;
 
@@ -57,12 +57,34 @@ fn whole_loop(timeline: &Timeline, copies: &[CallId], others: usize) -> Edit {
     Edit::Graph { calls: distinct(copies.windows(2).flat_map(body)), back_to_back: true }
 }
 
+/// With anomaly detection go the kernels that test each gradient, and the stack that it keeps for each operator.
+fn anomaly_checks(waits: &Waits) -> Vec<Edit> {
+    let timeline = waits.timeline;
+    let checks = |habit: &Habit| habit.fix("", "loop") == Some(NO_ANOMALIES);
+    if read(waits) != Read::Loop || !timeline.habits_of(&waits.calls()).into_iter().any(checks) {
+        return Vec::new();
+    }
+    // The test for NaN is the last elementwise kernel before the reduction.
+    let test = |copy: CallId| {
+        let calls: Vec<CallId> = timeline.calls_before(copy).take(4).collect();
+        let is_first =
+            |&call: &CallId| timeline.launched(call).is_some_and(|op| !timeline.shape(op).name.starts_with("reduce"));
+        let length = calls.iter().position(is_first).map_or(0, |at| at + 1);
+        [copy].into_iter().chain(calls.into_iter().take(length))
+    };
+    let calls = distinct(waits.copies().into_iter().flat_map(test));
+    let stacks = waits.view.trims_of(|activity| activity.habit.is_some_and(checks));
+    let trims = calls.iter().map(|&call| Trim::gone(call)).chain(stacks).collect();
+    vec![Edit::Trim(trims), Edit::Drop(calls)]
+}
+
 fn diagnose(waits: &Waits) -> Diagnosis {
     let (timeline, copies, size) = (waits.timeline, waits.copies(), waits.time_in_calls());
     // In a framework the fix removes the copy as well, and the Python around it, which the trace does not show.
     let is_framework = timeline.framework != CUDA;
-    let mut edits = vec![Edit::Unblock(waits.calls())];
+    let mut edits = waits.unblocked();
     edits.extend(is_framework.then(|| Edit::Drop(copies.clone())));
+    edits.extend(anomaly_checks(waits));
     // A loop that only reads goes altogether. One that also launches something may, or may keep its launches.
     let with = |others: usize| [edits.clone(), vec![whole_loop(timeline, &copies, others)]].concat();
     let worth = match is_framework && read(waits) == Read::Loop {

@@ -90,6 +90,10 @@ pub(super) fn probes(timeline: &Timeline) -> Vec<Probe> {
     let mut probes = Vec::new();
     for sample in timeline.samples.iter() {
         let (thread, stack) = (ThreadId::known(sample.thread), Id::from_column(sample.stack));
+        // While a generator is being resumed, it has no caller.
+        let stack = stack.filter(|&stack| {
+            !timeline.frames(Some(stack)).last().is_some_and(|frame| frame.function.ends_with("<genexpr>"))
+        });
         is_sampled[thread] |= stack.is_some();
         // A profiler may take a stack with only some of its samples.
         let says_more =
@@ -364,8 +368,9 @@ impl Timeline {
                 .chain(is_backward.then_some("autograd's thread"))
                 .collect::<Vec<_>>()
                 .join(" ");
-            let stack = self.frames(self.any_stack(call));
-            let code = stack.first().and_then(|frame| self.line_text(&frame.file, frame.line?));
+            let sampled = || self.activity(self.moments(thread, span).last()?.1).stack;
+            let stack = self.frames(self.any_stack(call).or_else(sampled));
+            let code = user_frames(stack).next().and_then(|frame| self.line_text(&frame.file, frame.line?));
             Habit::all_at(stack, &ranges, code.map_or("", String::as_str))
         };
         let each: Vec<Vec<&Habit>> = calls.iter().step_by(calls.len().div_ceil(40) | 1).map(of).collect();

@@ -7,14 +7,14 @@ use unstall_ingest::{Class, Direction};
 use super::draft::{Draft, Target};
 use super::host::{MIN_POLLS, POLL_PERIOD};
 use super::{Call, LATE, Thread};
-use crate::base::{ById, CallId, Id, Ids, LONG_GAP, OpId, Span, TargetId, ThreadId};
+use crate::base::{ById, CallId, Id, OpId, Span, TargetId, ThreadId};
 
 pub(super) fn add(draft: &mut Draft) {
     let listed = draft.calls.ids();
     hidden_polls(draft);
     unrecorded_launches(draft);
     attach_work(draft);
-    outside_waits(draft, listed);
+    super::outside::add_waits(draft, listed);
     if super::lock::take_turns(draft) || draft.calls.len() > listed.len() {
         reorder(draft);
     }
@@ -30,7 +30,7 @@ pub(super) fn add(draft: &mut Draft) {
     draft.next_calls = next;
 }
 
-fn push(draft: &mut Draft, name: &str, class: Class, thread: ThreadId, span: Span) -> CallId {
+pub(super) fn push(draft: &mut Draft, name: &str, class: Class, thread: ThreadId, span: Span) -> CallId {
     let known = draft.call_names.entries().rfind(|(_, known)| *known == name).map(|(id, _)| id);
     let name = known.unwrap_or_else(|| draft.call_names.push(name.to_owned()));
     draft.call_targets.push(None);
@@ -122,46 +122,6 @@ fn attach_work(draft: &mut Draft) {
         let (known, branch) = (draft.streams[known], draft.streams[own]);
         if known.context == branch.context && branch.number < known.number {
             draft.calls[call].stream = Some(own);
-        }
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Sleeper {
-    /// When its last call returned.
-    returned: i64,
-    /// Its last work, if that is a download.
-    download: Option<CallId>,
-    /// The download after which a host function will signal it.
-    signalled: Option<CallId>,
-}
-
-/// JAX reads a value by queueing a copy and then a host function, which signals a sleeping thread. So if the
-/// thread that launches work made no call from well before such a copy ended until after it, it was waiting.
-fn outside_waits(draft: &mut Draft, listed: Ids<CallId>) {
-    if !draft.call_names.iter().any(|name| Class::of(name) == Class::HostFunction) {
-        return;
-    }
-    let mut threads = draft.threads.each_with(Sleeper::default());
-    let mut launchers = draft.processes.each_with(None::<ThreadId>);
-    for id in listed.iter() {
-        let (call, launcher) = (draft.calls[id], &mut launchers[draft.process(id)]);
-        let state = &mut threads[call.thread];
-        if let Some(copy) = state.signalled {
-            let asleep = Span::new(state.returned, draft.end_of(draft.calls[copy].op));
-            let is_over = asleep.end <= call.span.start;
-            if is_over && asleep.length() >= LONG_GAP {
-                let wait = push(draft, "(wait outside CUDA)", Class::OutsideWait, call.thread, asleep);
-                draft.calls[wait].follows = Some(copy);
-            }
-            state.signalled = state.signalled.filter(|_| !is_over && call.op.is_none());
-        }
-        state.returned = call.span.end;
-        if let Some(sleeper) = launcher.filter(|_| call.class == Class::HostFunction && state.download.is_some()) {
-            threads[sleeper].signalled = state.download.take();
-        } else if let Some(op) = call.op {
-            state.download = (draft.shape(op).direction == Direction::Download).then_some(id);
-            *launcher = if call.class.launches() { Some(call.thread) } else { *launcher };
         }
     }
 }

@@ -17,6 +17,7 @@ mod names;
 mod needs;
 mod occupancy;
 mod order;
+mod outside;
 mod pauses;
 mod queues;
 mod releases;
@@ -41,7 +42,7 @@ use crate::base::{
 };
 use crate::libraries::{Library, Signature};
 
-pub(crate) use activities::{Stage, is_busy};
+pub(crate) use activities::{Activity, Stage, is_busy};
 pub(crate) use bandwidth::{bus_rate, pinned_rate};
 pub(crate) use collectives::Collective;
 pub(crate) use contention::{ENGINE_BYTES, Engine, Sharing};

@@ -167,9 +167,10 @@ impl<R: Iterator<Item = Range> + Clone> Locator<'_, R> {
             Id::from_column(sample.stack).into_iter().for_each(|stack| self.notice(Id::known(sample.thread), stack));
         }
         let during = self.samples.clone().take_while(|sample| sample.time < call.span.end).take(256);
-        let own = during
+        let mut own = during
             .filter(|sample| ThreadId::known(sample.thread) == call.thread)
-            .find_map(|sample| Id::from_column(sample.stack));
+            .filter_map(|sample| Id::from_column(sample.stack));
+        let own = if call.class == Class::OutsideWait { own.last() } else { own.next() };
         self.waiting[call.thread].map_or(own, |main| self.backward[timeline.threads[main].process])
     }
 
@@ -213,6 +214,25 @@ fn waiting_threads(timeline: &Timeline) -> ById<ThreadId, Option<ThreadId>> {
     timeline.threads.map(|thread| mains[thread.process].filter(|_| is_autograd(&thread.name)))
 }
 
+/// A wait with no stack has a place only if it was sampled. The others get that of the last one that was like them.
+fn lend_places(timeline: &mut Timeline) {
+    let kind = |timeline: &Timeline, call: &Call| {
+        let shape = |call: &Call| call.op.map(|op| timeline.ops[op].shape);
+        let before = call.previous.map(|before| &timeline.calls[before]);
+        (call.thread, call.name, shape(call), before.map(|before| (before.name, before.site, shape(before))))
+    };
+    let waits = timeline.waits.iter().map(|wait| wait.call).filter(|&call| timeline.stack_of(call).is_none());
+    let (placed, unplaced): (Vec<CallId>, Vec<CallId>) =
+        waits.partition(|&call| timeline.places[timeline.calls[call].site].is_exact());
+    let known: FxHashMap<_, SiteId> =
+        placed.iter().map(|&call| (kind(timeline, &timeline.calls[call]), timeline.calls[call].site)).collect();
+    for call in unplaced {
+        if let Some(&site) = known.get(&kind(timeline, &timeline.calls[call])) {
+            timeline.calls[call].site = site;
+        }
+    }
+}
+
 /// Fills in the places, and the site of each call. Returns the threads' probes, with their places.
 pub(super) fn assign(timeline: &mut Timeline) -> Vec<Probe> {
     let mut probes = probes(timeline);
@@ -248,6 +268,9 @@ pub(super) fn assign(timeline: &mut Timeline) -> Vec<Probe> {
     timeline.range_labels =
         parts.map(|part| part.clone().filter(|(layer, _)| *layer == Layer::User).map(|(_, label)| label));
     (timeline.places, timeline.calls, timeline.bookkeeping) = (all, calls, bookkeeping);
+    if timeline.source == Source::Recorder {
+        lend_places(timeline);
+    }
     probes
 }
 

@@ -45,7 +45,10 @@ pub(super) fn look_back(timeline: &Timeline) -> ById<WaitId, Wait> {
         let released = if is_staged { call.span.end } else { call.span.nearest(timeline.end_of(wait.awaited)) };
         let copy = match call.class {
             Class::Copy | Class::AsyncCopy | Class::Memset => Some(id),
-            Class::OutsideWait => wait.awaited.and_then(|op| timeline.ops[op].call),
+            Class::OutsideWait => wait
+                .awaited
+                .filter(|&op| timeline.shape(op).direction == Direction::Download)
+                .and_then(|op| timeline.ops[op].call),
             class if class.is_sync() => copy_before(timeline, &wait),
             _ => None,
         };

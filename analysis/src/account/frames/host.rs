@@ -5,10 +5,12 @@ use std::sync::Arc;
 use polars::prelude::{LazyFrame, PolarsResult};
 use unstall_ingest::Class;
 
-use crate::base::{BookkeepingId, ById, CallId, CallNameId, ExchangeId, Frame, Ids, PauseId, SURE_SAMPLE, Span};
+use crate::base::{
+    BookkeepingId, ById, CallId, CallNameId, ExchangeId, Frame, Ids, PauseId, SURE_SAMPLE, Span, distinct,
+};
 use crate::libraries::Duty;
 use crate::steps::Loop;
-use crate::timeline::{Pause, Stage, Timeline, is_exchange};
+use crate::timeline::{Activity, Pause, Stage, Timeline, is_exchange};
 
 /// None if the program has no loop.
 pub(super) type Stepping = Option<Arc<Loop>>;
@@ -63,9 +65,15 @@ pub(super) fn pauses(
     let feeds_upload =
         move |row: Described| row.uploaded > 0 && !follows_download(row) && !is_exchange(row.downloaded, row.uploaded);
     let has_duty = |t: &Timeline, row: Described, duty: Duty| t.stage_of(&row.pause) == Some(&Stage::Duty(duty));
-    // A sample takes a while, so one in a short pause may be of the call beside it.
-    let is_named = |t: &Timeline, row: Described| match t.stage_of(&row.pause) {
-        Some(&Stage::Dispatch(site)) => t.places[site].source().is_some() && row.pause.length >= SURE_SAMPLE,
+    // A sample takes a while, so one in a short pause may be of the call beside it. Less will do where a
+    // library is known to work.
+    let is_known = |activity: &&Activity| activity.habit.is_some_and(|habit| habit.duty == Duty::Unasked);
+    let known = distinct(timeline.activities.all.iter().filter(is_known).map(|activity| Some(activity.stage)));
+    let is_named = move |t: &Timeline, row: Described| match t.stage_of(&row.pause) {
+        Some(&Stage::Dispatch(site)) => {
+            let least = if known.contains(&row.pause.stage) { SURE_SAMPLE / 3 } else { SURE_SAMPLE };
+            t.places[site].source().is_some() && row.pause.length >= least
+        }
         _ => true,
     };
     let mut rows: Vec<Described> = pauses.entries().filter(|(_, pause)| pause.idle > 0).map(describe).collect();

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use unstall_ingest::Kind;
 
-use crate::base::{CallId, grouped};
+use crate::base::{CallId, distinct};
 use crate::diagnosis::View;
 use crate::libraries::{JAX, PYTORCH, is_in_optimizer, updates_one_parameter};
 use crate::timeline::Timeline;
@@ -55,11 +55,11 @@ pub(super) fn split<'a>(timeline: &Timeline, bursts: &'a [Vec<CallId>]) -> Vec<(
     parts
 }
 
-/// The readbacks and blocking copies of a usual step, which a CUDA graph cannot hold. It is 0 if all are at the
+/// The readbacks and blocking copies of a usual step, which a CUDA graph cannot hold. There are none if all are at the
 /// step's two ends, where they can stay outside the graph.
-pub(super) fn waits_inside_a_step(view: &View) -> usize {
+pub(super) fn waits_inside_a_step(view: &View) -> Vec<CallId> {
     let (timeline, steps) = (view.timeline, &view.window.steps);
-    let Some(found) = view.steps.filter(|_| !steps.is_empty()) else { return 0 };
+    let Some(found) = view.steps.filter(|_| !steps.is_empty()) else { return Vec::new() };
     let time = found.usual(steps.clone());
     let usual = steps.clone().find(|&step| found.span(step).length() == time);
     let calls = timeline.calls_in(found.span(usual.unwrap_or(steps.start)));
@@ -71,5 +71,5 @@ pub(super) fn waits_inside_a_step(view: &View) -> usize {
     let is_inside = |&(before, _): &(usize, _)| (launches / 8..launches - launches / 8).contains(&before) && before > 0;
     // Waits at three places cannot all be at the two ends.
     let places = 1 + waits.windows(2).filter(|pair| pair[1].0 - pair[0].0 >= 8).count();
-    if places > 2 || waits.iter().any(is_inside) { grouped(waits, |&(_, copy)| copy).len() } else { 0 }
+    if places > 2 || waits.iter().any(is_inside) { distinct(waits.iter().map(|&(_, copy)| copy)) } else { Vec::new() }
 }

@@ -90,7 +90,7 @@ impl Follower<'_> {
         };
         let named_context = draft.target_of(id).map(|target| draft.streams[target.stream].context);
         let by_rule = match class {
-            Class::OutsideWait => copy.map(|copy| (Block::Call(copy), draft.calls[copy].op)),
+            Class::OutsideWait => copy.map(|copy| (Block::Call(copy), draft.last_op(copy))),
             Class::StreamSync => on_stream().or_else(|| self.on_own_stream(id)),
             Class::EventSync => on_event(),
             Class::Poll => on_event().or_else(on_stream),
