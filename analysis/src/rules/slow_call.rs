@@ -13,6 +13,7 @@ use crate::base::{
 use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Rule, View, Words, Worth};
 use crate::replay::{Edit, Trim};
 use crate::report::Role;
+use crate::timeline::Pause;
 
 pub(super) const RULE: Rule = Rule {
     id: "slow-call",
@@ -65,6 +66,10 @@ fn diagnose(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
     let chore = Chore::of(&timeline.call_names[by_name[0].2]);
 
     let mut trims: Vec<Trim> = short().filter_map(|call| edits::shorter_pause(timeline, call)).collect();
+    // Short calls have no rows of their own, so they are shown as the pauses that they fill.
+    let ends = distinct(trims.iter().map(|trim| trim.call));
+    let is_filled = |pause: &Pause| ends.binary_search(&pause.call).is_ok() && timeline.is_bookkeeping(pause);
+    let pauses = view.account.pauses.entries().filter(|(_, pause)| is_filled(pause)).map(|(id, _)| id).collect();
     let victims: Vec<Trim> = long.iter().flat_map(|&call| edits::held_up(timeline, call)).collect();
     let loads = chore == Some(Chore::Modules);
     let calls =
@@ -82,7 +87,7 @@ fn diagnose(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
         count: by_name[0].1,
         worth: Worth::Priced { size, edits, cautious: None, is_lower_bound: loads },
         example: shown.map(|call| Example::around(view, call)),
-        claim: Claim::of_calls(timeline, calls),
+        claim: Claim { pauses, ..Claim::of_calls(timeline, calls) },
         ..Diagnosis::of(Repeated { chore, by_name, victims })
     })
 }
