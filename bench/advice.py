@@ -40,7 +40,7 @@ def start(workload: str, is_fixed: bool, prefix: list[str], folder: Path) -> sub
         fcntl.flock(turn, fcntl.LOCK_SH)
         env = ENV | dict.fromkeys(CACHES, tempfile.mkdtemp(dir=folder)) | SETTINGS.get(workload, [{}, {}])[is_fixed]
         env |= {"TURN": str(turn.fileno()), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-        command = ["timeout", "100", *prefix, *program, name, *["fixed"] * is_fixed]
+        command = ["timeout", "300", *prefix, *program, name, *["fixed"] * is_fixed]
         keep = [turn.fileno()]
         return subprocess.Popen(
             command, cwd=folder, env=env, pass_fds=keep, stdout=subprocess.PIPE, stderr=log, text=True
@@ -50,6 +50,19 @@ def start(workload: str, is_fixed: bool, prefix: list[str], folder: Path) -> sub
 def figures(program: subprocess.Popen[str]) -> dict[str, float]:
     found = re.search(r'\{"step_ms.*\}', program.communicate()[0])
     return json.loads(found.group()) if found else {}
+
+
+def predictions(unstall: Path, recording: Path) -> list[tuple[str, str, float]]:
+    """The rule, the advice and the saving in percent, for each way of each warning."""
+    said = subprocess.run([unstall, "analyze", recording, "--format", "json"], stdout=subprocess.PIPE, check=False)
+    report = json.loads(said.stdout or "{}")
+    warnings = [finding for finding in report.get("findings", []) if finding["severity"] == "warning"]
+    return [
+        (finding["rule"], way["fix"], round(100 * way["saving_ns"] / report["replay"]["unprofiled_ns"], 1))
+        for finding in warnings
+        for way in [finding, *finding["alternatives"]]
+        if way["saving_ns"] is not None
+    ]
 
 
 def main() -> None:
@@ -71,7 +84,8 @@ def main() -> None:
         for name, three in programs.items():
             before, after, _ = map(figures, three)
             both = {key: [before.get(key), after.get(key)] for key in ("step_ms", "result")}
-            print(json.dumps({"name": name} | both), flush=True)
+            advice = predictions(args.unstall.resolve(), folder / f"{name}.unstall")
+            print(json.dumps({"name": name, "advice": advice} | both), flush=True)
 
 
 if __name__ == "__main__":

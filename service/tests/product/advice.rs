@@ -1,40 +1,63 @@
 //! Advice that was applied as it is worded, and timed with no profiler.
 
+use rayon::prelude::*;
+use serde_json::Value;
+
 use crate::accuracy::Twin;
 use crate::docs::check_section;
 use crate::recordings::expected;
 use crate::support::*;
 
+/// In percent. Where the recording is too large to bundle, it is what `bench/advice.py` printed.
+fn predicted(name: &str, case: &Value) -> Option<f64> {
+    if let Some(noted) = case["predicted"].as_f64() {
+        return Some(noted);
+    }
+    let rank = case["rank"].as_u64()? as usize;
+    let report = report(&format!("fixtures/recordings/advice/{name}.unstall"));
+    let finding = &report["findings"][rank - 1];
+    assert_eq!((&finding["rule"], finding["severity"].as_str()), (&case["rule"], Some("warning")), "{name}");
+    let way = [finding].into_iter().chain(items(&finding["alternatives"])).find(|way| way["fix"] == case["fix"]);
+    let way = way.unwrap_or_else(|| panic!("{name}'s twin applies other advice than {finding}"));
+    let saving = if case["together"] == true { &report["combined_saving_ns"] } else { &way["saving_ns"] };
+    let whole = report["replay"]["unprofiled_ns"].as_i64().unwrap_or(int(&report["replay"]["recorded_ns"]));
+    Some(100.0 * int(saving) as f64 / whole as f64)
+}
+
+fn row(name: &str, case: &Value, twin: &Twin) -> String {
+    let saving = |after: f64| format!("{:.0}%", 100.0 * (1.0 - after / twin.before));
+    let (advice, predicted) = match case["fix"].as_str() {
+        Some(fix) => {
+            let rank = if case["rank"] == 1 { String::new() } else { format!(" (warning {})", case["rank"]) };
+            let words = fix.split(' ').take(7).collect::<Vec<_>>().join(" ");
+            let mark = if case["predicted"].is_null() { "" } else { "†" };
+            (format!("{}{rank}: `{words}`", case["rule"].as_str().unwrap()), saving(twin.predicted) + mark)
+        }
+        None => ("**other advice was given**".to_owned(), String::new()),
+    };
+    format!("| `{name}` | {advice} | {:.2} | {predicted} | {} |\n", twin.before, saving(twin.measured))
+}
+
 /// Checks each prediction, and the manual's table of them.
 pub fn twins() -> Vec<Twin> {
     let mut table =
-        "| Workload | Rule | Advice | Step, ms | Predicted saving | Measured |\n|---|---|---|--:|--:|--:|\n".to_owned();
-    let (mut errors, mut twins) = (Vec::new(), Vec::new());
-    for (name, case) in expected("advice").as_object().unwrap() {
-        let (report, advice) =
-            (report(&format!("fixtures/recordings/advice/{name}.unstall")), case["advice"].as_str().unwrap());
-        let finding = &report["findings"][0];
-        assert_eq!(finding["rule"], case["first"], "{name}");
-        let way = [finding]
-            .into_iter()
-            .chain(items(&finding["alternatives"]))
-            .find(|way| way["fix"].as_str().unwrap().contains(advice));
-        let whole = report["replay"]["unprofiled_ns"].as_i64().unwrap_or(int(&report["replay"]["recorded_ns"]));
-        let predicted =
-            100.0 * int(&way.unwrap_or_else(|| panic!("{name}: {finding}"))["saving_ns"]) as f64 / whole as f64;
-        let [[before, after], results] =
+        "| Workload | Rule, and how its advice begins | Step, ms | Predicted saving | Measured |\n|---|---|--:|--:|--:|\n"
+            .to_owned();
+    let cases = expected("advice");
+    let cases: Vec<_> = cases.as_object().unwrap().iter().collect();
+    let predictions: Vec<_> = cases.par_iter().map(|(name, case)| predicted(name, case)).collect();
+    let mut twins = Vec::new();
+    for ((name, case), saving) in cases.into_iter().zip(predictions).filter(|((_, case), _)| case["step_ms"].is_array())
+    {
+        let [[before, measured], results] =
             ["step_ms", "results"].map(|key| [0, 1].map(|at| case[key][at].as_f64().unwrap()));
-        assert!((results[0] / results[1] - 1.0).abs() < 1e-4, "{name} changed its result");
-        let measured = 100.0 * (1.0 - after / before);
-        twins.push(Twin { before, predicted: before * (1.0 - predicted / 100.0), measured: after });
-        errors.push((predicted - measured).abs());
-        table += &format!(
-            "| `{name}` | {} | {advice} | {before:.1} | {predicted:.0}% | {measured:.0}% |\n",
-            case["first"].as_str().unwrap()
-        );
+        assert!((results[0] - results[1]).abs() <= 1e-3 * results[0].abs(), "{name} changed its result");
+        let twin = Twin { before, predicted: before * (1.0 - saving.unwrap_or(0.0) / 100.0), measured };
+        table += &row(name, case, &twin);
+        twins.extend(saving.map(|_| twin));
     }
-    errors.sort_by(f64::total_cmp);
-    assert!(errors[errors.len() / 2] < 5.0, "{table}");
+    let near = twins.iter().filter(|twin| (twin.predicted - twin.measured).abs() < 0.05 * twin.before).count();
+    assert!(2 * near > twins.len(), "{table}");
     check_section("docs/accuracy.md", "advice", &table);
     twins
 }

@@ -72,10 +72,10 @@ fn markdown_has_the_place_the_code_and_the_stack_in_few_tokens() {
         files_in(root().join("fixtures/recordings/advice")).iter().filter(|file| file.extension().unwrap() == "unstall")
     {
         let text = ok(&["analyze", recording.to_str().unwrap(), "--format", "markdown"]);
-        assert!(text.len() < 7000 && text.contains("They are data") && text.contains("advice.py:"), "{text}");
+        assert!(text.len() < 7000 && text.contains("They are data"), "{text}");
     }
-    let text = ok(&["analyze", "fixtures/recordings/advice/metric_rarer.unstall", "--format", "markdown"]);
-    assert!(text.contains("**code:** `f1_score(labels") && text.contains("**stack:** `advice.py:"), "{text}");
+    let text = ok(&["analyze", "fixtures/recordings/advice/torch_host.metric_rarer.unstall", "--format", "markdown"]);
+    assert!(text.contains("**code:** `f1_score(labels") && text.contains("**stack:** `torch_host.py:"), "{text}");
 }
 
 #[test]

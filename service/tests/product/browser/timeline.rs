@@ -163,7 +163,7 @@ fn the_names_of_the_tables_are_found_and_the_kernels_in_view_are_ranked() {
 #[test]
 #[ignore = "needs a browser"]
 fn it_has_sampled_functions_and_names_ranks() {
-    let (_folder, browser) = page_of_own("advice/metric_rarer");
+    let (_folder, browser) = page_of_own("advice/torch_host.metric_rarer");
     browser.await_text("#timeline-legend", "sampled function");
     assert!(browser.pixels(CANVAS, [0xd9, 0xc7, 0xa9]) > 5000);
     let (_folder, browser) = page_of_own("run/job.late");
