@@ -58,7 +58,7 @@ const BUSY: &str = "def busy(seconds):\n    end = time.time() + seconds\n    whi
 #[test]
 fn gpu_times_are_recorded_only_where_they_are_cheap_or_asked_for() {
     let cases: [(&[&str], &str, &str); 3] = [
-        (&[], "busy(12)", "one of 2 launches never finished"),
+        (&[], "busy(12)", "one of 2 launches before the wait at träin.py:11 never finished"),
         (&["--gpu-times", "always"], "busy(1)", "b never finished"),
         (&[], "steps(2400)", "b never finished"),
     ];

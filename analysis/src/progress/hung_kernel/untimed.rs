@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::first_launch_place;
 use super::hang::Hang;
-use crate::base::{Span, counted, grouped, shorten, time};
+use crate::base::{Span, counted, grouped, list, shorten, time};
 use crate::diagnosis::Worth;
 use crate::libraries::{is_collective, is_librarys};
 use crate::progress::stuck::{SYMPTOMS, Stuck};
@@ -51,10 +51,12 @@ pub(super) fn retell(scene: &Scene, hang: &Hang, stuck: &[Stuck], mut found: Ala
         () => None,
     };
     let since = own.iter().map(|work| scene.calls[work.call].span.start).fold(hang.since, i64::max);
+    let wait = stuck.first().and_then(|stuck| stuck.caller.clone());
+    let before = wait.as_ref().map_or(String::new(), |wait| format!(" before the wait at {}", wait.label()));
     found.title = match sign {
         Some(_) if kernels.len() == 1 => format!("{} never finished", name(first)),
         Some(_) => format!("one of {all} never finished, most likely {}", name(first)),
-        None => format!("one of {all} never finished"),
+        None => format!("one of {all}{before} never finished"),
     };
     found.evidence = vec![format!(
         "since {}, no wait has shown the end of {all}; the capture ended {} after the last was made",
@@ -75,8 +77,7 @@ pub(super) fn retell(scene: &Scene, hang: &Hang, stuck: &[Stuck], mut found: Ala
     found.evidence.extend(stuck.iter().map(|stuck| stuck.sentence(scene)).chain([SYMPTOMS.to_owned()]));
     let untried = own.iter().filter(|work| is_untried(work)).count();
     found.assumes.extend((untried > 1).then(|| format!("the {untried} that never ended before are not merely slow")));
-    let of_wait = || stuck.first()?.caller.clone();
-    found.place = if sign.is_some() { first_launch_place(scene, first.call) } else { of_wait() };
+    found.place = if sign.is_some() { first_launch_place(scene, first.call) } else { wait };
     found.calls = vec![first.call];
     found.confidence = if kernels.len() == 1 { Confidence::High } else { Confidence::Medium };
     found.worth = Worth::Hung(Some(Span::new(since, hang.until)));
@@ -84,12 +85,17 @@ pub(super) fn retell(scene: &Scene, hang: &Hang, stuck: &[Stuck], mut found: Ala
         bar.label = format!("{} never ends", if kernels.len() == 1 { name(first) } else { format!("one of {all}") });
     }
     if sign.is_none() {
-        found.otherwise = Some(std::mem::replace(
-            &mut found.fix,
-            "look first at the kernels that are your own, or that wait for something. `unstall watch --gpu-times \
-             always` names the one, and slows a job that waits for its host by about a fifth"
-                .to_owned(),
-        ));
+        let new =
+            kernels.iter().filter(|same| is_untried(same[0])).take(3).map(|same| name(same[0])).collect::<Vec<_>>();
+        let first = match new.is_empty() {
+            true => "the kernels that are your own, or that wait for something".to_owned(),
+            false => format!("{}, which never ended before", list(&new)),
+        };
+        let fix = format!(
+            "look first at {first}. `unstall watch --gpu-times always` names the one, and slows a job that waits for its \
+             host by about a fifth"
+        );
+        found.otherwise = Some(std::mem::replace(&mut found.fix, fix));
     }
     found
 }

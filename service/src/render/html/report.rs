@@ -79,7 +79,7 @@ fn background(findings: &Findings) -> Result<Markup> {
     Ok(html! {
         (findings.folded()?)
         @if let Some(ranks) = &report.ranks { (super::job::lanes(ranks)?) p.faint { (prose(&ranks.headline)) } }
-        @if !explorer.lanes.is_empty() { (timeline::section(explorer)?) }
+        @if !explorer.lanes.is_empty() { (timeline::section(explorer, report.trace.is_untimed)?) }
         @if let Some(steps) = &report.steps { (step_times(report, steps)?) }
         @if report.replay.is_some() { (time_spent(report)?) }
         (totals(report))

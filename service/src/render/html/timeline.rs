@@ -54,7 +54,7 @@ fn controls(explorer: &Explorer) -> Markup {
     }
 }
 
-pub(super) fn section(explorer: &Explorer) -> Result<Markup> {
+pub(super) fn section(explorer: &Explorer, is_untimed: bool) -> Result<Markup> {
     // Only a `<` can end a script early, and in JSON it stands only inside strings.
     let data = serde_json::to_string(explorer)?.replace('<', "\\u003c");
     let lines = MODULES.iter().flat_map(|module| module.split_inclusive('\n'));
@@ -77,7 +77,8 @@ pub(super) fn section(explorer: &Explorer) -> Result<Markup> {
             }
             p #timeline-legend .faint {}
             p.faint { "In view: " span #timeline-length {} ", " code #timeline-flags {} ". " span #timeline-caveat {} }
-            div #timeline-kernels {}
+            @if is_untimed { p { "The GPU's times were not recorded, so the lengths in its streams mean nothing." } }
+            div #timeline-kernels hidden[is_untimed] {}
             p #timeline-help .faint {
                 "Drag to pan. Pinch to zoom, or use the wheel with Ctrl or after a click. Click a bar for its details. A red line \
                  marks what the finding blames. Rows with nothing in view are left out. Keys: "
