@@ -16,6 +16,8 @@ ENV = {key: os.environ[key] for key in ("PATH", "HOME", "LD_LIBRARY_PATH") if ke
 NVCC = "nvcc -O2 -g -lineinfo -std=c++17 -arch=native -lcuda -lcublas -lcufft -lnvrtc".split()
 # For a workload, and for its twin.
 SETTINGS: dict[str, list[dict[str, str]]] = {
+    "cuda_streams.blocking_launches": [{"CUDA_LAUNCH_BLOCKING": "1"}, {}],
+    "cuda_streams.one_connection": [{"CUDA_DEVICE_MAX_CONNECTIONS": "1"}, {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}],
     "cupy_arrays.plain_products": [{}, {"CUPY_TF32": "1"}],
     "jax_steps.platform_allocator": [{"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}, {}],
 }
