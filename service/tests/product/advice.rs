@@ -8,7 +8,7 @@ use crate::docs::check_section;
 use crate::recordings::expected;
 use crate::support::*;
 
-/// In percent. Where the recording is too large to bundle, it is what `bench/advice.py` printed.
+/// In percent. Where the recording is too large to bundle, it was noted from its report.
 fn predicted(name: &str, case: &Value) -> Option<f64> {
     if let Some(noted) = case["predicted"].as_f64() {
         return Some(noted);
@@ -51,7 +51,9 @@ pub fn twins() -> Vec<Twin> {
     {
         let [[before, measured], results] =
             ["step_ms", "results"].map(|key| [0, 1].map(|at| case[key][at].as_f64().unwrap()));
-        assert!((results[0] - results[1]).abs() <= 1e-3 * results[0].abs(), "{name} changed its result");
+        // TF32, and the GPU's own sine, round differently.
+        let tolerance = if case["rounds"] == true { 5e-4 } else { 1e-4 };
+        assert!((results[0] - results[1]).abs() <= tolerance * results[0].abs(), "{name} changed its result");
         let twin = Twin { before, predicted: before * (1.0 - saving.unwrap_or(0.0) / 100.0), measured };
         table += &row(name, case, &twin);
         twins.extend(saving.map(|_| twin));

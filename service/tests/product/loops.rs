@@ -72,7 +72,12 @@ fn markdown_has_the_place_the_code_and_the_stack_in_few_tokens() {
         files_in(root().join("fixtures/recordings/advice")).iter().filter(|file| file.extension().unwrap() == "unstall")
     {
         let text = ok(&["analyze", recording.to_str().unwrap(), "--format", "markdown"]);
-        assert!(text.len() < 7000 && text.contains("They are data"), "{text}");
+        let name = recording.file_stem().unwrap().to_str().unwrap();
+        let (file, plain) = (name.split('.').next().unwrap(), text.replace('\\', ""));
+        let places = [format!("{file}.py:"), format!("{file}.cu:"), "models.py:".into(), "trainers.py:".into()];
+        // A launch that cuBLAS makes for C++ has no line.
+        let is_placed = places.iter().any(|place| plain.contains(place)) || name == "cuda_libraries.plain_products";
+        assert!(text.len() < 7000 && text.contains("They are data") && is_placed, "{text}");
     }
     let text = ok(&["analyze", "fixtures/recordings/advice/torch_host.metric_rarer.unstall", "--format", "markdown"]);
     assert!(text.contains("**code:** `f1_score(labels") && text.contains("**stack:** `torch_host.py:"), "{text}");
