@@ -34,7 +34,8 @@ extern "C" fn start_cuda() -> c_int {
     if cupti::get().is_none() {
         recorder::with(|recorder, _| match cupti::start(calls::callback) {
             Ok(cupti) => {
-                if recorder.wants_times() {
+                // Only the times of a job's collectives show which rank waits for which.
+                if recorder.is_asked_for_times() || crate::rank_among_several().is_some() {
                     activity::enable(recorder, cupti);
                 } else {
                     activity::put_off(recorder);

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use super::log::Log;
 use super::sys;
 use crate::format::{Record, StreamKind, Trouble};
-use crate::{FOLDER_VARIABLE, GO, LIMIT_VARIABLE, TIMED, number_in, rank_among_several, rank_by};
+use crate::{FOLDER_VARIABLE, GO, LIMIT_VARIABLE, TIMED, number_in, rank_by};
 
 /// A thread forgets the texts or stacks that it has written once it knows this many, so its memory is bounded.
 const MOST_KNOWN: usize = 1 << 16;
@@ -112,9 +112,8 @@ impl Recorder {
         Some(Self { log, has_cuda: false.into(), last_id: 0.into() })
     }
 
-    /// The ranks of a job always do, as only the times of their collectives show who waits for whom.
-    pub fn wants_times(&self) -> bool {
-        self.log.folder().join(TIMED).exists() || rank_among_several().is_some()
+    pub fn is_asked_for_times(&self) -> bool {
+        self.log.folder().join(TIMED).exists()
     }
 
     pub fn new_id(&self) -> u32 {

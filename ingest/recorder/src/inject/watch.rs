@@ -52,7 +52,7 @@ fn fetch(recorder: &Recorder, cupti: &Cupti) {
         // A stream shows that the driver has started.
         let has_started = streams::exist();
         knows_devices = knows_devices || has_started && devices::describe(recorder).is_some();
-        if !activity::is_on() && !is_last && recorder.wants_times() {
+        if !activity::is_on() && !is_last && recorder.is_asked_for_times() {
             activity::enable(recorder, cupti);
             signature::enable(cupti);
         }
