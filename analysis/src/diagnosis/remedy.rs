@@ -119,9 +119,8 @@ impl Labour<'_> {
             _ => "",
         };
         let words = words.case(case).naming("often", self.rarely().0).assuming_if(!assumption.is_empty(), assumption);
-        let habit = self.culprit.as_ref().and_then(|culprit| culprit.habit);
-        let is_vague = case == "cheaper" && habit.is_none_or(|habit| habit.fix("host-work", case).is_none());
-        let is_vague = is_vague && self.culprit.is_some();
+        let has_no_fix = |culprit: &Culprit| culprit.habit.and_then(|habit| habit.fix("host-work", case)).is_none();
+        let is_vague = case == "cheaper" && self.culprit.as_ref().is_some_and(has_no_fix);
         let found = self.pauses.named(self.culprit, words);
         Diagnosis { worth: Worth::priced(self.pauses.idle(), edits), ways, is_vague, ..found }
     }

@@ -4,8 +4,8 @@ use unstall_ingest::{Class, Kind};
 
 use crate::account::Claim;
 use crate::base::{
-    CallId, Id, Ids, OpId, REAL_SHARE, REPEATED, Row, Span, StreamId, ThreadId, counted, grouped, ids_in, is, is_any,
-    percent, rows, time,
+    CallId, Id, Ids, OpId, REAL_SHARE, REPEATED, Row, Span, StreamId, counted, grouped, ids_in, is, is_any, percent,
+    rows, time,
 };
 use crate::diagnosis::{Diagnosis, Example, Fault, Method, Rule, SERIALIZATION, View, Words, Worth};
 use crate::replay::{Edit, Split};
@@ -116,21 +116,17 @@ fn threads_at_once(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let read = |row: &Row| Ok(Feeder { stream: row.get("stream")?, first: row.get("first")?, last: row.get("last")? });
     let feeders = rows(feeders)?.iter().map(read).collect::<PolarsResult<Vec<_>>>()?;
 
-    // A thread that another wakes, other than by starting it, takes turns with it.
+    // The workers of a pool run one line, and seem to wake each other, as they start together or share Python's lock.
+    let by_line = grouped(&feeders, |feeder| (feeder.stream, timeline.calls[feeder.last].site));
+    let is_pool = |alike: &&Vec<&Feeder>| {
+        alike.len() >= REPEATED && timeline.places[timeline.calls[alike[0].last].site].is_exact()
+    };
+    let pooled: FxHashSet<_> = by_line.iter().filter(is_pool).flatten().map(|feeder| thread_of(feeder.first)).collect();
+    // Any other thread that another wakes, other than by starting it, takes turns with it.
     let woken = timeline.wakeups.iter().filter(|(call, _)| timeline.calls[**call].previous.is_some());
     let pairs = woken.map(|(&call, wakeup)| (thread_of(call), thread_of(wakeup.by)));
+    let pairs = pairs.filter(|(a, b)| !pooled.contains(a) || !pooled.contains(b));
     let in_turn: FxHashSet<_> = pairs.flat_map(|(a, b)| [(a, b), (b, a)]).collect();
-    // The workers of a pool run one line, and seem to wake each other, as they start together or share Python's lock.
-    let site =
-        |feeder: &Feeder| Some(timeline.calls[feeder.last].site).filter(|&site| timeline.places[site].is_exact());
-    let pooled: FxHashSet<ThreadId> =
-        (grouped(feeders.iter().filter(|feeder| site(feeder).is_some()), |feeder| (feeder.stream, site(feeder)))
-            .into_iter())
-        .filter(|alike| alike.len() >= REPEATED)
-        .flat_map(|alike| alike.into_iter().map(|feeder| thread_of(feeder.first)))
-        .collect();
-    let in_turn: FxHashSet<_> =
-        in_turn.into_iter().filter(|(a, b)| !pooled.contains(a) || !pooled.contains(b)).collect();
     // The later thread starts while the earlier one's launches are still queued.
     let are_rivals = |a: &Feeder, b: &Feeder| {
         let (earlier, later) = if a.first < b.first { (a, b) } else { (b, a) };

@@ -49,6 +49,7 @@ impl Loop {
         let mut rounds: Vec<Range<usize>> = rhythm.rounds().collect();
         let is_pair = |pair: &[Range<usize>]| pair.iter().all(|round| rhythm.is_usual(round));
         rounds.truncate(rounds.iter().rposition(|round| rhythm.is_usual(round)).map_or(0, |last| last + 1));
+        // Where rounds alternate in length, the only such pair can be the last, and all before it is no warm-up.
         let first_pair = rounds.windows(2).position(is_pair).filter(|&at| at + 2 < rounds.len() || at < 3).unwrap_or(0);
         // The first step often has more work than the others, as it sets state up. It is a step all the same.
         let before = rounds[..first_pair].iter().rev().take_while(|round| 2 * round.len() >= rhythm.length).count();

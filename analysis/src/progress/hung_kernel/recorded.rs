@@ -54,12 +54,13 @@ fn first(scene: &Scene, pending: &[Pending]) -> Option<Hang> {
         let (since, until) = (free_from(scene, head.call, Some(head.stream)), scene.end_of_process(process));
         let is_later = |work: &&Pending| work.call > head.call && follows(scene, work.stream, head.stream);
         // Without times, only the waits tell how long work takes.
-        let timed_runs = |work: &Pending| runs_of(work).filter(|_| !scene.processes[process].is_untimed);
-        let usual = MIN_SILENCE.max(timed_runs(head).map_or(TIMES_ANY * longest, |&(_, time)| TIMES_OWN * time));
+        let is_timed = !scene.processes[process].is_untimed;
+        let usual = MIN_SILENCE
+            .max(runs_of(head).filter(|_| is_timed).map_or(TIMES_ANY * longest, |&(_, time)| TIMES_OWN * time));
         // Unless it was seen to stand that long, it may have ended and left the GPU to what came after it.
         let is_seen = scene.processes[process].timed_until - since >= usual;
         let suspects: Vec<Pending> = launches.iter().filter(|work| !is_seen && is_later(work)).copied().collect();
-        let timed = suspects.iter().filter(|_| !scene.processes[process].is_untimed);
+        let timed = suspects.iter().filter(|_| is_timed);
         let queued = timed.map(|work| runs_of(work).map_or(longest, |&(_, time)| time)).fold(0, i64::saturating_add);
         let last_issued = suspects.last().map_or(since, |work| since.max(scene.calls[work.call].span.start));
         let name = scene.shapes[head.shape].name.clone();
