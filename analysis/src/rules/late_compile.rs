@@ -2,7 +2,7 @@ use polars::prelude::{PolarsResult, col, lit};
 use unstall_ingest::Class;
 
 use crate::account::Claim;
-use crate::base::{CallId, Intervals, MS, Span, StackId, counted, distinct, grouped, list, time};
+use crate::base::{CallId, Intervals, MS, Span, counted, distinct, grouped, list, time};
 use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth};
 use crate::libraries::{Duty, Habit};
 use crate::replay::{Edit, Trim};
@@ -45,17 +45,10 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
 /// The calls of an autotuner in the steady steps. Its trials keep the GPU busy, so there need be no pause.
 fn tuning(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let timeline = view.timeline;
-    let mut known = timeline.stacks.each_with(None);
-    let mut tunes = |call: &CallId| {
-        let is_tuner =
-            |stack: StackId| Habit::all_in(&timeline.stacks[stack], "").iter().any(|habit| habit.duty == Duty::Tunes);
-        timeline.any_stack(*call).is_some_and(|stack| *known[stack].get_or_insert_with(|| is_tuner(stack)))
-    };
-    let may_tune = view.steps.is_some() && timeline.stacks.iter().flatten().any(|frame| frame.file.contains("triton/"));
-    let calls: Vec<CallId> =
-        view.window.calls.iter().take(if may_tune { usize::MAX } else { 0 }).filter(&mut tunes).collect();
+    let trials = view.steps.map(|_| timeline.tuners_calls()).unwrap_or_default();
+    let calls = view.window.calls.within(&trials).to_vec();
     let Some(&shown) = calls.get(calls.len() / 2) else { return Ok(Vec::new()) };
-    let steps = distinct(calls.iter().filter_map(|&call| view.steps?.at(timeline.calls[call].span.start))).len();
+    let steps = distinct(calls.iter().filter_map(|&call| view.steps?.at(timeline.work_span(call)?.start))).len();
     let trims = calls.iter().map(|&call| Trim::gone(call)).collect();
     let claim = Claim::of_calls(timeline, calls.clone());
     let busy: i64 = claim.ops.iter().map(|&op| timeline.duration(op)).sum();

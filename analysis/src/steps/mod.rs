@@ -19,7 +19,8 @@ use sequence::Sequence;
 
 pub(crate) use window::{Window, all_work};
 
-/// Kernels that are first used within this many steps, or a fifth of all, are still part of the warm-up.
+/// Kernels that are first used within this many steps are still part of the warm-up. That is cut to a fifth of a short
+/// run, and grows to a twentieth of a long one.
 const LONGEST_WARM_UP: usize = 10;
 
 /// Of so few marked steps none can be spared, and their times cannot tell a warm-up from a fault.
@@ -88,7 +89,8 @@ impl Loop {
         later.sort_unstable();
         let (usual, high) = (later[(later.len() - 1) / 2], later[(later.len() - 1) * 9 / 10]);
         let is_over = |step: usize, limit: i64| self.span(step).length() > limit;
-        let early = self.warm_up..(self.warm_up + (self.len() / 5).clamp(1, LONGEST_WARM_UP)).min(self.len() - 1);
+        let longest = (self.len() / 5).clamp(1, LONGEST_WARM_UP).max(self.len() / 20);
+        let early = self.warm_up..(self.warm_up + longest).min(self.len() - 1);
         let settled = early.rev().find(|&step| is_new(step) && is_over(step, usual * 3 / 2));
         let first = settled.map_or(self.warm_up, |step| step + 1);
         (first..self.len() / 2).find(|&step| !is_over(step, high * 5 / 4)).unwrap_or(first.max(self.len() / 2))
@@ -197,6 +199,23 @@ mod tests {
             t.times(20, |t| model(t, 2))
         });
         assert_eq!(found(program), Some((1, 19, 700)));
+    }
+
+    #[test]
+    fn the_first_of_a_rare_kernel_is_warm_up_only_early_in_a_long_run() {
+        let logs = |steps: usize| {
+            rounds(steps, |t, n| {
+                model(t, 2).when(n % 20 == 19, |t| t.host(if n == 19 { 90_000 } else { 0 }).launch("mean", 10))
+            })
+        };
+        assert_eq!([600, 100].map(|steps| found(logs(steps)).unwrap().0 >= 20), [true, false]);
+    }
+
+    #[test]
+    fn a_kernel_that_outweighs_the_loop_before_it_is_no_extra() {
+        let program =
+            |time: i64| rounds(20, move |t, _| t.times(30, |t| t.launch("score", 20)).launch("advance", time));
+        assert_eq!([2000, 20].map(|time| found(program(time)).unwrap().1 <= 20), [true, false]);
     }
 
     #[test]

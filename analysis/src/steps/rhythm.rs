@@ -93,9 +93,19 @@ impl Rhythm {
         if repeats <= 3 && round.len() > repeats * shortest.len() {
             return false;
         }
-        let shared = kernels_in(sequence, shortest);
-        let all = kernels_in(sequence, round);
-        let own = all.difference(&shared).count();
+        let shared = &kernels_in(sequence, shortest);
+        // Nor is it an extra if one kernel of its own outweighs all those of the inner loop.
+        let times = |is_shared: bool| {
+            let places = round.clone().filter(move |&place| shared.contains(&sequence.symbols[place]) == is_shared);
+            places
+                .filter_map(|place| sequence.timeline.launched(sequence.calls[place]))
+                .map(|op| sequence.timeline.duration(op))
+        };
+        if times(false).max() > Some(times(true).sum()) {
+            return false;
+        }
+        let all = kernels_in(sequence, round.clone());
+        let own = all.difference(shared).count();
         // Extras seldom come as often as every few rounds, and a loop seldom has just a few rounds.
         let (least, percent) = match (repeats, self.count()) {
             (..=4, _) => (1, 0),

@@ -47,12 +47,17 @@ impl<'a> Sequence<'a> {
         let mut by_name = FxHashMap::with_capacity_and_hasher(timeline.shapes.len(), FxBuildHasher);
         let mut by_shape = timeline.shapes.each_with(None);
         let mut loads = timeline.processes.each_with(Vec::new());
-        let tunes = timeline.shapes.map(is_autotuning);
+        let (tunes, trials) = (timeline.shapes.map(is_autotuning), timeline.tuners_calls());
         for (id, call) in timeline.calls.entries() {
             let own = &mut sequences[timeline.process(id)];
             loads[own.process].extend((call.class == Class::Module || call.loads).then_some(own.calls.len()));
             let Some(op) = call.op else { continue };
-            own.novelties.extend(tunes[timeline.ops[op].shape].then_some(own.calls.len()));
+            // An autotuner's trials are a loop of its own, and not the program's.
+            let is_trial = trials.binary_search(&id).is_ok();
+            own.novelties.extend((is_trial || tunes[timeline.ops[op].shape]).then_some(own.calls.len()));
+            if is_trial {
+                continue;
+            }
             let (shape, owner) = (timeline.shape(op), (own.process, timeline.stream(op).device, timeline.computes(op)));
             let look_up = || {
                 *by_name.entry((owner, &shape.full_name)).or_insert_with(|| {

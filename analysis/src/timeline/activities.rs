@@ -346,6 +346,18 @@ impl Timeline {
         }
     }
 
+    /// The calls that an autotuner makes, as their stacks show.
+    pub(crate) fn tuners_calls(&self) -> Vec<CallId> {
+        let may_tune = self.stacks.iter().flatten().any(|frame| frame.file.contains("triton/"));
+        let mut known = self.stacks.each_with(None);
+        let is_tuner =
+            |stack: StackId| Habit::all_in(&self.stacks[stack], "").iter().any(|habit| habit.duty == Duty::Tunes);
+        let tunes = |call: &CallId| {
+            self.any_stack(*call).is_some_and(|stack| *known[stack].get_or_insert_with(|| is_tuner(stack)))
+        };
+        self.calls.ids().iter().take(if may_tune { usize::MAX } else { 0 }).filter(tunes).collect()
+    }
+
     /// What the kernel that comes next says of the pause before a call.
     pub(crate) fn habit_before(&self, call: CallId) -> Option<&'static Habit> {
         let next = [call].into_iter().chain(self.calls_after(call)).take(16).find_map(|call| self.launched(call))?;
