@@ -4,12 +4,12 @@ use polars::prelude::{PolarsResult, col, len, lit};
 use unstall_ingest::{Direction, Frame};
 
 use crate::account::Claim;
-use crate::base::{CallId, ITEMS_A_STEP, StackId, TINY_KERNEL, counted, grouped, rows, time};
+use crate::base::{CallId, ITEMS_A_STEP, StackId, TINY_KERNEL, counted, distinct, grouped, rows, time};
 use crate::diagnosis::{Diagnosis, Example, View, Words, Worth};
 use crate::libraries::user_frames;
 use crate::replay::{Edit, Trim};
 use crate::report::Confidence;
-use crate::timeline::Place;
+use crate::timeline::{Place, Timeline};
 
 pub(super) fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let (timeline, fewest) = (view.timeline, ITEMS_A_STEP * view.window.steps.len().max(1));
@@ -24,19 +24,23 @@ pub(super) fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
                 .into_iter()
                 .max_by_key(Vec::len)
                 .filter(|all| all.len() >= fewest)
-                .and_then(|all| diagnose(view, &all)),
+                .and_then(|all| diagnose(view, &rounds(timeline, &all))),
         );
     }
     Ok(found)
 }
 
-/// The stretches of a thread's calls that lie under one line.
+/// The stretches of a thread's calls that lie under one line. In C++ a launch has no stack, and goes with the call
+/// before it.
 fn stays(view: &View, line: &Frame, first: CallId) -> Vec<Vec<CallId>> {
     let (timeline, mut known) = (view.timeline, view.timeline.stacks.each_with(None));
     let mut is_under = |stack: StackId| *known[stack].get_or_insert_with(|| timeline.stacks[stack].contains(line));
     let calls = view.window.calls.iter().filter(|&call| timeline.calls[call].thread == timeline.calls[first].thread);
-    let marked: Vec<(CallId, bool)> =
-        calls.map(|call| (call, timeline.any_stack(call).is_some_and(&mut is_under))).collect();
+    let mark = |was_under: &mut bool, call: CallId| {
+        *was_under = timeline.any_stack(call).map_or(*was_under, &mut is_under);
+        Some((call, *was_under))
+    };
+    let marked: Vec<(CallId, bool)> = calls.scan(false, mark).collect();
     marked
         .chunk_by(|a, b| a.1 == b.1)
         .filter(|run| run[0].1)
@@ -44,12 +48,47 @@ fn stays(view: &View, line: &Frame, first: CallId) -> Vec<Vec<CallId>> {
         .collect()
 }
 
+/// The passes through the loop, without what else is done under the same line. A pass ends with its last readback, before
+/// a long kernel that few rounds have, and with its step.
+fn passes(view: &View, stays: &[Vec<CallId>], rounds: &[CallId]) -> Vec<Vec<CallId>> {
+    let timeline = view.timeline;
+    let name = |call: &CallId| timeline.launched(*call).map(|op| &timeline.shape(op).name);
+    let is_long = |call: &&CallId| timeline.launched(**call).is_some_and(|op| timeline.duration(op) > 5 * TINY_KERNEL);
+    let long = grouped(stays.iter().flatten().filter(is_long).copied(), name);
+    let step = |call: &CallId| view.steps?.at(timeline.calls[*call].span.start);
+    let firsts = rounds.chunk_by(|a, b| step(a) == step(b)).map(|of_step| of_step[0]);
+    let cuts = distinct(long.into_iter().filter(|same| 2 * same.len() < rounds.len()).flatten().chain(firsts));
+    let trimmed = |pass: &[CallId]| {
+        let first = pass.iter().position(|call| rounds.binary_search(call).is_ok())?;
+        let last = pass.iter().rposition(|&call| timeline.wait_of(call).is_some_and(|wait| wait.copy.is_some()))?;
+        Some(pass.get(first..=last)?.to_vec()).filter(|pass| !pass.is_empty())
+    };
+    let all = stays.iter().flat_map(|stay| stay.chunk_by(|_, next| cuts.binary_search(next).is_err()));
+    all.filter_map(trimmed).collect()
+}
+
+/// The uploads that begin a round: those that follow a readback, and not another of them.
+fn rounds(timeline: &Timeline, uploads: &[CallId]) -> Vec<CallId> {
+    let reads = |before: &CallId, next: &CallId| {
+        let mut between = timeline.calls_after(*before).take_while(|call| call < next);
+        between.any(|call| timeline.copies(call, Direction::Download))
+    };
+    uploads.chunk_by(|a, b| !reads(a, b)).map(|together| together[0]).collect()
+}
+
 /// Each of `uploads` begins a round.
 fn diagnose(view: &View, uploads: &[CallId]) -> Option<Diagnosis> {
     let (timeline, stack) = (view.timeline, view.timeline.any_stack(uploads[0]));
     let frames = user_frames(timeline.frames(stack)).filter(|frame| frame.line.is_some());
     let mut lines = frames.clone().map(|line| (line, stays(view, line, uploads[0])));
-    let (line, stays) = lines.find(|(_, stays)| ITEMS_A_STEP / 2 * stays.len() <= uploads.len())?;
+    let holds_loop = |(line, stays): (_, Vec<_>)| {
+        let passes = passes(view, &stays, uploads);
+        // A line that holds several passes in one stay is an outer loop, whose rounds cannot be batched.
+        let is_inner = passes.len() < 2 * stays.len();
+        (1..=uploads.len() / (ITEMS_A_STEP / 2)).contains(&passes.len()).then_some((is_inner.then_some(line), passes))
+    };
+    let (line, stays) = lines.find_map(holds_loop)?;
+
     // The first round of each stay stands for the batch.
     let later = |stay: &Vec<CallId>| {
         stay.iter()
@@ -62,7 +101,8 @@ fn diagnose(view: &View, uploads: &[CallId]) -> Option<Diagnosis> {
     let kernels: Vec<i64> = gone.iter().filter_map(|&call| Some(timeline.duration(timeline.launched(call)?))).collect();
     let each = kernels.iter().sum::<i64>().checked_div(kernels.len() as i64)?;
     let reads = gone.iter().filter(|&&call| timeline.copies(call, Direction::Download)).count();
-    (each <= TINY_KERNEL && 2 * reads >= uploads.len() && kernels.len() >= uploads.len()).then_some(())?;
+    let spared = uploads.len() - stays.len();
+    (each <= TINY_KERNEL && reads >= spared / 2 && kernels.len() >= spared).then_some(())?;
 
     let loops = |frame: &&Frame| {
         frame
@@ -70,13 +110,13 @@ fn diagnose(view: &View, uploads: &[CallId]) -> Option<Diagnosis> {
             .and_then(|number| timeline.line_text(&frame.file, number))
             .is_some_and(|text| text.contains("for ") || text.contains("map("))
     };
-    let spelt = frames.clone().skip_while(|frame| *frame != line).find(loops);
+    let spelt = frames.clone().skip_while(|frame| Some(*frame) != line).find(loops);
     let (is_loop, place) = (spelt.is_some(), Place::of_frame(spelt.or(frames.clone().next())?));
     let words = Words::titled("a loop uploads, launches and reads back for one item after another")
         .because(format!(
             "its {} each launch about {}, of {} each, and wait for the result",
             counted(uploads.len(), "round"),
-            counted(kernels.len() / uploads.len(), "kernel"),
+            counted(kernels.len() / spared, "kernel"),
             time(each)
         ))
         .case("batch")
