@@ -22,6 +22,22 @@ impl Claim {
         Self { ops, calls, waits, pauses: Vec::new() }
     }
 
+    /// The same, and the pauses that they end.
+    pub(crate) fn with_pauses(account: &Account, calls: Vec<CallId>) -> Self {
+        let ended = account.pauses.entries().filter(|(_, pause)| calls.binary_search(&pause.call).is_ok());
+        Self { pauses: ended.map(|(id, _)| id).collect(), ..Self::of_calls(&account.timeline, calls) }
+    }
+
+    pub(crate) fn add(&mut self, other: Self) {
+        fn add<I: Ord>(own: &mut Vec<I>, other: Vec<I>) {
+            *own = distinct(own.drain(..).chain(other));
+        }
+        add(&mut self.ops, other.ops);
+        add(&mut self.calls, other.calls);
+        add(&mut self.pauses, other.pauses);
+        add(&mut self.waits, other.waits);
+    }
+
     /// Whether most of its calls are another's too.
     pub(crate) fn lies_in(&self, other: &Self) -> bool {
         2 * self.calls.iter().filter(|call| other.calls.binary_search(call).is_ok()).count() > self.calls.len()

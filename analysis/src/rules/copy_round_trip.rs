@@ -3,7 +3,7 @@ use polars::prelude::{PolarsResult, col, len, lit};
 use crate::account::Claim;
 use crate::base::{CallId, ExchangeId, LONG_GAP, OpId, REPEATED, Row, bytes, distinct, rows, time};
 use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Rule, Standing, View, Words, Worth};
-use crate::libraries::CUDA;
+use crate::libraries::{CUDA, JAX};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
 
@@ -24,7 +24,7 @@ pub(super) const RULE: Rule = Rule {
 
 /// No host reads and writes more bytes than this in a nanosecond.
 const HOST_RATE: i64 = 25;
-/// A framework may copy the data into a pinned buffer of its own, at about this rate.
+/// A framework may copy the data into a pinned buffer of its own, at about this rate. JAX also copies it out of one.
 const STAGING_RATE: i64 = 4;
 
 struct Trips {
@@ -37,7 +37,11 @@ struct Trips {
 }
 
 fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
-    let (rate, dispatch) = if view.timeline.framework == CUDA { (HOST_RATE, 0) } else { (STAGING_RATE, LONG_GAP) };
+    let (rate, dispatch) = match view.timeline.framework {
+        framework if framework == CUDA => (HOST_RATE, 0),
+        framework if framework == JAX => (STAGING_RATE / 2, LONG_GAP),
+        _ => (STAGING_RATE, LONG_GAP),
+    };
     let is_untouched = col("host_time").lt(col("downloaded") / lit(rate) + lit(dispatch));
     // A halo is small beside the kernel that it is for.
     let by_process = (view.frames.exchanges.clone())
@@ -65,7 +69,7 @@ fn diagnose(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
         worth: Worth::priced(copying, vec![Edit::Drop(calls.clone()), Edit::Trim(calls.iter().map(gone).collect())]),
         example: Some(Example::around(view, timeline.exchanges[ids[ids.len() / 2]].calls[0])),
         // A doubtful one must not take the calls from a rule that is sure of them.
-        claim: if is_doubtful { Claim::default() } else { Claim::of_calls(timeline, calls) },
+        claim: if is_doubtful { Claim::default() } else { Claim::with_pauses(view.account, calls) },
         ..Diagnosis::of(Trips {
             after,
             size: found.get("downloaded")?,

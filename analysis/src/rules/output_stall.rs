@@ -5,10 +5,10 @@ use unstall_ingest::Direction;
 use crate::account::Claim;
 use crate::base::{CallId, REPEATED, bytes, counted, distinct, time};
 use crate::diagnosis::{Diagnosis, HOST_WORK, Labour, Method, Pauses, Rule, View, Words};
-use crate::libraries::owner_of_wait;
+use crate::libraries::{Duty, owner_of_wait};
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
-use crate::timeline::{Wait, pinned_rate};
+use crate::timeline::{Timeline, Wait, pinned_rate};
 
 pub(super) const RULE: Rule = Rule {
     id: "output-stall",
@@ -46,11 +46,18 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     Ok(stages.iter().filter_map(diagnose).collect())
 }
 
+/// What a library fetches by itself, and has a switch for, is no result that the program deals with.
+fn is_unasked(timeline: &Timeline, fetches: &[CallId]) -> bool {
+    let waits = distinct(fetches.iter().copied().filter(|&call| timeline.calls[call].wait.is_some()));
+    timeline.habits_of(&waits).iter().any(|habit| habit.duty == Duty::Unasked && habit.fix(RULE.id, "").is_some())
+}
+
 fn diagnose(pauses: &Pauses) -> Option<Diagnosis> {
     let (timeline, culprit) = (pauses.view.timeline, pauses.culprit());
     // A checkpoint pauses between its tensors too. All that follow the same first download are one occasion.
     let fetches: Vec<Vec<CallId>> = pauses.iter().map(|pause| timeline.fetched_before(pause)).collect();
     let occasions = Some(distinct(fetches.iter().filter_map(|calls| calls.last())).len()).filter(|&count| count > 0)?;
+    (!is_unasked(timeline, &fetches.concat())).then_some(())?;
     // One line can fetch several tensors, with kernels between them.
     let lines = distinct(
         fetches
@@ -68,10 +75,11 @@ fn diagnose(pauses: &Pauses) -> Option<Diagnosis> {
         timeline.waits.iter().filter(is_sibling).filter_map(|wait| Some([wait.copy.filter(downloads)?, wait.call]));
     let claim = Claim::of_calls(timeline, distinct(fetches.iter().flatten().copied().chain(siblings.flatten())));
     let rate = claim.ops.first().map_or(1.0, |&op| pinned_rate(timeline, op));
-    let (size, copies) = (
-        bytes(timeline.bytes_of(claim.calls.clone()) / occasions as u64),
-        counted(claim.ops.len().div_ceil(occasions), "copy"),
-    );
+    // The same lines may also fetch in steps whose pause was spent otherwise.
+    let steps = distinct(claim.ops.iter().filter_map(|&op| pauses.view.steps?.at(timeline.ops[op].span.start)));
+    let times = occasions.max(steps.len());
+    let size = bytes(timeline.bytes_of(claim.calls.clone()) / times as u64);
+    let copies = counted(((claim.ops.len() + times / 2) / times).max(1), "copy");
     let [each, all] = [pauses.idle() / occasions as i64, pauses.idle()].map(time);
     let runs = culprit.as_ref().map_or("its own code", |culprit| &culprit.name);
     let words = Words::titled("the GPU waits while the host deals with results").because(format!(

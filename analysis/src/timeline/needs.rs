@@ -3,14 +3,16 @@
 use unstall_ingest::{Class, Direction};
 
 use super::Timeline;
-use crate::base::{ById, CallId, ExchangeId, OpId, SCALAR_BYTES, Span, VARIED_GRIDS, WaitId, distinct, grouped};
+use crate::base::{
+    ById, CallId, ExchangeId, Intervals, OpId, SCALAR_BYTES, Span, VARIED_GRIDS, WaitId, distinct, grouped,
+};
 use crate::libraries::CUDA;
 
 /// Data comes down, and about as much goes up before the next kernel: a halo exchange, an optimizer on the CPU, or
 /// a round trip in which the host does not touch the data at all.
 #[derive(Clone, Debug)]
 pub(crate) struct Exchange {
-    /// All of the thread's calls from the first download until the next kernel.
+    /// All of the thread's calls from the first download, or the wait for it, until the next kernel.
     pub calls: Vec<CallId>,
     /// The kernel before it.
     pub after: OpId,
@@ -45,8 +47,9 @@ struct SinceKernel {
 
 pub(super) fn exchanges(timeline: &Timeline) -> ById<ExchangeId, Exchange> {
     let (mut threads, mut found) = (timeline.threads.each_with(SinceKernel::default()), Vec::new());
+    let (strands, is_download) = (timeline.strands(), |op: OpId| timeline.shape(op).direction == Direction::Download);
     for (id, call) in timeline.calls.entries() {
-        let since = &mut threads[call.thread];
+        let since = &mut threads[strands[call.thread]];
         if let Some(kernel) = timeline.launched(id) {
             if !since.calls.is_empty() {
                 found.extend(exchange(timeline, since));
@@ -56,7 +59,9 @@ pub(super) fn exchanges(timeline: &Timeline) -> ById<ExchangeId, Exchange> {
             since.kernel = Some(kernel);
             since.kernel_time += timeline.duration(kernel);
         } else if !since.calls.is_empty()
-            || call.op.is_some_and(|op| timeline.shape(op).direction == Direction::Download)
+            || call.op.is_some_and(is_download)
+            || call.class == Class::OutsideWait
+                && timeline.wait_of(id).and_then(|wait| wait.awaited).is_some_and(is_download)
         {
             since.calls.push(id);
         }
@@ -66,20 +71,21 @@ pub(super) fn exchanges(timeline: &Timeline) -> ById<ExchangeId, Exchange> {
 
 fn exchange(timeline: &Timeline, since: &SinceKernel) -> Option<Exchange> {
     let calls = &since.calls;
-    let goes =
-        |call: CallId, way: Direction| timeline.calls[call].op.is_some_and(|op| timeline.shape(op).direction == way);
+    let goes = |call: CallId, way: Direction| timeline.copies(call, way);
     let first_up = calls.iter().position(|&call| goes(call, Direction::Upload))?;
     let last_down = calls[..first_up].iter().rposition(|&call| goes(call, Direction::Download))?;
     let [downloaded, uploaded] = [Direction::Download, Direction::Upload]
         .map(|way| timeline.bytes_of(calls.iter().copied().filter(|&call| goes(call, way))));
     // Without a wait in between, the upload cannot depend on the download: that is a pipeline.
-    let is_waited_for = calls[last_down..first_up].iter().any(|&call| timeline.calls[call].wait.is_some());
-    let pauses = calls[last_down + 1..=first_up].iter().filter_map(|&call| timeline.pause_before(call));
+    let lasts = |call: CallId| timeline.calls[call].span.end >= timeline.calls[calls[last_down]].span.end;
+    let is_waited_for = calls[..first_up].iter().any(|&call| timeline.calls[call].wait.is_some() && lasts(call));
+    let between = Span::new(timeline.calls[calls[last_down]].span.end, timeline.calls[calls[first_up]].span.start);
+    let in_calls = || Intervals::union(calls.iter().map(|&call| timeline.calls[call].span), between).length();
     (is_waited_for && is_exchange(downloaded, uploaded)).then(|| Exchange {
         calls: calls.clone(),
-        after: since.kernel.unwrap_or(timeline.calls[calls[0]].op.expect("it begins with a download")),
+        after: since.kernel.unwrap_or(timeline.calls[calls[last_down]].op.expect("it is a download")),
         downloaded,
-        host_time: pauses.map(Span::length).sum(),
+        host_time: between.length() - in_calls(),
         copy_time: calls.iter().filter_map(|&call| timeline.calls[call].op).map(|op| timeline.duration(op)).sum(),
         kernel_time: since.kernel_time,
     })

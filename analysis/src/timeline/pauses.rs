@@ -62,9 +62,11 @@ impl Timeline {
         if pause.span.length() < LONG_GAP {
             return Vec::new();
         }
-        let before = self.calls_before(pause.call).take(REACH);
+        let before = self.strand_before(pause.call).take(REACH);
         let mut calls: Vec<CallId> = self.while_copying(before, Direction::Download).collect();
-        calls.truncate(calls.iter().rposition(|&call| self.calls[call].op.is_some()).map_or(0, |first| first + 1));
+        // A wait outside CUDA begins before its copy is issued.
+        let fetches = |&call: &CallId| self.calls[call].op.is_some() || self.calls[call].class == Class::OutsideWait;
+        calls.truncate(calls.iter().rposition(fetches).map_or(0, |first| first + 1));
         let waits = |class: Class| class.is_sync() || matches!(class, Class::Copy | Class::OutsideWait | Class::Poll);
         let is_data = |&call: &CallId| self.bytes_of([call]) > SCALAR_BYTES;
         if calls.iter().any(|&call| waits(self.calls[call].class)) && calls.iter().any(is_data) {
