@@ -158,6 +158,12 @@ impl Tiny {
         self.call("cudaLaunchKernel", CALL)
     }
 
+    /// A graph of one kernel, whose launch takes `call`.
+    pub(crate) fn launch_graph(&mut self, call: i64, time: i64) -> &mut Self {
+        self.queue(kernel("node", 8), time, self.now() + call);
+        self.call("cudaGraphLaunch", call)
+    }
+
     /// A kernel that starts only when all streams have drained.
     pub(crate) fn launch_after_all(&mut self, name: &str, time: i64) -> &mut Self {
         self.launch_at(name, time, self.all_drained())
@@ -202,6 +208,11 @@ impl Tiny {
 
     pub(crate) fn sync(&mut self) -> &mut Self {
         self.on_stream("cudaStreamSynchronize", self.drained[self.stream])
+    }
+
+    /// A sync that then has so much to do itself.
+    pub(crate) fn sync_and(&mut self, time: i64) -> &mut Self {
+        self.on_stream("cudaStreamSynchronize", self.drained[self.stream] + time)
     }
 
     /// Queries the stream every 100 until it has drained.

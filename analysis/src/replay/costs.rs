@@ -61,9 +61,9 @@ impl Samples {
         if wait.block == Block::Own && wait.awaited.is_some_and(|op| !timeline.shape(op).pageable) {
             self.own_wake.push(call.span.end - done);
         } else if call.class.is_sync() && done > call.span.start {
-            self.wake.push(call.span.end - done);
+            self.wake.push(call.span.end - done - timeline.trimming(wait));
         } else if call.class.is_sync() {
-            self.idle_sync.push(call.span.length());
+            self.idle_sync.push(call.span.length() - timeline.trimming(wait));
         }
     }
 

@@ -188,7 +188,7 @@ impl Sim<'_> {
                 .released
                 .filter(|&released| released > start)
                 .map_or(start, |released| released + cost);
-            woken.max(start + self.model.costs.idle_sync)
+            woken.max(start + self.model.costs.idle_sync + self.plan.own(call, does.lead as i64))
         } else {
             self.now + cost
         };

@@ -34,7 +34,8 @@ pub(super) struct Behaviour {
     pub pause_cut: u16,
     /// Its own time on the host, after any wait.
     pub cost: f32,
-    /// From when it stops waiting until its work may start.
+    /// From when it stops waiting until its work may start. For a sync, the part of its cost that it has even if it need
+    /// not wait.
     pub lead: f32,
     pub duration: f32,
 }
@@ -110,7 +111,7 @@ fn take_out_wait(timeline: &Timeline, costs: &Costs, wait: &Wait, does: &mut Beh
     let began = timeline.work_span(wait.call).map_or(end, |work| work.start);
     let is_pageable = wait.awaited.is_some_and(|op| timeline.shape(op).pageable);
     let (cost, lead) = match wait.block {
-        _ if call.class.is_sync() => (costs.wake, 0),
+        _ if call.class.is_sync() => (costs.wake + timeline.trimming(wait), timeline.trimming(wait)),
         Block::Own => (if is_pageable { end - done } else { costs.own_wake }, costs.lead[usize::from(does.kind)]),
         // Staging is the host's own work, and so is what a free or a load does after its wait.
         Block::Staged { own, drained } => (end - if own { done } else { drained }, began - drained),

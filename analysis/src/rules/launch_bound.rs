@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use polars::prelude::{PolarsResult, col, lit};
 use rayon::prelude::*;
-use unstall_ingest::Kind;
+use unstall_ingest::{Class, Kind};
 
 use crate::account::Claim;
 use crate::base::{
@@ -76,6 +76,7 @@ fn scattered(view: &View, in_bursts: &[CallId]) -> Option<Diagnosis> {
         };
         timeline.launched(*call).is_some_and(outlasts)
             && timeline.calls[*call].wait.is_none()
+            && timeline.calls[*call].class != Class::GraphLaunch
             && timeline.pause_before(*call).is_some_and(|pause| pause.length() <= timeline.framework.longest_dispatch)
     };
     let calls: Vec<CallId> = view.window.calls.iter().filter(is_tiny).collect();

@@ -7,10 +7,10 @@ use unstall_ingest::Chore;
 
 use crate::account::Claim;
 use crate::base::{
-    BookkeepingId, CallId, CallNameId, Coded, REPEATED, Row, counted, distinct, grouped, list, percent, rows, share,
-    time,
+    BookkeepingId, CallId, CallNameId, Coded, PauseId, REPEATED, Row, counted, distinct, grouped, list, percent, rows,
+    share, time,
 };
-use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Rule, View, Words, Worth};
+use crate::diagnosis::{Culprit, Diagnosis, Example, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth};
 use crate::replay::{Edit, Trim};
 use crate::report::Role;
 use crate::timeline::Pause;
@@ -21,8 +21,10 @@ pub(super) const RULE: Rule = Rule {
     summary: "CUDA calls that should be made once, or be cheap, cost the loop its time.",
     explanation: "Device queries, plans, module loads, graph builds and pinning take from microseconds to many \
                   milliseconds, and issue no work. unstall adds up such calls by kind, the short ones too, and \
-                  reports a kind that comes in three steps or more. It includes the time for which one of them holds \
-                  up other threads' calls. Allocations that are freed again in the loop belong to `allocator-sync`.",
+                  reports a kind that comes in three steps or more, and not only in the first fifth. It includes the \
+                  time for which one of them holds up other threads' calls, the syncs in which a memory pool shrinks, \
+                  and the upload of each new graph. Allocations that are freed again in the loop belong to \
+                  `allocator-sync`.",
     fix: "Make the call once, before the loop, and keep its result.",
     ignore_when: "What the call sets up really differs in each step.",
     role: Role::Slowdown,
@@ -35,6 +37,8 @@ struct Repeated {
     by_name: Vec<(i64, usize, CallNameId)>,
     /// Other threads' calls that it held up.
     victims: Vec<Trim>,
+    /// What it adds to a pool's syncs, or to a graph's launches.
+    in_others: i64,
 }
 
 fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
@@ -43,7 +47,9 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let kinds = Series::from_iter(view.timeline.call_names.entries().map(kind));
     // Without a loop to go by, start-up cannot be told apart, and that is where a program loads and allocates.
     let recurs = match view.steps {
-        Some(_) => col("step").drop_nulls().n_unique().gt_eq(lit(REPEATED as u32)),
+        // What ends within the first fifth of the steps, as a cache that fills, is still the warm-up.
+        Some(_) => (col("step").drop_nulls().n_unique().gt_eq(lit(REPEATED as u32)))
+            .and(col("step").max().gt_eq(lit((view.window.steps.start + view.window.steps.len() / 5) as u32))),
         None => len().gt_eq(lit(20)).and(col("sets_up").sum().eq(lit(0))),
     };
     let by_kind = (view.frames.host_calls.clone())
@@ -69,7 +75,9 @@ fn diagnose(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
     // Short calls have no rows of their own, so they are shown as the pauses that they fill.
     let ends = distinct(trims.iter().map(|trim| trim.call));
     let is_filled = |pause: &Pause| ends.binary_search(&pause.call).is_ok() && timeline.is_bookkeeping(pause);
-    let pauses = view.account.pauses.entries().filter(|(_, pause)| is_filled(pause)).map(|(id, _)| id).collect();
+    let pauses: Vec<_> =
+        view.account.pauses.entries().filter(|(_, pause)| is_filled(pause)).map(|(id, _)| id).collect();
+    let culprit = caller(view, &long, &pauses);
     let victims: Vec<Trim> = long.iter().flat_map(|&call| edits::held_up(timeline, call)).collect();
     let loads = chore == Some(Chore::Modules);
     let calls =
@@ -81,15 +89,34 @@ fn diagnose(view: &View, found: &Row) -> PolarsResult<Diagnosis> {
     trims.extend(between.map(|&call| Trim { pause: i64::MAX, ..Trim::of(call) }));
     let heaviest = long[long.len() / 2..].iter().find(|&&call| timeline.calls[call].name == by_name[0].2);
     let shown = heaviest.copied().or(trims.get(trims.len() / 2).map(|trim| trim.call));
-    trims.extend(&victims);
+    let shortened: Vec<Trim> = match chore {
+        Some(Chore::Pool) => edits::trimmings(view).collect(),
+        Some(Chore::Graphs) => {
+            trims.extend(edits::capturing(timeline, &short().collect::<Vec<_>>()));
+            long.iter().filter_map(|&call| edits::upload(timeline, call)).collect()
+        }
+        _ => Vec::new(),
+    };
+    trims.extend(victims.iter().chain(&shortened));
     let (size, edits) = (found.get("time")?, vec![Edit::Drop(calls.clone()), Edit::Trim(trims)]);
+    let mut claim = Claim { pauses, ..Claim::of_calls(timeline, calls) };
+    claim.add(Claim { calls: shortened.iter().map(|trim| trim.call).collect(), ..Claim::default() });
     Ok(Diagnosis {
         count: by_name[0].1,
         worth: Worth::Priced { size, edits, cautious: None, is_lower_bound: loads },
         example: shown.map(|call| Example::around(view, call)),
-        claim: Claim { pauses, ..Claim::of_calls(timeline, calls) },
-        ..Diagnosis::of(Repeated { chore, by_name, victims })
+        claim,
+        stack: culprit.as_ref().and_then(|culprit| culprit.stack),
+        place: culprit.map(|culprit| culprit.place),
+        ..Diagnosis::of(Repeated { chore, by_name, victims, in_others: shortened.iter().map(|trim| trim.own).sum() })
     })
+}
+
+/// Short calls have no stacks, so their line is the one that was sampled meanwhile.
+fn caller(view: &View, long: &[CallId], pauses: &[PauseId]) -> Option<Culprit> {
+    let has_line = |&call: &CallId| view.timeline.places[view.timeline.calls[call].site].source().is_some();
+    (!pauses.is_empty() && !long.iter().any(has_line)).then_some(())?;
+    Pauses::new(view, pauses.to_vec()).culprit().filter(|culprit| culprit.place.source().is_some())
 }
 
 impl Fault for Repeated {
@@ -117,6 +144,10 @@ impl Fault for Repeated {
         Words::titled(format!("{name} takes {} of the loop's time", percent(share(spent, window.length()).min(1.0))))
             .because(format!("the loop {does}: {calls} to {name} take {each} each, {} in all", time(spent)))
             .because((!others.is_empty()).then(|| format!("with them go {}", list(&others))))
+            .because((20 * self.in_others >= spent).then(|| match self.chore {
+                Some(Chore::Pool) => format!("the syncs take {} to give it back", time(self.in_others)),
+                _ => format!("the new graphs' first launches take {} to upload them", time(self.in_others)),
+            }))
             .because(self.victims.first().map(|victim| {
                 let (calls, held) =
                     (counted(self.victims.len(), "call"), time(self.victims.iter().map(|victim| victim.own).sum()));
@@ -150,6 +181,37 @@ mod tests {
         slow, 15 ms
         warning[slow-call] ×980, saves 10 ms
         ");
+    }
+
+    /// Each round takes 2,000, and its kernel 1,000.
+    #[test]
+    fn a_pool_shrinks_in_each_sync() {
+        check!(rounds(20, |t, _| t.call("cudaMallocAsync", 400).launch("step", 1000).call("cudaFreeAsync", 5).sync_and(600)), @"
+        slow, 39 ms
+        warning[slow-call] ×19, saves 19 ms
+        ");
+    }
+
+    /// Each round captures 20 launches with 15 between them, and uploads the graph for 300. Its work takes 100.
+    #[test]
+    fn a_graph_is_captured_and_uploaded_in_each_step() {
+        check!(rounds(50, |t, _| {
+            t.call("cudaStreamBeginCapture", 5).times(20, |t| t.call("cudaLaunchKernel", 2).host(15));
+            t.call("cudaStreamEndCapture", 5).call("cudaGraphInstantiate", 100).launch_graph(300, 100)
+        }), @"
+        slow, 37 ms
+        warning[slow-call] ×49, saves 32 ms
+        ");
+    }
+
+    #[test]
+    fn a_cache_that_fills_in_the_first_steps_does_not_keep_growing() {
+        let grows = |every: usize| {
+            rounds(60, move |t, n| {
+                t.when(n % every == 0 && n / every < 8, |t| t.call("cudaMalloc", 3000)).launch("step", 1000).sync()
+            })
+        };
+        assert_eq!([1, 7].map(|every| grows(every).diagnosis().contains("slow-call")), [false, true]);
     }
 
     #[test]

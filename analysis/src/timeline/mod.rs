@@ -232,6 +232,12 @@ impl Timeline {
         Ids::new(first_from(span.start)..first_from(span.end))
     }
 
+    /// The same of the short calls.
+    pub(crate) fn bookkeeping_in(&self, span: Span) -> &[Bookkeeping] {
+        let first_from = |time: i64| self.bookkeeping.partition_point(|call| call.start < time);
+        &self.bookkeeping.iter().as_slice()[first_from(span.start)..first_from(span.end.max(span.start))]
+    }
+
     /// The work that runs in a span, by start.
     pub(crate) fn ops_in(&self, span: Span) -> impl Iterator<Item = OpId> + Clone {
         let started = self.ops.partition_point(|op| op.span.start < span.end);

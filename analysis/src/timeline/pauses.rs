@@ -78,12 +78,7 @@ impl Timeline {
 
     /// Whether short CUDA calls fill much of a pause, as they do while a graph is captured.
     pub(crate) fn is_bookkeeping(&self, pause: &Pause) -> bool {
-        let later = &self.bookkeeping.iter().as_slice()
-            [self.bookkeeping.partition_point(|call| call.start < pause.span.start)..];
-        let inside = later
-            .iter()
-            .take_while(|call| call.start < pause.span.end)
-            .filter(|call| call.thread == self.calls[pause.call].thread);
+        let inside = self.bookkeeping_in(pause.span).iter().filter(|call| call.thread == self.calls[pause.call].thread);
         4 * inside.map(|call| i64::from(call.length)).sum::<i64>() > pause.span.length()
     }
 

@@ -5,9 +5,27 @@ use unstall_ingest::{Class, Direction, StreamKind};
 
 use super::{Block, Timeline, Wait};
 use crate::base::{
-    ById, CallId, OpId, ProcessId, SCALAR_BYTES, STRAIGHT, SiteId, StreamId, ThreadId, WaitId, distinct,
+    ById, CallId, LONG_GAP, OpId, ProcessId, SCALAR_BYTES, STRAIGHT, SiteId, Span, StreamId, ThreadId, WaitId, distinct,
 };
 use crate::libraries::{PYTORCH, selects_by_mask};
+
+impl Timeline {
+    /// How long a sync takes to give a pool's free memory back to the system, as it does by default after
+    /// `cudaFreeAsync`. That is its own work, and no wait.
+    pub(crate) fn trimming(&self, wait: &Wait) -> i64 {
+        let call = &self.calls[wait.call];
+        let late = call.span.end - call.span.nearest(self.end_of(wait.awaited));
+        let frees = || {
+            let unsynced =
+                self.calls_before(wait.call).take(1000).take_while(|&other| !self.calls[other].class.is_sync());
+            let since = Span::new(self.calls[unsynced.last().unwrap_or(wait.call)].span.start, call.span.start);
+            let short = self.bookkeeping_in(since).iter().map(|call| call.name);
+            let mut names = short.chain(self.calls_in(since).iter().map(|call| self.calls[call].name));
+            names.any(|name| self.call_names[name].contains("FreeAsync"))
+        };
+        if call.class.is_sync() && late >= LONG_GAP && frees() { late } else { 0 }
+    }
+}
 
 /// Completes what [`look_back`] began.
 pub(super) fn finish(timeline: &mut Timeline) {

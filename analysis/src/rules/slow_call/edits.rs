@@ -2,12 +2,15 @@
 
 use unstall_ingest::{Class, Direction};
 
-use crate::base::{CallId, LONG_GAP, Span};
+use crate::base::{CallId, LONG_GAP, Span, US};
+use crate::diagnosis::View;
 use crate::replay::Trim;
 use crate::timeline::{Bookkeeping, CLOCK_SLACK, Timeline};
 
 /// A plan's tables are no larger than this.
 const TABLE_BYTES: u64 = 1 << 20;
+/// About how long it takes to launch a graph again.
+const GRAPH_LAUNCH: i64 = 15 * US;
 
 /// A short call is part of the pause before its thread's next call that matters.
 pub(super) fn shorter_pause(timeline: &Timeline, short: &Bookkeeping) -> Option<Trim> {
@@ -41,4 +44,30 @@ pub(super) fn set_up_around(timeline: &Timeline, load: CallId) -> impl Iterator<
     };
     let (before, after) = (timeline.calls_before(load).take(64), timeline.calls_after(load).take(64));
     before.take_while(sets_up).chain([load]).chain(after.take_while(sets_up))
+}
+
+/// The syncs in which a pool gives its memory back.
+pub(super) fn trimmings(view: &View) -> impl Iterator<Item = Trim> {
+    let waits = view.timeline.waits.iter().filter(|wait| view.window.calls.contains(wait.call));
+    waits.map(|wait| Trim { own: view.timeline.trimming(wait), ..Trim::of(wait.call) }).filter(|trim| trim.own > 0)
+}
+
+/// The host's own code between the calls that are captured into a graph goes with them.
+pub(super) fn capturing(timeline: &Timeline, short: &[&Bookkeeping]) -> Vec<Trim> {
+    let is_captured = timeline.call_names.map(|name| Class::of(name).issues_work());
+    let between = |pair: &[&Bookkeeping]| {
+        let (before, after) = (pair[0], pair[1]);
+        let trim = shorter_pause(timeline, before).filter(|_| before.thread == after.thread)?;
+        let until = after.start.min(timeline.calls[trim.call].span.start);
+        (is_captured[before.name] && is_captured[after.name])
+            .then_some(Trim { pause: until - before.span().end, ..trim })
+    };
+    short.windows(2).filter_map(between).collect()
+}
+
+/// A new graph is uploaded to the GPU by its first launch.
+pub(super) fn upload(timeline: &Timeline, build: CallId) -> Option<Trim> {
+    timeline.call_name(build).contains("Instantiate").then_some(())?;
+    let launch = timeline.calls_after(build).take(64).find(|&call| timeline.calls[call].class == Class::GraphLaunch)?;
+    Some(Trim { own: (timeline.calls[launch].span.length() - GRAPH_LAUNCH).max(0), ..Trim::of(launch) })
 }
