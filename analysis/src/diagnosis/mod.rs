@@ -12,7 +12,7 @@ use crate::account::Claim;
 use crate::base::{OpId, SiteId, Span, StackId};
 use crate::replay::Edit;
 use crate::report::{Confidence, Severity};
-use crate::timeline::Place;
+use crate::timeline::{Place, Timeline};
 pub(crate) use culprit::Culprit;
 pub(crate) use example::{Anchor, Example, OpenBar, OpenPlace};
 pub(crate) use pauses::{Pauses, unless_named};
@@ -69,6 +69,10 @@ impl Diagnosis {
             dispatch: 0,
             example: None,
         }
+    }
+
+    pub(crate) fn main_place<'a>(&'a self, timeline: &'a Timeline) -> Option<&'a Place> {
+        self.place.as_ref().or(self.sites.first().map(|&site| &timeline.places[site]))
     }
 
     /// Of some work, with the middle of it as the example.

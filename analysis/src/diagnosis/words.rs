@@ -3,7 +3,7 @@
 use super::View;
 use crate::account::Claim;
 use crate::base::CallId;
-use crate::libraries::{Habit, Library};
+use crate::libraries::{Duty, Habit, Library};
 use crate::timeline::Timeline;
 
 /// What a rule has found out beyond its claim. A function is a fault that needs nothing more.
@@ -68,6 +68,11 @@ impl Words {
         let own = self.habit.and_then(|habit| habit.fix(rule.id, case));
         let advice = own.or_else(|| of(rule.id)).or_else(|| of("host-work")).unwrap_or(rule.fix).to_owned();
         self.names.iter().fold(advice, |text, (word, name)| text.replace(&format!("{{{word}}}"), name))
+    }
+
+    /// Whether its advice is to turn off what a library does unasked.
+    pub(crate) fn is_a_switch(&self, rule: &super::Rule) -> bool {
+        self.habit.is_some_and(|habit| habit.duty == Duty::Unasked && habit.fix(rule.id, self.case).is_some())
     }
 
     /// With its advice, and with what a library is known to do in these calls.

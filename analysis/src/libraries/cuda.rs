@@ -29,6 +29,9 @@ const KEEP_HANDLE: &str =
 
 #[rustfmt::skip]
 const HABITS: &[Habit] = &[
+    Habit { duty: Duty::Unasked, is: "a Thrust vector being made or destroyed, which waits each time", signs: &[("", "::vector_base")],
+        fixes: &[("allocator-sync|excess-sync", "declare the device_vectors once, before the loop; where one must \
+                                                 start at zero, clear it with cudaMemsetAsync")] },
     Habit { duty: Duty::Unasked, is: "Thrust, which waits after each algorithm, and allocates for each vector and for temporary storage", signs: &[("", "thrust::")],
         fixes: &[
             ("allocator-sync", "declare the device_vectors once, before the loop, and pass the algorithms \

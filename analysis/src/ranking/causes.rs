@@ -40,12 +40,15 @@ pub(super) fn keep_one_each(pricer: &Pricer, mut findings: Vec<Ranked>) -> Vec<R
     findings
 }
 
-/// A leading finding covers those that its fix leaves little to save, and a trailing one is covered by any such.
+/// A leading finding covers those that its fix leaves little to save, and a trailing one is covered by any such. So is
+/// host work with no fix of its own, by a far larger finding.
 pub(super) fn settle_by_standing(pricer: &Pricer, findings: &mut [Ranked]) {
     let paying: Vec<usize> = (0..findings.len()).filter(|&at| pricer.pays(&findings[at])).collect();
     for (at, by) in paying.iter().flat_map(|&at| paying.iter().map(move |&by| (at, by))).filter(|(at, by)| at != by) {
         let (own, cause) = (&findings[at], &findings[by]);
-        let may_cover = cause.diagnosis.standing == Standing::Leading || own.diagnosis.standing == Standing::Trailing;
+        let may_cover = cause.diagnosis.standing == Standing::Leading
+            || own.diagnosis.standing == Standing::Trailing
+            || own.diagnosis.is_vague && !cause.is_estimate() && cause.worth() > OUTBIDS * own.worth();
         if may_cover && is_little(pricer, pricer.saving(own.edits().iter().chain(cause.edits())) - cause.worth(), own) {
             findings[at].covered_by = Some(findings[by].rule);
         }

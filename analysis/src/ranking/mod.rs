@@ -9,6 +9,7 @@ mod pricer;
 mod ranked;
 mod scope;
 mod sites;
+mod switches;
 
 pub use changes::{Changes, Prediction, Speedup};
 use std::cmp::Reverse;
@@ -16,7 +17,7 @@ use std::cmp::Reverse;
 use polars::prelude::PolarsResult;
 
 use crate::account::Claims;
-use crate::diagnosis::{Diagnosis, Way, Worth};
+use crate::diagnosis::{Way, Worth};
 use crate::replay::{Edit, Times};
 use crate::report::{Alternative, Replay, Severity};
 use pricer::Pricer;
@@ -76,7 +77,8 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
     });
     let is_unseen = findings.iter().any(|found| matches!(found.diagnosis.worth, Worth::Unseen));
     if has_work {
-        let mut priced = causes::keep_one_each(pricer, sites::price(pricer, &view, priced));
+        let priced = causes::keep_one_each(pricer, sites::price(pricer, &view, priced));
+        let mut priced = switches::join(pricer, &view, priced);
         causes::settle_by_standing(pricer, &mut priced);
         causes::settle_pauses_and_waits(pricer, &mut priced);
         findings.iter().for_each(|idle| causes::settle_rare_pauses(pricer, idle, &mut priced));
@@ -102,13 +104,13 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
         all.sort_by_key(|found| Reverse((found.severity, found.weight())));
         for found in all {
             found.covered_by.take_if(|cause| !listed.contains(&cause.id));
-            let Diagnosis { fault, claim, ways, .. } = &found.diagnosis;
-            found.words = fault.tell(&view, claim).advised(found.rule, view.timeline, &claim.calls);
+            found.words = found.tell(&view);
             let price = |way: &Way| Alternative {
                 fix: found.words.advice(found.rule, way.case, view.timeline),
                 saving_ns: pricer.saving(&way.edits).min(way.at_most),
             };
-            found.alternatives = ways.iter().filter(|_| found.severity == Severity::Warning).map(price).collect();
+            found.alternatives =
+                found.diagnosis.ways.iter().filter(|_| found.severity == Severity::Warning).map(price).collect();
         }
     }
     let replay = has_work.then(|| scope.replay(pricer.baseline()));
@@ -145,10 +147,7 @@ fn is_fixed(found: &Ranked) -> bool {
 fn cautious_together(pricer: &Pricer, findings: &[Ranked]) -> Option<i64> {
     let fixed = || findings.iter().filter(|found| is_fixed(found));
     let (low, _) = fixed().find_map(|found| found.range(pricer.scope.window.length()))?;
-    let edits = fixed().flat_map(|found| match &found.diagnosis.worth {
-        Worth::Priced { cautious: Some(edits), .. } => edits,
-        _ => found.edits(),
-    });
+    let edits = fixed().flat_map(Ranked::cautious_edits);
     let stretched: i64 = fixed().map(|found| found.profilers_part(pricer.scope.stretch()[1])).sum();
     let surest = fixed().filter_map(|found| found.cautious_saving.or(found.saving)).fold(low, i64::max);
     Some(if fixed().count() == 1 { low } else { (pricer.saving(edits) - stretched).max(surest) })

@@ -1,7 +1,7 @@
 //! A diagnosis on its way to becoming a finding.
 
 use crate::base::WaitId;
-use crate::diagnosis::{Diagnosis, Rule, Standing, Words, Worth};
+use crate::diagnosis::{Diagnosis, Rule, Standing, View, Words, Worth};
 use crate::replay::{Edit, Times};
 use crate::report::{Alternative, Severity};
 
@@ -58,6 +58,15 @@ impl Ranked {
 
     pub(crate) fn edits(&self) -> &[Edit] {
         if let Worth::Priced { edits, .. } = &self.diagnosis.worth { edits } else { &[] }
+    }
+
+    pub(super) fn cautious_edits(&self) -> &[Edit] {
+        if let Worth::Priced { cautious: Some(edits), .. } = &self.diagnosis.worth { edits } else { self.edits() }
+    }
+
+    pub(super) fn tell(&self, view: &View) -> Words {
+        let Diagnosis { fault, claim, .. } = &self.diagnosis;
+        fault.tell(view, claim).advised(self.rule, view.timeline, &claim.calls)
     }
 
     /// With those of the fault that hides it, without which its fix would change nothing.
