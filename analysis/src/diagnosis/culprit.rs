@@ -21,6 +21,8 @@ pub(crate) struct Culprit {
     pub name: String,
     /// The user's innermost function, if that launches no kernels.
     pub helper: Option<String>,
+    /// It is a library's code, inside that library's own loop.
+    pub is_librarys: bool,
     pub habit: Option<&'static Habit>,
     /// The library's function that most of it is spent in, with its share.
     pub inside: Option<(String, f64)>,
@@ -96,6 +98,7 @@ impl Culprit {
             stack: timeline.activity(usual).stack,
             name,
             helper: frame.filter(|_| !timeline.activity(usual).is_in_driver).map(|frame| frame.function.clone()),
+            is_librarys: part(&|activity| timeline.is_in_librarys_loop(activity)) > 0.5,
             habit: timeline.activity(habit[0].0).habit.filter(|_| 5 * weight(&habit) >= 2 * whole),
             inside,
             gil: part(&|activity| timeline.activity(activity).doing == Doing::HoldsGil),

@@ -93,12 +93,14 @@ impl Labour<'_> {
         let is_possible = !self.is_needed && duty != Some(Duty::Unasked) && has("thread") != Some("");
         let hides = is_possible && thread.at_most as f64 >= HIDDEN_ENOUGH * self.pauses.idle() as f64;
         let (rarer, thread) = (way("rarer", self.without(self.rarely().1)), is_possible.then_some(thread));
+        let is_librarys = duty.is_none() && self.culprit.as_ref().is_some_and(|culprit| culprit.is_librarys);
         let ways = match duty {
             Some(Duty::Formats) => [Some(way("binary", vec![gone()])), Some(rarer), thread],
             Some(Duty::Computes) if !reports => [Some(on_gpu), thread, None],
             _ if reports => {
                 [Some(rarer), (duty == Some(Duty::Computes) || has("on-gpu").is_some()).then_some(on_gpu), thread]
             }
+            _ if is_librarys => [Some(way("its-loop", vec![gone()])), None, None],
             _ if hides && self.pinned.is_some() => [thread, None, None],
             _ => [Some(way("cheaper", vec![gone()])), thread, None],
         };
@@ -120,7 +122,7 @@ impl Labour<'_> {
         };
         let words = words.case(case).naming("often", self.rarely().0).assuming_if(!assumption.is_empty(), assumption);
         let has_no_fix = |culprit: &Culprit| culprit.habit.and_then(|habit| habit.fix("host-work", case)).is_none();
-        let is_vague = case == "cheaper" && self.culprit.as_ref().is_some_and(has_no_fix);
+        let is_vague = matches!(case, "cheaper" | "its-loop") && self.culprit.as_ref().is_some_and(has_no_fix);
         let found = self.pauses.named(self.culprit, words);
         Diagnosis { worth: Worth::priced(self.pauses.idle(), edits), ways, is_vague, ..found }
     }

@@ -49,6 +49,8 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Unasked, is: "a library making or destroying its handle",
         signs: &[(CODE, "cublasCreate"), (CODE, "cublasDestroy"), (CODE, "cudnnCreate("), (CODE, "cudnnDestroy("), (CODE, "cusparseDestroy("), (CODE, "cusolverDnDestroy("), (CODE, "curandDestroyGenerator")],
         fixes: &[("excess-sync", KEEP_HANDLE)] },
+    Habit { duty: Duty::Unasked, is: "a query of the device, some of which take milliseconds", signs: &[("", "DeviceGetAttribute")],
+        fixes: &[("host-work|input-stall", "ask once, before the loop, and keep the answer")] },
     Habit { duty: Duty::Compiles, is: "NVRTC compiling a kernel", signs: &[("libnvrtc", ""), ("libnvJitLink", "")], fixes: &[] },
     Habit { duty: Duty::Computes, is: "arithmetic on the CPU", signs: &[("/libm.", ""), ("/libm-", "")], fixes: &[] },
     Habit { duty: Duty::Unasked, is: "cuBLAS returning a result to the host", signs: &[("libcublas", "")],
@@ -127,6 +129,9 @@ const ADVICE: &[(&str, &str, &str)] = &[
                              reads the file to match"),
     ("host-work", "cheaper", "take it out of the loop if it gives the same each time, or make it cheaper, as on the \
                               GPU; the saving is that of all its time"),
+    ("host-work", "its-loop", "this runs inside the library's own loop, which is not yours to rewrite: look for an option \
+                               that skips it, or for a callback or data of yours that makes it slow; the saving is \
+                               that of all its time"),
     ("host-work", "beside", "do it in another thread, or straight after the next step's launches, so that the GPU \
                              works meanwhile"),
     ("input-stall", "workers", "prepare the input ahead, in {workers} more threads or processes"),

@@ -322,12 +322,16 @@ impl Timeline {
         operator.or_else(|| library_function(&tail[..own.idle_frames.min(tail.len())]))
     }
 
+    /// Whether the user's line only runs a library's loop, which does this between its own launches.
+    pub(crate) fn is_in_librarys_loop(&self, activity: ActivityId) -> bool {
+        let (own, tail) = (self.activity(activity), library_tail(self.frames(self.activity(activity).stack)));
+        tail.len() > own.idle_frames && tail.iter().any(|frame| frame.file.ends_with(".py"))
+    }
+
     /// For a row of the account: the user's function, unless that only runs a library.
     pub(crate) fn activity_name(&self, activity: ActivityId) -> String {
         let (own, stage) = (self.activity(activity), self.stage(activity));
-        // The user's line may run a library's whole loop.
-        let tail = library_tail(self.frames(own.stack));
-        let is_library = tail.len() > own.idle_frames && tail.iter().any(|frame| frame.file.ends_with(".py"));
+        let is_library = self.is_in_librarys_loop(activity);
         match (stage, &self.places[own.site]) {
             (Stage::Duty(Duty::Collects), _) => "garbage collection".to_owned(),
             (Stage::Duty(Duty::AwaitsGil), _) => "a wait for Python's lock".to_owned(),
