@@ -197,7 +197,12 @@ impl<'a> Watcher<'a> {
     }
 
     fn raise(&mut self, kind: Kind, found: &Findings) -> Result<()> {
-        let verdict = found.report.verdict.text.clone();
+        let verdict = match (kind, found.report.verdict.status, found.report.findings.first()) {
+            (Kind::Stall, Verdict::Hung, Some(first)) => {
+                format!("It may hang, or its launches may be long: {}.", first.title)
+            }
+            _ => found.report.verdict.text.clone(),
+        };
         self.status.counts[kind as usize] += 1;
         tell(&format!("unstall: {}. {verdict}", kind.name()));
         let folder = self.incidents.save(found)?;

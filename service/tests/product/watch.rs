@@ -96,6 +96,8 @@ fn without_times_new_kernels_are_a_stall_until_each_has_had_its_time() {
         "cuda.hangNow(); [cuda.cudaLaunchKernel(name) for name in (b'x', b'y', b'z')]; cuda.cudaDeviceSynchronize()";
     let (_, ran, status) = watched(&KILL, &format!("{BUSY}\nbusy(1); {body}"));
     assert_eq!((ran.code, kinds(&status)), (Some(75), vec!["stall", "hang"]), "{ran:?}");
+    let says_hung = |at: usize| status["incidents"][at]["verdict"].as_str().unwrap().contains("hung");
+    assert_eq!([0, 1].map(says_hung), [false, true], "{status}");
 }
 
 #[test]
