@@ -9,32 +9,32 @@ use crate::recordings::expected;
 use crate::support::*;
 
 /// In percent. Where the recording is too large to bundle, it was noted from its report.
-fn predicted(name: &str, case: &Value) -> Option<f64> {
+fn predicted(name: &str, case: &Value) -> f64 {
     if let Some(noted) = case["predicted"].as_f64() {
-        return Some(noted);
+        return noted;
     }
-    let rank = case["rank"].as_u64()? as usize;
+    let rank = int(&case["rank"]) as usize;
     let report = report(&format!("fixtures/recordings/advice/{name}.unstall"));
     let finding = &report["findings"][rank - 1];
     assert_eq!((&finding["rule"], finding["severity"].as_str()), (&case["rule"], Some("warning")), "{name}");
+    // A workload has one fault, so any further warning is listed with its case.
+    let warnings =
+        items(&report["findings"]).iter().filter(|other| other["severity"] == "warning" && *other != finding);
+    let others: Vec<Value> = warnings.map(|other| other["rule"].clone()).collect();
+    assert_eq!(others, case["others"].as_array().cloned().unwrap_or_default(), "{name}");
     let way = [finding].into_iter().chain(items(&finding["alternatives"])).find(|way| way["fix"] == case["fix"]);
     let way = way.unwrap_or_else(|| panic!("{name}'s twin applies other advice than {finding}"));
     let saving = if case["together"] == true { &report["combined_saving_ns"] } else { &way["saving_ns"] };
     let whole = report["replay"]["unprofiled_ns"].as_i64().unwrap_or(int(&report["replay"]["recorded_ns"]));
-    Some(100.0 * int(saving) as f64 / whole as f64)
+    100.0 * int(saving) as f64 / whole as f64
 }
 
 fn row(name: &str, case: &Value, twin: &Twin) -> String {
     let saving = |after: f64| format!("{:.0}%", 100.0 * (1.0 - after / twin.before));
-    let (advice, predicted) = match case["fix"].as_str() {
-        Some(fix) => {
-            let rank = if case["rank"] == 1 { String::new() } else { format!(" (warning {})", case["rank"]) };
-            let words = fix.split(' ').take(7).collect::<Vec<_>>().join(" ");
-            let mark = if case["predicted"].is_null() { "" } else { "†" };
-            (format!("{}{rank}: `{words}`", case["rule"].as_str().unwrap()), saving(twin.predicted) + mark)
-        }
-        None => ("**other advice was given**".to_owned(), String::new()),
-    };
+    let rank = if case["rank"] == 1 { String::new() } else { format!(" (warning {})", case["rank"]) };
+    let words = case["fix"].as_str().unwrap().split(' ').take(7).collect::<Vec<_>>().join(" ");
+    let advice = format!("{}{rank}: `{words}`", case["rule"].as_str().unwrap());
+    let predicted = saving(twin.predicted) + if case["predicted"].is_null() { "" } else { "†" };
     format!("| `{name}` | {advice} | {:.2} | {predicted} | {} |\n", twin.before, saving(twin.measured))
 }
 
@@ -54,9 +54,9 @@ pub fn twins() -> Vec<Twin> {
         // TF32, and the GPU's own sine, round differently.
         let tolerance = if case["rounds"] == true { 5e-4 } else { 1e-4 };
         assert!((results[0] - results[1]).abs() <= tolerance * results[0].abs(), "{name} changed its result");
-        let twin = Twin { before, predicted: before * (1.0 - saving.unwrap_or(0.0) / 100.0), measured };
+        let twin = Twin { before, predicted: before * (1.0 - saving / 100.0), measured };
         table += &row(name, case, &twin);
-        twins.extend(saving.map(|_| twin));
+        twins.push(twin);
     }
     let near = twins.iter().filter(|twin| (twin.predicted - twin.measured).abs() < 0.05 * twin.before).count();
     assert!(2 * near > twins.len(), "{table}");
