@@ -2,6 +2,20 @@
 
 use unstall_ingest::{Kind, Shape};
 
+/// Parts of the names of cuBLAS's, cuDNN's and MAGMA's kernels.
+pub(super) const NVIDIAS: [&str; 10] = [
+    "maxwell_",
+    "volta_",
+    "turing_",
+    "ampere_",
+    "_xmma_",
+    "cutlass",
+    "nvjet_",
+    "magma_",
+    "sgemm_largek",
+    "sgemm_32x32",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KernelKind {
     /// A matrix product in float32 that uses no tensor cores.
@@ -21,18 +35,7 @@ impl KernelKind {
     pub(crate) fn of(shape: &Shape) -> Self {
         let has = |parts: &[&str]| parts.iter().any(|part| shape.full_name.contains(part));
         // A user may name a kernel anything, so it takes a library's prefix too.
-        let is_nvidias = has(&[
-            "maxwell_",
-            "volta_",
-            "turing_",
-            "ampere_",
-            "_xmma_",
-            "cutlass",
-            "nvjet_",
-            "magma_",
-            "sgemm_largek",
-            "sgemm_32x32",
-        ]);
+        let is_nvidias = has(&NVIDIAS);
         match () {
             () if shape.kind != Kind::Kernel => Self::Other,
             () if has(&["nchwToNhwcKernel", "nhwcToNchwKernel"]) => Self::Layout,

@@ -75,7 +75,8 @@ fn begins(text: &str, prefixes: &[&str]) -> bool {
 pub(crate) fn is_librarys(kernel: &Shape) -> bool {
     let owns = |library: &&Library| begins(qualified(&kernel.full_name), library.functions);
     LIBRARIES.iter().any(owns)
-        || begins(&kernel.full_name, &["cupy_", "nvjet", "sm8", "sm9", "sm10", "cutlass", "cudnn", "ampere"])
+        || begins(&kernel.full_name, &["cupy_", "cudnn"])
+        || kernel_kinds::NVIDIAS.iter().any(|part| kernel.full_name.contains(part))
 }
 
 impl Library {
