@@ -63,3 +63,18 @@ pub fn twins() -> Vec<Twin> {
     check_section("docs/accuracy.md", "advice", &table);
     twins
 }
+
+#[test]
+fn nobody_is_told_to_rewrite_a_trainers_own_loop() {
+    let found = report("fixtures/recordings/advice/lightning_trainer.pageable_upload.unstall");
+    let inside = items(&found["findings"]).iter().find(|finding| finding["rule"] == "host-work").unwrap();
+    assert!(inside["title"].as_str().unwrap().contains("_TrainingEpochLoop.advance"), "{inside}");
+    assert!(inside["fix"].as_str().unwrap().contains("not yours to rewrite"), "{inside}");
+    assert!(items(&inside["alternatives"]).is_empty(), "{inside}");
+}
+
+#[test]
+fn an_autotuners_trials_are_not_the_steps() {
+    let found = report("fixtures/recordings/advice/triton_kernels.size_in_key.unstall");
+    assert_eq!([&found["steps"]["count"], &found["findings"][0]["count"]], [20, 5]);
+}
