@@ -1,7 +1,7 @@
 use polars::prelude::{LazyFrame, PolarsResult, col};
 use unstall_ingest::Class;
 
-use crate::base::{CallId, IN_A_LOOP, distinct};
+use crate::base::{CallId, IN_A_LOOP, SURE_SAMPLE, US, distinct};
 use crate::diagnosis::{Diagnosis, IMPLICIT_SYNC, Method, Rule, Waits, Words, Worth};
 use crate::libraries::{CUDA, Habit, NO_ANOMALIES};
 use crate::replay::{Edit, Trim};
@@ -24,6 +24,9 @@ pub(super) const RULE: Rule = Rule {
     role: Role::Slowdown,
     methods: &[Method::Waits(query, diagnose)],
 };
+
+/// About how long PyTorch takes between two launches, when it keeps no stacks.
+const DISPATCH: i64 = 10 * US;
 
 fn query(waits: LazyFrame) -> PolarsResult<LazyFrame> {
     Ok(waits.filter(col("scalar").and(col("needed").not())))
@@ -73,7 +76,15 @@ fn anomaly_checks(waits: &Waits) -> Vec<Edit> {
         [copy].into_iter().chain(calls.into_iter().take(length))
     };
     let calls = distinct(waits.copies().into_iter().flat_map(test));
-    let stacks = waits.view.trims_of(|activity| activity.habit.is_some_and(checks));
+    // Most of these pauses are too short to be sampled, but each operator of such a line has one.
+    let seen = timeline.activities.all.iter().filter(|activity| activity.habit.is_some_and(checks));
+    let lines = distinct(seen.map(|activity| activity.site));
+    let stack = |call: CallId| {
+        let pause = timeline.pause_before(call).filter(|_| lines.contains(&timeline.calls[call].site))?.length();
+        (DISPATCH..SURE_SAMPLE).contains(&pause).then_some(Trim { pause: pause - DISPATCH, ..Trim::of(call) })
+    };
+    let stacks = waits.view.window.calls.iter().filter_map(stack);
+    let stacks = stacks.chain(waits.view.trims_of(|activity| activity.habit.is_some_and(checks)));
     let trims = calls.iter().map(|&call| Trim::gone(call)).chain(stacks).collect();
     vec![Edit::Trim(trims), Edit::Drop(calls)]
 }
