@@ -104,7 +104,7 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
         all.sort_by_key(|found| Reverse((found.severity, found.weight())));
         for found in all {
             found.covered_by.take_if(|cause| !listed.contains(&cause.id));
-            found.words = found.tell(&view);
+            found.put_into_words(&view);
             let price = |way: &Way| Alternative {
                 fix: found.words.advice(found.rule, way.case, view.timeline),
                 saving_ns: pricer.saving(&way.edits).min(way.at_most),

@@ -64,9 +64,12 @@ impl Ranked {
         if let Worth::Priced { cautious: Some(edits), .. } = &self.diagnosis.worth { edits } else { self.edits() }
     }
 
-    pub(super) fn tell(&self, view: &View) -> Words {
+    /// Words that it has already stay.
+    pub(super) fn put_into_words(&mut self, view: &View) {
         let Diagnosis { fault, claim, .. } = &self.diagnosis;
-        fault.tell(view, claim).advised(self.rule, view.timeline, &claim.calls)
+        if self.words.title.is_empty() {
+            self.words = fault.tell(view, claim).advised(self.rule, view.timeline, &claim.calls);
+        }
     }
 
     /// With those of the fault that hides it, without which its fix would change nothing.

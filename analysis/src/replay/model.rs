@@ -111,7 +111,10 @@ fn take_out_wait(timeline: &Timeline, costs: &Costs, wait: &Wait, does: &mut Beh
     let began = timeline.work_span(wait.call).map_or(end, |work| work.start);
     let is_pageable = wait.awaited.is_some_and(|op| timeline.shape(op).pageable);
     let (cost, lead) = match wait.block {
-        _ if call.class.is_sync() => (costs.wake + timeline.trimming(wait), timeline.trimming(wait)),
+        _ if call.class.is_sync() => {
+            let own = timeline.trimming(wait);
+            (costs.wake + own, own)
+        }
         Block::Own => (if is_pageable { end - done } else { costs.own_wake }, costs.lead[usize::from(does.kind)]),
         // Staging is the host's own work, and so is what a free or a load does after its wait.
         Block::Staged { own, drained } => (end - if own { done } else { drained }, began - drained),

@@ -46,7 +46,7 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
 fn tuning(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let timeline = view.timeline;
     let trials = view.steps.map(|_| timeline.tuners_calls()).unwrap_or_default();
-    let calls = view.window.calls.within(&trials).to_vec();
+    let calls = view.window.calls.within(trials).to_vec();
     let Some(&shown) = calls.get(calls.len() / 2) else { return Ok(Vec::new()) };
     let steps = distinct(calls.iter().filter_map(|&call| view.steps?.at(timeline.work_span(call)?.start))).len();
     let trims = calls.iter().map(|&call| Trim::gone(call)).collect();

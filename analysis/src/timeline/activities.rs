@@ -351,7 +351,11 @@ impl Timeline {
     }
 
     /// The calls that an autotuner makes, as their stacks show.
-    pub(crate) fn tuners_calls(&self) -> Vec<CallId> {
+    pub(crate) fn tuners_calls(&self) -> &[CallId] {
+        self.trials.get_or_init(|| self.find_trials())
+    }
+
+    fn find_trials(&self) -> Vec<CallId> {
         let may_tune = self.stacks.iter().flatten().any(|frame| frame.file.contains("triton/"));
         let mut known = self.stacks.each_with(None);
         let is_tuner =

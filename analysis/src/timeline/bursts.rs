@@ -3,8 +3,7 @@
 use unstall_ingest::{Class, Kind};
 
 use super::{Timeline, Trigger};
-use crate::base::{CallId, Id, Ids, LONG_GAP, OpId};
-use crate::libraries::JAX;
+use crate::base::{CallId, Ids, LONG_GAP, OpId};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Burst {
@@ -16,11 +15,6 @@ pub(crate) struct Burst {
 }
 
 impl Timeline {
-    /// XLA hands parts of one operation to a pool of threads, and puts further calls between its launches.
-    fn bursts_span_threads(&self) -> bool {
-        self.framework == JAX
-    }
-
     /// Whether a copy takes less time than the GPU needs to begin it.
     fn is_mostly_gap(&self, op: OpId) -> bool {
         let gap = || self.ops[op].span.start - self.end_of(self.ops[op].after);
@@ -29,17 +23,18 @@ impl Timeline {
 
     /// Those of more than one call, by their first.
     pub(crate) fn bursts(&self, calls: Ids<CallId>) -> Vec<Burst> {
-        let (is_pooled, mut ended) = (self.bursts_span_threads(), Vec::new());
-        // For each thread or process: the open burst, and when its last call returned.
-        let mut open = vec![None::<(Burst, i64)>; self.threads.len().max(self.processes.len())];
+        let (is_pooled, mut ended) = (self.strands_span_threads(), Vec::new());
+        // For each strand: the open burst, and when its last call returned.
+        let mut open = self.each_strand_with(None::<(Burst, i64)>);
         let mut end = |open: &mut Option<(Burst, i64)>| {
             ended.extend(open.take().map(|(burst, _)| burst).filter(|burst| burst.calls > 1));
         };
         for id in calls.iter() {
             let call = &self.calls[id];
-            let open = &mut open[if is_pooled { self.process(id).index() } else { call.thread.index() }];
+            let open = &mut open[self.strand(id)];
             let queues = match call.class {
                 Class::Launch | Class::AsyncCopy | Class::Memset => call.op.is_some(),
+                // XLA puts further calls between its launches.
                 Class::GraphLaunch | Class::HostFunction | Class::Other => is_pooled,
                 class => matches!(class, Class::Record | Class::WaitEvent),
             };
@@ -66,7 +61,7 @@ impl Timeline {
 
     pub(crate) fn calls_of_burst(&self, first: CallId, count: usize) -> Vec<CallId> {
         let mut calls = Vec::with_capacity(count);
-        if self.bursts_span_threads() {
+        if self.strands_span_threads() {
             let later = self.calls.ids().starting_at(first).iter();
             calls.extend(later.filter(|&call| self.process(call) == self.process(first)).take(count));
         } else {

@@ -24,6 +24,7 @@ mod releases;
 mod rows;
 mod sites;
 mod stacks;
+mod strands;
 mod waits;
 mod wakeups;
 
@@ -125,6 +126,7 @@ pub(crate) struct Timeline {
     pub call_census: census::CallCensus,
     pub work_census: census::WorkCensus,
     first_runs: OnceLock<FxHashSet<OpId>>,
+    trials: OnceLock<Vec<CallId>>,
     /// The next call on each call's thread.
     next_calls: ById<CallId, Option<CallId>>,
     /// Empty if no call has a native stack.

@@ -46,10 +46,10 @@ struct SinceKernel {
 }
 
 pub(super) fn exchanges(timeline: &Timeline) -> ById<ExchangeId, Exchange> {
-    let (mut threads, mut found) = (timeline.threads.each_with(SinceKernel::default()), Vec::new());
-    let (strands, is_download) = (timeline.strands(), |op: OpId| timeline.shape(op).direction == Direction::Download);
+    let (mut strands, mut found) = (timeline.each_strand_with(SinceKernel::default()), Vec::new());
+    let is_download = |op: OpId| timeline.shape(op).direction == Direction::Download;
     for (id, call) in timeline.calls.entries() {
-        let since = &mut threads[strands[call.thread]];
+        let since = &mut strands[timeline.strand(id)];
         if let Some(kernel) = timeline.launched(id) {
             if !since.calls.is_empty() {
                 found.extend(exchange(timeline, since));

@@ -4,9 +4,8 @@ use unstall_ingest::{Class, Direction, Glimpse};
 
 use super::draft::Draft;
 use super::implied::push;
-use super::{Thread, Timeline, is_busy};
-use crate::base::{ById, CallId, Id, Ids, LONG_GAP, Span, StackId, ThreadId, grouped};
-use crate::libraries::JAX;
+use super::is_busy;
+use crate::base::{CallId, Id, Ids, LONG_GAP, Span, StackId, ThreadId, grouped};
 
 const BLOCKS: &str = "block_until_ready";
 
@@ -15,26 +14,6 @@ struct Sleep {
     span: Span,
     /// The call whose work ends it.
     awaited: CallId,
-}
-
-impl Timeline {
-    /// For each thread, the one whose calls and its own are one sequence. JAX's copies are made by a pool of threads.
-    pub(super) fn strands(&self) -> ById<ThreadId, ThreadId> {
-        let mut first = self.processes.each_with(None);
-        let strand = |(id, thread): (ThreadId, &Thread)| {
-            if self.framework == JAX { *first[thread.process].get_or_insert(id) } else { id }
-        };
-        self.threads.entries().map(strand).collect()
-    }
-
-    /// The calls of that sequence before one, latest first.
-    pub(super) fn strand_before(&self, call: CallId) -> impl Iterator<Item = CallId> {
-        let earlier = move |&call: &CallId| match self.framework == JAX {
-            true => Ids::new(0..call.index()).iter().rfind(|&other| self.process(other) == self.process(call)),
-            false => self.calls[call].previous,
-        };
-        std::iter::successors(earlier(&call), earlier)
-    }
 }
 
 pub(super) fn add_waits(draft: &mut Draft, listed: Ids<CallId>) {

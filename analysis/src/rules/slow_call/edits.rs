@@ -57,10 +57,10 @@ pub(super) fn capturing(timeline: &Timeline, short: &[&Bookkeeping]) -> Vec<Trim
     let is_captured = timeline.call_names.map(|name| Class::of(name).issues_work());
     let between = |pair: &[&Bookkeeping]| {
         let (before, after) = (pair[0], pair[1]);
-        let trim = shorter_pause(timeline, before).filter(|_| before.thread == after.thread)?;
+        (before.thread == after.thread && is_captured[before.name] && is_captured[after.name]).then_some(())?;
+        let trim = shorter_pause(timeline, before)?;
         let until = after.start.min(timeline.calls[trim.call].span.start);
-        (is_captured[before.name] && is_captured[after.name])
-            .then_some(Trim { pause: until - before.span().end, ..trim })
+        Some(Trim { pause: until - before.span().end, ..trim })
     };
     short.windows(2).filter_map(between).collect()
 }
