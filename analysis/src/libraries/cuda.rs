@@ -30,8 +30,9 @@ const KEEP_HANDLE: &str =
 #[rustfmt::skip]
 const HABITS: &[Habit] = &[
     Habit { duty: Duty::Unasked, is: "a Thrust vector being made or destroyed, which waits each time", signs: &[("", "::vector_base")],
-        fixes: &[("allocator-sync|excess-sync", "declare the device_vectors once, before the loop; where one must \
-                                                 start at zero, clear it with cudaMemsetAsync")] },
+        fixes: &[("allocator-sync|excess-sync", "declare the device_vectors once, before the loop; in each step, \
+                                                 still give them the values that they must start with, by \
+                                                 cudaMemsetAsync or cudaMemcpyAsync")] },
     Habit { duty: Duty::Unasked, is: "Thrust, which waits after each algorithm, and allocates for each vector and for temporary storage", signs: &[("", "thrust::")],
         fixes: &[
             ("allocator-sync", "declare the device_vectors once, before the loop, and pass the algorithms \

@@ -50,7 +50,7 @@ fn joined(pricer: &Pricer, mut same: Vec<Ranked>) -> Ranked {
     let mut found = same.remove(0);
     if let Some(Ranked { rule, words, .. }) = same.iter().find(|other| other.rule.id != found.rule.id) {
         let why = words.evidence.first().unwrap_or(&words.title);
-        found.words.evidence.push(format!("the saving includes the {} that the same change removes: {why}", rule.id));
+        found.words.evidence.push(format!("the saving includes the {} that the same change cuts: {why}", rule.id));
     }
     for other in same {
         found.diagnosis.claim.add(other.diagnosis.claim);
