@@ -138,6 +138,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("input-stall", "workers", "prepare the input ahead, in {workers} more threads or processes"),
     ("gpu-idle", "sampled", "no one function is worth a warning; give each step more work for the GPU, as with larger \
                              batches"),
+    ("gpu-idle", "unseen", "the samples missed these pauses: record for longer, and with kernel.perf_event_paranoid at 1, \
+                            without which system calls and page faults are not sampled"),
     ("slow-kernels", "tf32", "call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH) once"),
     ("slow-kernels", "half", "keep the matrices in half precision, and multiply them with cublasGemmEx"),
     ("slow-kernels", "layout", "keep the tensors in NHWC order"),

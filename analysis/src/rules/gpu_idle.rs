@@ -3,6 +3,7 @@ use polars::prelude::{PolarsResult, Series, SortMultipleOptions, col, lit};
 use crate::account::Claim;
 use crate::base::{Coded, PauseId, percent, share, time};
 use crate::diagnosis::{Diagnosis, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth, unless_named};
+use crate::libraries::CUDA;
 use crate::replay::{Edit, Trim};
 use crate::report::{Cause, Role};
 
@@ -61,7 +62,7 @@ impl Fault for Places {
             .filter(|place| 8 * place.idle() >= all.idle());
         let line = |place: Pauses| {
             let named = place.culprit().map(|culprit| {
-                if culprit.name == culprit.place.label() {
+                if [&*culprit.name, ""].contains(&&*culprit.place.label()) {
                     format!("in {}", culprit.name)
                 } else {
                     format!("{} at {}", culprit.name, culprit.place.label())
@@ -74,9 +75,15 @@ impl Fault for Places {
             )
         };
         let part = percent(share(all.idle(), view.window.length()));
+        let is_unseen = || Pauses::new(view, self.0[0].clone()).culprit().is_none();
+        let case = match view.timeline.framework {
+            _ if view.timeline.samples.is_empty() => "",
+            framework if framework == CUDA && is_unseen() => "unseen",
+            _ => "sampled",
+        };
         let words = Words::titled(format!("the GPU waits for the host's own code for {part} of the time"))
             .because(format!("for {}, nothing was queued and the host was in no CUDA call", time(all.idle())))
-            .case(if view.timeline.samples.is_empty() { "" } else { "sampled" })
+            .case(case)
             .naming("native", advice.native_samples)
             .naming("python", advice.python_samples);
         places.map(line).fold(words, Words::because)
@@ -93,6 +100,13 @@ mod tests {
         host-bound, 28 ms
         note[gpu-idle] ×9
         ");
+    }
+
+    #[test]
+    fn pauses_that_the_samples_missed_are_not_said_to_be_many_small_functions() {
+        let early = |t: &mut crate::testing::Tiny| _ = t.seen(unstall_ingest::Doing::Running, &["load:3"], 1000);
+        let report = rounds(10, |t, n| t.when(n == 0, |t| (early(t), t).1).launch("step", 1000).host(3000)).report();
+        assert!(report.findings[0].fix.starts_with("the samples missed"), "{}", report.findings[0].fix);
     }
 
     #[test]

@@ -30,7 +30,9 @@ fn open_clock(tid: u32) -> std::io::Result<perf_event::Sampler> {
     let mut clock = Builder::new(Software::CPU_CLOCK);
     clock.observe_pid(tid as i32).any_cpu().enabled(true).clockid(Clock::MONOTONIC).sample_period(PERIOD_NS);
     clock.sample(SampleFlag::TIME | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
-    clock.sample_regs_user(REGISTERS).sample_stack_user(STACK_BYTES as u32).build()?.sampled(8 * STACK_BYTES)
+    clock.sample_regs_user(REGISTERS).sample_stack_user(STACK_BYTES as u32);
+    // Time in system calls and page faults takes a right that most users lack.
+    clock.include_kernel().build().or_else(|_| clock.exclude_kernel(true).build())?.sampled(8 * STACK_BYTES)
 }
 
 /// The time, the registers and the stack of the latest sample.

@@ -111,3 +111,15 @@ fn programs_on_other_libraries_get_the_line_of_their_cause() {
         assert!(items(&found["findings"]).iter().any(is_cause), "{}", recording.display());
     }
 }
+
+#[test]
+#[ignore = "needs perf events inside the system's kernel"]
+fn a_function_that_runs_in_system_calls_has_its_line() {
+    let source = "#include <fcntl.h>\n#include <unistd.h>\nvoid cuInit(), cudaLaunchKernel(char*);\nchar rows[1 << 26];\n\
+                  int main() { cuInit(); for (int n = 0, file = open(\"/dev/zero\", 0); n < 100; n++) {\n\
+                  cudaLaunchKernel(\"k\");\nread(file, rows, sizeof rows);\n} }";
+    let bench = Bench::new();
+    bench.compile(&[&bench.0.write("main.c", source), "-g", "./libcupti.so.13", "-o", "main"]);
+    let finding = &bench.run(&[], &["./main"]).1["findings"][0];
+    assert_eq!(rule_and_place(finding), ["host-work", "main.c:7"], "{finding}");
+}
