@@ -61,6 +61,7 @@ impl Loop {
         let last = &sequence.calls[rounds[rounds.len() - 1].clone()];
         let ends = last.iter().map(|&call| sequence.timeline.end_of(sequence.timeline.last_op(call)));
         bounds[rounds.len()] = ends.fold(bounds[rounds.len()], i64::max);
+        share_out(&mut bounds, |round| sequence.last_duration(rounds[round].end));
         let mut found = Self { bounds, warm_up: before, range };
         found.warm_up = match found.range {
             Some(_) if found.len() <= FEW_STEPS => found.cold_steps(sequence.timeline),
@@ -155,6 +156,22 @@ impl Loop {
     }
 }
 
+/// Rounds that run side by side on several streams end together, and share their time equally. That does not hold for
+/// one large burst, which is no loop.
+fn share_out(bounds: &mut [i64], last_duration: impl Fn(usize) -> i64) {
+    let rounds = bounds.len() - 1;
+    let is_hidden = |round: usize| round > 0 && 10 * (bounds[round + 1] - bounds[round]) < last_duration(round);
+    let firsts: Vec<usize> = (0..rounds).filter(|&round| !is_hidden(round)).chain([rounds]).collect();
+    if firsts.windows(2).any(|pair| 8 * (pair[1] - pair[0]) > rounds) {
+        return;
+    }
+    for pair in firsts.windows(2) {
+        let (first, count) = (pair[0], pair[1] - pair[0]);
+        let each = (bounds[first + count] - bounds[first]) / count as i64;
+        (1..count).for_each(|at| bounds[first + at] = bounds[first] + each * at as i64);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use unstall_ingest::Direction::Download;
@@ -190,6 +207,17 @@ mod tests {
     fn a_kernel_that_runs_twice_before_each_download_is_one_step() {
         let program = rounds(40, |t, _| t.times(2, |t| t.launch("gemm", 100)).copy_async(Download, 4096, 10));
         assert_eq!(found(program), Some((0, 40, 210)));
+    }
+
+    /// The second launch of each round ends before the first, or just after it.
+    #[test]
+    fn one_kernel_on_two_streams_makes_steps_that_share_their_time() {
+        let program = |second: i64| {
+            rounds(20, move |t, _| {
+                t.on(1).launch("relax", 3000).on(2).launch("relax", second).drain("cudaDeviceSynchronize")
+            })
+        };
+        assert_eq!([100, 3000].map(|second| found(program(second)).map(|(.., usual)| usual / 100)), [Some(15); 2]);
     }
 
     #[test]

@@ -36,7 +36,9 @@ impl Rhythm {
             count += 1;
         }
         rhythm.settled = count;
-        rhythm.weight = median(times)? * rhythm.settled as i64;
+        // A round that runs beside the one before adds no time of its own.
+        let mean = times.iter().sum::<i64>() / times.len().max(1) as i64;
+        rhythm.weight = Some(median(times)?).filter(|&usual| usual > 0).unwrap_or(mean) * rhythm.settled as i64;
         let is_regular = rhythm.settled >= fewest && 2 * rhythm.usual_rounds().count() >= rhythm.count();
         let computes = || sequence.symbols[rhythm.typical()].iter().any(|&symbol| sequence.computes[symbol]);
         (is_regular && rhythm.weight > 0 && computes()).then_some(rhythm)

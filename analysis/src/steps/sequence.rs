@@ -91,6 +91,11 @@ impl<'a> Sequence<'a> {
         )
     }
 
+    /// How long the work before a place took.
+    pub(super) fn last_duration(&self, place: usize) -> i64 {
+        self.timeline.calls[self.calls[place - 1]].op.map_or(0, |op| self.timeline.duration(op))
+    }
+
     /// The first place whose call starts at `time` or later.
     pub(super) fn place_at(&self, time: i64) -> usize {
         self.calls.partition_point(|&call| self.timeline.calls[call].span.start < time)
