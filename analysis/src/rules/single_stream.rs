@@ -143,8 +143,12 @@ fn threads_at_once(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         }
         // They are sorted by their first launches, and a stream runs its work in order, so rivals lie close together.
         let near = |at: usize| &feeders[at.saturating_sub(NEIGHBOURS)..feeders.len().min(at + NEIGHBOURS)];
-        let rivals = (0..feeders.len()).filter(|&at| near(at).iter().any(|b| are_rivals(&feeders[at], b))).count();
-        (rivals >= 2).then(|| diagnose_threads(view, feeders[0].stream, rivals))?
+        let has_rival = |&at: &usize| near(at).iter().any(|other| are_rivals(&feeders[at], other));
+        let rivals: Vec<&Feeder> = (0..feeders.len()).filter(has_rival).map(|at| &feeders[at]).collect();
+        // Threads may be started anew in each step.
+        let middle = *rivals.get(rivals.len() / 2)?;
+        let at_once = 1 + rivals.iter().filter(|other| are_rivals(middle, other)).count();
+        diagnose_threads(view, feeders[0].stream, at_once.max(2))
     };
     Ok(grouped(feeders, |feeder| feeder.stream).into_iter().filter_map(diagnose).collect())
 }

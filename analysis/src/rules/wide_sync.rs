@@ -12,7 +12,8 @@ pub(super) const RULE: Rule = Rule {
     summary: "A device sync also waits for another stream's long work.",
     explanation: "`cudaDeviceSynchronize` waits for every stream, of every thread. If the host needs only the stream \
                   that it just used, the wait for the others is lost, and so is the overlap with them. A sync is not \
-                  reported if the thread gave similar work to all the streams that it waits for.",
+                  reported if the thread gave similar work to all the streams that it waits for, or none at all since its \
+                  last one.",
     fix: "Wait for the one stream, or for an event.",
     ignore_when: "The host needs the results of all streams there.",
     role: Role::Slowdown,

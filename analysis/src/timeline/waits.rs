@@ -48,7 +48,7 @@ struct SinceLastWait {
 pub(super) fn look_back(timeline: &Timeline) -> ById<WaitId, Wait> {
     let mut waits = timeline.waits.clone();
     let mut threads = timeline.threads.each_with(SinceLastWait::default());
-    let mut rounds = timeline.processes.each_with(0);
+    let (mut rounds, mut synced) = (timeline.processes.each_with(0), timeline.threads.each_with(None));
     for (id, call) in timeline.calls.entries() {
         let (since, round) = (&mut threads[call.thread], &mut rounds[timeline.process(id)]);
         if let Some((op, stream)) = call.op.zip(call.stream) {
@@ -72,7 +72,10 @@ pub(super) fn look_back(timeline: &Timeline) -> ById<WaitId, Wait> {
         };
         wait.copy = copy.filter(|&copy| timeline.calls[copy].op.is_some());
         (wait.site, wait.round, wait.blocked) = (call.site, *round, released - call.span.start);
-        wait.blocked_by_others = released - timeline.end_of(wait.own).clamp(call.span.start, released);
+        // A thread that has issued nothing since its last device sync means to wait for the other threads' work.
+        if call.class != Class::DeviceSync || synced[call.thread].replace(wait.own) != Some(wait.own) {
+            wait.blocked_by_others = released - timeline.end_of(wait.own).clamp(call.span.start, released);
+        }
         wait.signs.reads = since.downloaded;
         // A sync that joins several streams does what no stream's order can.
         wait.signs.ordered = !since.fanned_out || call.class != Class::DeviceSync;

@@ -14,6 +14,8 @@ const LONGEST_DELAY: i64 = MS;
 const CONSISTENT: u64 = 7;
 /// A thread that issues this much into the sleeper's stream during the pause has taken its turn.
 const TURN: usize = 3;
+/// The waker is looked for among so many threads: those that last started, or resumed after a pause.
+const MOST_WAKERS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wakeup {
@@ -94,11 +96,10 @@ pub(super) fn find(timeline: &Timeline) -> FxHashMap<CallId, Wakeup> {
             continue;
         }
         let threads = &mut active[timeline.process(id)];
-        let others = threads.iter().rev().filter(|&&other| other != call.thread).take(64);
-        let wakeup = finder.waker(id, others.filter_map(|&other| last[other]));
-        if pause.is_none() {
-            threads.push(call.thread);
-        }
+        threads.retain(|&other| other != call.thread);
+        let wakeup = finder.waker(id, threads.iter().filter_map(|&other| last[other]));
+        threads.insert(0, call.thread);
+        threads.truncate(MOST_WAKERS);
         let kind = pause.map(|_| (call.thread, call.name, call.op.map(|op| timeline.ops[op].shape)));
         let pauses = pauses.entry(kind).or_default();
         pauses.all += 1;
