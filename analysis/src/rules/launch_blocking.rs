@@ -2,7 +2,7 @@ use polars::prelude::{PolarsResult, col};
 use unstall_ingest::Class;
 
 use crate::base::{REPEATED, WaitId, ids_in, is_any};
-use crate::diagnosis::{Diagnosis, IMPLICIT_SYNC, Method, Rule, View, Waits, Words};
+use crate::diagnosis::{Diagnosis, IMPLICIT_SYNC, Method, Rule, Standing, View, Waits, Words};
 use crate::report::Role;
 
 pub(super) const RULE: Rule = Rule {
@@ -23,7 +23,8 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let launches =
         view.frames.waits.clone().filter(is_any([Class::Launch, Class::GraphLaunch]).and(col("for_own_work")));
     let waits: Vec<WaitId> = ids_in(launches, "wait")?;
-    Ok(Vec::from_iter((waits.len() >= REPEATED).then(|| Waits::new(view, &waits).diagnosis(tell))))
+    let diagnose = || Diagnosis { standing: Standing::Leading, ..Waits::new(view, &waits).diagnosis(tell) };
+    Ok(Vec::from_iter((waits.len() >= REPEATED).then(diagnose)))
 }
 
 fn tell(waits: &Waits) -> Words {
@@ -51,6 +52,13 @@ mod tests {
         slow, 15 ms
         warning[launch-blocking] ×10, saves 4.6 ms
         ");
+    }
+
+    #[test]
+    fn the_host_work_that_the_setting_exposes_is_no_warning() {
+        let program =
+            rounds(20, |t, _| t.seen(unstall_ingest::Doing::Running, &["plan:3"], 2000).launch_blocking("step", 3000));
+        assert_eq!(program.report().alarms().map(|found| &*found.rule).collect::<Vec<_>>(), ["launch-blocking"]);
     }
 
     #[test]
