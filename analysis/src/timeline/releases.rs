@@ -40,7 +40,8 @@ fn releases(draft: &Draft, other: OpId, op: OpId) -> bool {
         return false;
     }
     // A kernel that fills the GPU holds others back until its last blocks leave, so they end with it.
-    let leaves_room = fill(shape, draft.device(op)).is_some_and(|fill| fill < 0.5);
+    let room = fill(shape, draft.device(op)).map_or(0.0, |fill| 1.0 - fill);
+    let leaves_room = room > 0.5 || fill(peer, draft.device(op)).is_some_and(|own| 0.0 < own && 2.0 * own < room);
     let is_short = short.span.length() <= SHORT;
     if peer.kind == Kind::Kernel {
         let ran_apart = short.span.end <= long.span.end && (short.span.start - long.span.start).abs() > SHORT;
