@@ -2,7 +2,7 @@ use polars::prelude::{LazyFrame, PolarsResult, col, lit};
 use unstall_ingest::Class;
 
 use crate::account::Claim;
-use crate::base::{CallId, MS, OpId, REPEATED, Span, WaitId, counted, distinct, ids_in, is_any, time};
+use crate::base::{CallId, MS, OpId, REPEATED, Span, WaitId, counted, distinct, grouped, ids_in, is_any, time};
 use crate::diagnosis::{Anchor, Diagnosis, Example, Fault, IMPLICIT_SYNC, Method, Rule, View, Waits, Words, Worth};
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
@@ -108,7 +108,17 @@ fn near_deadlocks(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     };
     // In a loop, such frees are priced by the replay instead.
     let waits: Vec<WaitId> = ids_in(long, "wait")?;
-    Ok(if waits.len() < REPEATED { waits.into_iter().filter_map(diagnose).collect() } else { Vec::new() })
+    let found = waits.iter().take(if waits.len() < REPEATED { REPEATED } else { 0 }).filter_map(|&wait| diagnose(wait));
+    let at_one_site = |same: Vec<Diagnosis>| {
+        let count = same.len();
+        let held = same.iter().map(|found| timeline.waits[found.claim.waits[0]].blocked).sum();
+        let all = same.into_iter().reduce(|mut all, found| {
+            all.claim.add(found.claim);
+            all
+        });
+        Some(Diagnosis { count, worth: Worth::Held(held), ..all? })
+    };
+    Ok(grouped(found, |found| timeline.calls[found.claim.calls[0]].site).into_iter().filter_map(at_one_site).collect())
 }
 
 impl Fault for NearDeadlock {

@@ -1,7 +1,7 @@
 use polars::prelude::{PolarsResult, col, lit};
 
 use crate::account::Claim;
-use crate::base::{CallId, MS, OpId, Row, Span, distinct, is, rows, time};
+use crate::base::{MS, OpId, Row, Span, counted, distinct, grouped, is, rows, time};
 use crate::diagnosis::{Anchor, Diagnosis, Example, Fault, IMPLICIT_SYNC, Method, Rule, View, Words, Worth};
 use crate::report::Role;
 use crate::timeline::Trigger;
@@ -21,6 +21,7 @@ pub(super) const RULE: Rule = Rule {
     methods: &[Method::Rows(find)],
 };
 
+#[derive(Clone, Copy)]
 struct Load {
     late: OpId,
     running: OpId,
@@ -32,40 +33,48 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let held = col("queued_in_window").clip_max(col("stream_idle")).alias("held");
     let late = (view.frames.held_back.clone())
         .filter(is(Trigger::KernelLoad))
-        .select([col("op"), col("call"), col("after"), held])
+        .select([col("op"), col("after"), held])
         .limit(1000)
         .filter(col("held").gt_eq(lit(MS)));
-    let diagnose = |found: &Row| {
-        let (timeline, call): (_, CallId) = (view.timeline, found.get("call")?);
-        let load @ Load { late, running, held } =
-            Load { late: found.get("op")?, running: found.get("after")?, held: found.get("held")? };
-        let stretch =
-            Span::new(timeline.calls[call].span.start.min(timeline.ops[running].span.start), timeline.end_of(late));
-        Ok(Diagnosis {
-            worth: Worth::Held(held),
-            claim: Claim { calls: vec![call], ops: distinct([late, running]), ..Claim::default() },
-            example: Some(Example::of_op(
-                timeline,
-                late,
-                stretch,
-                Some((Anchor::CallStart(call), Anchor::OpEnd(running))),
-            )),
-            ..Diagnosis::of(load)
-        })
-    };
-    rows(late)?.iter().map(diagnose).collect()
+    let read = |row: &Row| Ok(Load { late: row.get("op")?, running: row.get("after")?, held: row.get("held")? });
+    let loads = rows(late)?.iter().map(read).collect::<PolarsResult<Vec<_>>>()?;
+    let timeline = view.timeline;
+    let site = |load: &Load| timeline.ops[load.late].call.map(|call| timeline.calls[call].site);
+    let alike = grouped(loads, |load| (site(load), timeline.op_name(load.running)));
+    Ok(alike.iter().filter_map(|loads| diagnose(view, loads)).collect())
+}
+
+fn diagnose(&View { timeline, .. }: &View, loads: &[Load]) -> Option<Diagnosis> {
+    let load @ Load { late, running, .. } = *loads.iter().max_by_key(|load| load.held)?;
+    let call = timeline.ops[late].call?;
+    let stretch =
+        Span::new(timeline.calls[call].span.start.min(timeline.ops[running].span.start), timeline.end_of(late));
+    let calls = distinct(loads.iter().filter_map(|load| timeline.ops[load.late].call));
+    Some(Diagnosis {
+        count: loads.len(),
+        worth: Worth::Held(loads.iter().map(|load| load.held).sum()),
+        claim: Claim {
+            calls,
+            ops: distinct(loads.iter().flat_map(|load| [load.late, load.running])),
+            ..Claim::default()
+        },
+        example: Some(Example::of_op(timeline, late, stretch, Some((Anchor::CallStart(call), Anchor::OpEnd(running))))),
+        ..Diagnosis::of(load)
+    })
 }
 
 impl Fault for Load {
-    fn tell(&self, &View { timeline, .. }: &View, _: &Claim) -> Words {
+    fn tell(&self, &View { timeline, .. }: &View, claim: &Claim) -> Words {
         let [(late, on), (running, other)] =
             [self.late, self.running].map(|op| (timeline.op_name(op), timeline.stream_of(op)));
+        let all = timeline.op_names(claim.calls.iter().filter_map(|&call| timeline.calls[call].op));
         Words::titled(format!("{late} could not load while {running} ran"))
             .because(format!("this was the first launch of {late}, on {on}, and it started {} late: just after {running} ended on {other}", time(self.held)))
+            .because((claim.calls.len() > 1).then(|| format!("{} were as late: {all}", counted(claim.calls.len(), "first launch"))))
             .because(format!("loading a kernel waits for all running ones; if {running} waits for {late}, only a \
                               time-out ends that deadlock"))
             .assuming(&format!("{late} was meant to run beside {running}"))
-            .naming("late", late)
+            .naming("late", all)
             .naming("running", running)
     }
 }
