@@ -270,6 +270,11 @@ impl Tiny {
         self.host(time)
     }
 
+    /// The last call has the stack that was last seen.
+    pub(crate) fn called_from_there(&mut self) -> &mut Self {
+        self.with(|trace| *trace.calls.stack.last_mut().unwrap() = trace.stacks.len() as u32 - 1)
+    }
+
     /// The thread spends this long in a stack, which is sampled every 100 ms.
     pub(crate) fn sampled_in(&mut self, functions: &[&str], time: i64) -> &mut Self {
         let (stack, thread) = (self.trace.add_stack(functions), self.thread as u32);

@@ -31,6 +31,16 @@ impl<'a> Pauses<'a> {
         rows(query)?.iter().map(|group| Ok(Self::new(view, group.get("pause")?))).collect()
     }
 
+    /// The lines of a function that launches nothing are one cause.
+    pub(crate) fn by_helper(all: Vec<Self>) -> Vec<Self> {
+        let helper = |pauses: &Self| {
+            let process = pauses.view.timeline.process(pauses.typical().call);
+            (process, pauses.culprit().and_then(|culprit| culprit.helper).ok_or(pauses.ids[0]))
+        };
+        let join = |same: Vec<Self>| Self::new(same[0].view, same.into_iter().flat_map(|part| part.ids).collect());
+        grouped(all, helper).into_iter().map(join).collect()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.ids.len()
     }

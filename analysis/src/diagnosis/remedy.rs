@@ -1,6 +1,7 @@
 //! The ways to take host work out of the GPU's way, each with the edit that it amounts to.
 
 use super::{Culprit, Diagnosis, Pauses, Way, Words, Worth};
+use crate::account::Claim;
 use crate::base::{CallId, HIDDEN_ENOUGH, grouped};
 use crate::libraries::Duty;
 use crate::replay::{Edit, Trim};
@@ -71,6 +72,18 @@ impl Labour<'_> {
         vec![Edit::Trim(trims.collect()), Edit::Drop(self.fetches.clone())]
     }
 
+    /// The CUDA calls on the work's own line, as when it logs its result. Those of a line that runs much else stay.
+    fn calls_on_its_line(&self) -> Vec<CallId> {
+        let (timeline, calls) = (self.pauses.view.timeline, self.pauses.view.window.calls);
+        let own = self.culprit.as_ref().filter(|culprit| !culprit.is_librarys && culprit.awaited.is_none());
+        let Some(line) = own.and_then(|culprit| culprit.place.source()) else { return Vec::new() };
+        let is_there = timeline.places.map(|place| place.source().as_ref() == Some(&line));
+        let found: Vec<CallId> = calls.iter().filter(|&call| is_there[timeline.calls[call].site]).collect();
+        let work: i64 = found.iter().filter_map(|&call| timeline.launched(call)).map(|op| timeline.duration(op)).sum();
+        let is_small = 4 * found.len() <= calls.len() && 20 * work <= self.pauses.view.account.busy();
+        if is_small { found } else { Vec::new() }
+    }
+
     /// A thread can do no more than fits beside the loop, and Python runs one thread at a time.
     fn hideable(&self) -> i64 {
         let by_process = grouped(self.pauses.iter(), |pause| self.pauses.view.timeline.process(pause.call));
@@ -110,7 +123,9 @@ impl Labour<'_> {
     /// A diagnosis that claims the pauses, at the price of the first way.
     pub(crate) fn diagnosis(self, words: Words) -> Diagnosis {
         let mut ways = self.ways();
-        let Way { case, edits, .. } = ways.remove(0);
+        let Way { case, mut edits, .. } = ways.remove(0);
+        let skipped = if case == "rarer" { self.calls_on_its_line() } else { Vec::new() };
+        edits.push(Edit::Drop(skipped.clone()));
         let is_futile = |way: &&mut Way| way.at_most < self.pauses.idle() / 2;
         ways.iter_mut().filter(is_futile).for_each(|way| way.case = "futile");
         let assumption = match case {
@@ -123,7 +138,8 @@ impl Labour<'_> {
         let words = words.case(case).naming("often", self.rarely().0).assuming_if(!assumption.is_empty(), assumption);
         let has_no_fix = |culprit: &Culprit| culprit.habit.and_then(|habit| habit.fix("host-work", case)).is_none();
         let is_vague = matches!(case, "cheaper" | "its-loop") && self.culprit.as_ref().is_some_and(has_no_fix);
-        let found = self.pauses.named(self.culprit, words);
+        let mut found = self.pauses.named(self.culprit, words);
+        found.claim.add(Claim::of_calls(self.pauses.view.timeline, skipped));
         Diagnosis { worth: Worth::priced(self.pauses.idle(), edits), ways, is_vague, ..found }
     }
 }

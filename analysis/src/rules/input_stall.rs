@@ -1,6 +1,6 @@
 use polars::prelude::{PolarsResult, col, len, lit};
 
-use crate::base::{BATCH_BYTES, DATA_BYTES, MS, REPEATED, bytes, distinct, grouped};
+use crate::base::{BATCH_BYTES, DATA_BYTES, MS, REPEATED, bytes, distinct};
 use crate::diagnosis::{Culprit, Diagnosis, HOST_WORK, Method, Pauses, Rule, View, Words, unless_named};
 use crate::libraries::Duty;
 use crate::report::{Confidence, Role};
@@ -51,17 +51,8 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         }
         _ => true,
     };
-    let others =
-        others.iter().map(|pauses| (pauses, pauses.culprit())).filter(|(pauses, culprit)| is_input(pauses, culprit));
-    // The lines of a function that only builds data are one cause.
-    let together = grouped(others, |(pauses, culprit)| {
-        let process = view.timeline.process(pauses.typical().call);
-        (process, culprit.as_ref().and_then(|culprit| culprit.helper.clone()).ok_or(pauses.ids[0]))
-    });
-    let others = together.into_iter().map(|same| {
-        let pauses = Pauses::new(view, same.iter().flat_map(|(pauses, _)| &pauses.ids).copied().collect());
-        diagnose(&pauses, pauses.culprit(), false)
-    });
+    let others = Pauses::by_helper(others.into_iter().filter(|pauses| is_input(pauses, &pauses.culprit())).collect());
+    let others = others.iter().map(|pauses| diagnose(pauses, pauses.culprit(), false));
     let loaders =
         loaders.iter().filter(|pauses| pauses.len() > 1).map(|pauses| diagnose(pauses, pauses.culprit(), true));
     Ok(loaders.chain(others).collect())

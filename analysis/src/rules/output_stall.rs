@@ -4,7 +4,7 @@ use unstall_ingest::Direction;
 
 use crate::account::Claim;
 use crate::base::{CallId, REPEATED, bytes, counted, distinct, time};
-use crate::diagnosis::{Diagnosis, HOST_WORK, Labour, Method, Pauses, Rule, View, Words};
+use crate::diagnosis::{Culprit, Diagnosis, HOST_WORK, Labour, Method, Pauses, Rule, View, Words};
 use crate::libraries::{Duty, owner_of_wait};
 use crate::replay::Edit;
 use crate::report::{Confidence, Role};
@@ -16,13 +16,17 @@ pub(super) const RULE: Rule = Rule {
     summary: "The GPU idles while the host fetches results and deals with them.",
     explanation: "The thread that launches the work also downloads a checkpoint, a snapshot or a batch of results, \
                   waits for it, and then writes or processes it with nothing queued on the GPU. Inside a loop, one \
-                  such stall is reported. Leaving that to another thread is advised only if the GPU's work can hide \
+                  such stall is reported, unless the copies take over twice as long as the work on them. \
+                  Leaving that to another thread is advised only if the GPU's work can hide \
                   it. Otherwise the advice is that of `host-work`.",
     fix: "Copy into pinned buffers asynchronously, and hand them with an event to a thread that writes them.",
     ignore_when: "The next step depends on what the host does with the results.",
     role: Role::Slowdown,
     methods: &[Method::Rows(find)],
 };
+
+/// The copies may take so many times as long as the host's work on them.
+const MOST_COPYING: i64 = 2;
 
 fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     // Without a loop, a single one is the program's final result.
@@ -32,7 +36,7 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         .group_by_stable([col("process"), col("stage")])
         .agg([col("pause"), len()])
         .filter(col("len").gt_eq(lit(fewest)));
-    let mut stages = Pauses::grouped_by(view, by_stage)?;
+    let mut stages = Pauses::by_helper(Pauses::grouped_by(view, by_stage)?);
     // The copies go with the stage that costs most. Any other in the same pauses is host work of its own.
     stages.sort_by_cached_key(|pauses| -pauses.idle());
     let mut taken = FxHashSet::default();
@@ -74,6 +78,10 @@ fn diagnose(pauses: &Pauses) -> Option<Diagnosis> {
     let siblings =
         timeline.waits.iter().filter(is_sibling).filter_map(|wait| Some([wait.copy.filter(downloads)?, wait.call]));
     let claim = Claim::of_calls(timeline, distinct(fetches.iter().flatten().copied().chain(siblings.flatten())));
+    // Where the copies take far longer than what follows them, they are the fault.
+    let copying: i64 = claim.ops.iter().map(|&op| timeline.duration(op)).sum();
+    let is_output = culprit.as_ref().is_some_and(Culprit::reports);
+    (is_output || MOST_COPYING * pauses.iter().map(|pause| pause.idle).sum::<i64>() >= copying).then_some(())?;
     let rate = claim.ops.first().map_or(1.0, |&op| pinned_rate(timeline, op));
     // The same lines may also fetch in steps whose pause was spent otherwise.
     let steps = distinct(claim.ops.iter().filter_map(|&op| pauses.view.steps?.at(timeline.ops[op].span.start)));
@@ -94,18 +102,19 @@ fn diagnose(pauses: &Pauses) -> Option<Diagnosis> {
             "its result goes back to the GPU within the step, so no other thread can take it over".to_owned()
         }));
     let pinned = Some(Edit::Accelerate(claim.calls.clone(), rate));
-    let found = Labour { pauses, culprit, fetches: claim.calls.clone(), pinned, is_needed }.diagnosis(words);
+    let mut found = Labour { pauses, culprit, fetches: claim.calls.clone(), pinned, is_needed }.diagnosis(words);
+    found.claim.add(claim);
     Some(Diagnosis {
         confidence: if occasions < REPEATED { Confidence::Medium } else { Confidence::High },
         count: occasions,
-        claim: Claim { pauses: found.claim.pauses.clone(), ..claim },
         ..found
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use unstall_ingest::Direction::Download;
+    use unstall_ingest::Direction::{Download, Upload};
+    use unstall_ingest::Doing::Running;
 
     use crate::testing::{check, rounds};
 
@@ -116,6 +125,30 @@ mod tests {
         slow, 70 ms
         warning[output-stall] ×2, saves 40 ms
         ");
+    }
+
+    /// The upload keeps the host from running ahead of the kernels after it.
+    #[test]
+    fn doing_it_less_often_also_spares_the_calls_on_its_line() {
+        let warnings = |line: &'static str| {
+            let program = rounds(20, |t, _| {
+                t.times(8, |t| t.launch("forward", 500)).copy(Download, 1 << 20, 20).seen(
+                    Running,
+                    &["log_auc:25"],
+                    6000,
+                );
+                t.seen(Running, &[line], 0).copy(Upload, 4, 5).called_from_there().launch("loss", 10).host(2000)
+            });
+            program.report().alarms().count()
+        };
+        assert_eq!(["log_auc:25", "log_auc:26"].map(warnings), [1, 2]);
+    }
+
+    #[test]
+    fn a_short_pause_after_a_slow_copy_is_the_copys_fault() {
+        let program =
+            rounds(30, |t, _| t.launch("step", 3000).copy_pageable(Download, 16 << 20, 6000).sync().host(2000));
+        assert_eq!(program.report().alarms().map(|found| &*found.rule).collect::<Vec<_>>(), ["pageable-copy"]);
     }
 
     #[test]
