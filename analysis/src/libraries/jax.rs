@@ -51,6 +51,7 @@ const ADVICE: &[(&str, &str, &str)] = &[
      "let XLA overlap them (XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true), or shard so that less is sent"),
     ("slow-kernels", "tf32", "leave jax_default_matmul_precision at its default, and take precision=\"highest\" off \
                               the products"),
+    ("slow-kernels", "half", "cast the products' inputs to jnp.bfloat16, and pass preferred_element_type=jnp.float32"),
     ("input-stall", "input|ahead",
      "prepare the next batches in other threads or processes, and start each jax.device_put a step early"),
     ("late-compile", "",

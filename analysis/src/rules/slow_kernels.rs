@@ -2,7 +2,7 @@ use polars::prelude::{PolarsResult, Series, col, lit};
 
 use crate::account::Claim;
 use crate::base::{Id, OpId, SMALLEST_PRODUCT, WORTH_A_SETTING, grouped, ids_in, list, percent, share};
-use crate::diagnosis::{Diagnosis, KERNELS, Method, Rule, Standing, View, Words, Worth};
+use crate::diagnosis::{Diagnosis, KERNELS, Method, Rule, Standing, View, Way, Words, Worth};
 use crate::libraries::{KernelKind, PYTORCH};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
@@ -14,7 +14,8 @@ pub(super) const RULE: Rule = Rule {
     summary: "The GPU is busy with work that a well-known setting does faster.",
     explanation: "unstall knows the libraries' kernels by name: float32 products that use no tensor cores, attention \
                   as separate products and a softmax, an optimizer that takes several passes over its tensors, and \
-                  conversions between image layouts. It warns where one setting should save a fifth of the time, and \
+                  conversions between image layouts. XLA's names do not show attention. \
+                  It warns where one setting should save a fifth of the time, and \
                   puts the rest into one note. The saving is a range, from the speed-ups in \
                   [accuracy.md](accuracy.md). It is an estimate, and can cost precision, so it is not part of the \
                   combined saving.",
@@ -47,6 +48,8 @@ const HALF: Setting = Setting {
     precision: "the model works in 16 bits, which have 2 or 3 decimal digits",
     ..TF32
 };
+/// Where TF32 is fast, half precision is twice as fast again.
+const HALF_OVER_TF32: f64 = 2.0;
 const ATTENTION: Setting = Setting {
     case: "attention",
     kernels: "attention as separate products and a softmax",
@@ -166,10 +169,13 @@ fn diagnose(view: &View, setting: &Setting, part: f64, ops: Vec<OpId>) -> Diagno
             "the setting removes most of them".to_owned()
         })
         .case(setting.case)
-        .assuming(setting.precision);
+        .assuming(setting.precision)
+        .assuming_if(setting.case == TF32.case, "for half precision, 2 or 3 decimal digits are enough");
+    let half = Way { case: HALF.case, edits: faster(HALF_OVER_TF32 * most), at_most: i64::MAX };
     let worth = Worth::range((part * view.window.length() as f64) as i64, faster(least), faster(most));
     Diagnosis {
         worth,
+        ways: Vec::from_iter((setting.case == TF32.case).then_some(half)),
         standing: Standing::Estimate,
         confidence: Confidence::Medium,
         ..Diagnosis::of_work(view, ops, words)
@@ -188,7 +194,8 @@ mod tests {
         slow, 100 ms
         warning[slow-kernels] ×10, saves 67 ms
         ");
-        assert_eq!(program().report().combined_saving_ns, 0);
+        let report = program().report();
+        assert_eq!((report.combined_saving_ns, report.findings[0].alternatives[0].saving_ns / 1_000_000), (0, 73));
     }
 
     #[test]
