@@ -45,9 +45,12 @@ impl Example {
     /// Three steps from the one that a call is in; where there are no steps, the calls on both sides of it.
     pub(crate) fn around(view: &View, call: CallId) -> Self {
         let (timeline, span) = (view.timeline, view.timeline.calls[call].span);
-        let steps = view
-            .steps
-            .and_then(|found| found.at(span.start).map(|step| found.span_of(step..(step + 3).min(found.len()))));
+        // A host that runs ahead may have made the call in the warm-up.
+        let steps = view.steps.and_then(|found| {
+            found
+                .at(span.start.max(view.window.span.start))
+                .map(|step| found.span_of(step..(step + 3).min(found.len())))
+        });
         let near = |calls: &mut dyn Iterator<Item = CallId>| {
             calls.take(12).last().map_or(span, |call| timeline.calls[call].span)
         };

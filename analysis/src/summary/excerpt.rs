@@ -2,13 +2,13 @@
 
 use unstall_ingest::{Class, Kind};
 
-use super::preview::{Placed, Preview, whole_steps};
+use super::preview::{Placed, Preview, telling_steps, whole_steps};
 use super::tracks::{Part, Track};
-use crate::base::{CallId, Span, bytes, clip, grouped};
+use crate::base::{CallId, Span, bytes, clip, grouped, share};
 use crate::diagnosis::{Anchor, Example, OpenPlace};
 use crate::ranking::{Ranked, Scope};
 use crate::replay::Edit;
-use crate::report::{Bar, BarKind, Excerpt, Point};
+use crate::report::{Bar, BarKind, Excerpt, Point, Severity};
 use crate::steps::Window;
 use crate::timeline::{LATE, Timeline};
 
@@ -35,7 +35,10 @@ fn stretch_of(timeline: &Timeline, example: &Example) -> Span {
 
 pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt {
     let (timeline, claim, edits) = (&*scope.timeline, &ranked.diagnosis.claim, ranked.edits_with_mask());
-    let steps = whole_steps(scope, example.stretch).filter(|_| !edits.is_empty());
+    let own = whole_steps(scope, example.stretch).filter(|_| !edits.is_empty());
+    let promised = ranked.saving.filter(|_| ranked.severity == Severity::Warning);
+    let telling = |own: Span| Some(telling_steps(scope, own, &edits, share(promised?, scope.window.length())));
+    let steps = own.and_then(telling).or(own);
     let window = Window::between(timeline, steps.unwrap_or_else(|| stretch_of(timeline, example)));
     let bars = |placed: &Placed, edits: &[&Edit]| {
         let track = |call: CallId| Track::thread(timeline, timeline.calls[call].thread);
@@ -89,7 +92,7 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
         Anchor::OpStart(op) => (Track::of_op(timeline, op, &[]), timeline.ops[op].span.start),
         Anchor::OpEnd(op) => (Track::of_op(timeline, op, &[]), timeline.ops[op].span.end),
     };
-    let arrow = example.arrow.map(|(from, to)| [anchor(from), anchor(to)]);
+    let arrow = example.arrow.filter(|_| steps == own).map(|(from, to)| [anchor(from), anchor(to)]);
     let tracks = choose_tracks(
         &[recorded.as_slice(), &replayed].concat(),
         arrow.iter().flatten().map(|&(track, _)| track).collect(),

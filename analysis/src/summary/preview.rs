@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unstall_ingest::Class;
 
 use crate::account::Claim;
-use crate::base::{CallId, OpId, Span};
+use crate::base::{CallId, OpId, Span, share};
 use crate::ranking::Scope;
 use crate::replay::{Edit, Times};
 use crate::report::Gain;
@@ -14,6 +14,8 @@ use crate::steps::Window;
 
 /// An example is widened to whole steps only up to so many calls and pieces of work.
 const MOST_ROWS: usize = 12_000;
+/// A picture should show at least this part of the saving.
+const TELLING: f64 = 0.6;
 
 /// The whole steps round a stretch, since a saving shows only in when a step ends.
 pub(crate) fn whole_steps(scope: &Scope, span: Span) -> Option<Span> {
@@ -25,6 +27,20 @@ pub(crate) fn whole_steps(scope: &Scope, span: Span) -> Option<Span> {
     let steps = found.span_of(first..(last.unwrap_or(first) + 1).clamp(first + 1, judged.end));
     let rows = scope.timeline.calls_in(steps).len() + scope.timeline.ops_in(steps).take(MOST_ROWS).count();
     (rows < MOST_ROWS).then_some(steps)
+}
+
+/// `own`, unless the fix gains far less in those steps than the `promised` share. Then the slowest step, or others
+/// from across the run, may show it.
+pub(crate) fn telling_steps(scope: &Scope, own: Span, edits: &[&Edit], promised: f64) -> Span {
+    let (Some(found), judged) = (scope.steps.as_deref(), scope.window.steps.clone()) else { return own };
+    let is_telling = |span: &Span| {
+        let gain = Preview::of(scope, *span, edits).gain;
+        1.0 - share(gain.after_ns, gain.before_ns) > TELLING * promised
+    };
+    let slowest = judged.clone().max_by_key(|&step| found.span(step).length());
+    let firsts = (1..4).map(|quarter| judged.start + quarter * judged.len() / 4).chain(slowest);
+    let others = firsts.filter_map(|first| whole_steps(scope, found.span_of(first..(first + 3).min(judged.end))));
+    [own].into_iter().chain(others).find(is_telling).unwrap_or(own)
 }
 
 /// The calls and the work of a stretch, each with its times.

@@ -10,9 +10,6 @@ fn recordings() -> Vec<String> {
     paths.filter(|path| path.ends_with(".unstall") && !path.contains("/job.")).collect()
 }
 
-/// A lesser warning whose picture shows less than it promises.
-const UNDERSTATED: (&str, &str) = ("jax_steps.checked_for_nan", "host-work");
-
 #[test]
 fn each_warnings_picture_marks_its_cause_and_shows_its_saving() {
     let checked = recordings().into_par_iter().map(|path| {
@@ -26,9 +23,9 @@ fn each_warnings_picture_marks_its_cause_and_shows_its_saving() {
         for finding in &warnings {
             let (excerpt, rule) = (&finding["excerpt"], &finding["rule"]);
             let shown = 1.0 - int(&excerpt["gain"]["after_ns"]) as f64 / int(&excerpt["gain"]["before_ns"]) as f64;
-            let is_known = path.contains(UNDERSTATED.0) && rule == UNDERSTATED.1;
+
             let is_shown = shown > 0.6 * int(&finding["saving_ns"]) as f64 / window() as f64;
-            assert!(is_shown || is_known, "{path}: {rule} shows {shown}");
+            assert!(is_shown, "{path}: {rule} shows {shown}");
             assert!(items(&excerpt["recorded"]).iter().any(|bar| bar["marked"] == true), "{path}: {rule}");
         }
         warnings.len()
