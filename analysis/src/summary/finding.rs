@@ -1,11 +1,11 @@
 //! A ranked diagnosis as the report shows it.
 
 use rustc_hash::FxHashMap;
-use unstall_ingest::Source;
+use unstall_ingest::{Source, StreamKind};
 
 use super::excerpt;
 use super::lacks::stack_flags;
-use crate::base::{CallId, StackId, clip, grouped, percent, shorten};
+use crate::base::{CallId, OpId, StackId, clip, grouped, percent, shorten};
 use crate::diagnosis::{Diagnosis, Worth};
 use crate::libraries::{is_plumbing, user_frames};
 use crate::ranking::{Ranked, Scope};
@@ -38,6 +38,7 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         Worth::Hung(Some(stood)) => (Some(stood.length()), Some(stood.start)),
         _ => (None, None),
     };
+    let site = site(timeline, found);
     Finding {
         id: String::new(),
         rule: ranked.rule.id.to_owned(),
@@ -56,8 +57,8 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         held_ns,
         since_ns,
         title: ranked.words.title.clone(),
-        site: site(timeline, found),
-        evidence: ranked.words.evidence.clone(),
+        evidence: ranked.words.evidence.iter().cloned().chain(first_launch(timeline, found, &site)).collect(),
+        site,
         waiting: ranked.words.waiting.clone(),
         fix: ranked.words.fix.clone(),
         alternatives: ranked.alternatives.clone(),
@@ -65,6 +66,19 @@ pub(super) fn describe(scope: &Scope, ranked: &Ranked, replay: Option<Replay>, w
         assumes,
         excerpt: found.example.as_ref().filter(|_| with_excerpt).map(|example| excerpt::cut(scope, ranked, example)),
     }
+}
+
+/// Of a C++ program's launches only each kernel's first has a stack. One into the default stream says nothing of those
+/// into others.
+fn first_launch(timeline: &Timeline, found: &Diagnosis, site: &Site) -> Option<String> {
+    let call = found.example.as_ref()?.call.filter(|_| site.kind == SiteKind::Neighbours)?;
+    let kind = |op: OpId| (&timeline.shape(op).full_name, timeline.stream(op).kind == StreamKind::Default);
+    let own = timeline.launched(call).filter(|_| timeline.source == Source::Recorder)?;
+    let is_exact = |other: &CallId| timeline.places[timeline.calls[*other].site].is_exact();
+    let mut placed = timeline.calls.ids().iter().take_while(|&other| other < call).filter(is_exact);
+    let first = placed.find(|&other| timeline.launched(other).is_some_and(|op| kind(op) == kind(own)))?;
+    let place = timeline.places[timeline.calls[first].site].label();
+    Some(format!("{} was first launched at {place}", timeline.op_name(own)))
 }
 
 /// The NVTX ranges around a call, the libraries' own too.
