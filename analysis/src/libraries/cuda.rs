@@ -36,7 +36,8 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Unasked, is: "Thrust, which waits after each algorithm, and allocates for each vector and for temporary storage", signs: &[("", "thrust::")],
         fixes: &[
             ("allocator-sync", "declare the device_vectors once, before the loop, and pass the algorithms \
-                                thrust::cuda::par(allocator) with a caching allocator for their temporary storage"),
+                                thrust::cuda::par(allocator), or par_nosync(allocator), with a caching allocator for \
+                                their temporary storage"),
             ("excess-sync", "pass thrust::cuda::par_nosync as the algorithms' first argument, and sync once before the \
                              host reads a result"),
             ("scalar-readback", "this algorithm returns a value to the host; its counterpart in CUB, such as \

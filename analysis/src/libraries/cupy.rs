@@ -6,6 +6,7 @@ pub(crate) const CUPY: &Library = &Library {
     name: "CuPy",
     packages: &["cupy/", "cupyx/", "cupy_backends/"],
     generates: |kernel| kernel.name.starts_with("cupy_"),
+    selects: &["cupy_getitem_mask", "cupy_nonzero_kernel"],
     habits: HABITS,
     advice: ADVICE,
     ..Library::UNKNOWN
@@ -42,7 +43,14 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("launch-bound", "kernels",
      "fuse the operations with cupy.fuse, or capture them with Stream.begin_capture and keep the arrays that they use \
       alive"),
+    ("host-serialized-streams", "",
+     "queue the work on all streams first and synchronize once afterwards; add wait_event wherever one needs \
+      another's results"),
     ("slow-kernels", "tf32", "run with CUPY_TF32=1"),
+    ("slow-kernels", "half", "keep the matrices in cupy.float16, if they and their products stay under 65,504"),
+    ("scalar-readback", "mask",
+     "x[mask] and nonzero() must read the count back: keep the shape fixed, with cupy.where(mask, a, b) (for a mean, \
+      divide by mask.sum())"),
     ("host-work", "on-gpu", "keep the array on the GPU, and call the function of the same name in cupy or cupyx.scipy"),
     ("output-stall", "thread",
      "copy with .get(out=pinned, blocking=False), and let another thread wait for an event and then write or process \

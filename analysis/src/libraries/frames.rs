@@ -86,7 +86,7 @@ pub(crate) fn library_tail(stack: &[Frame]) -> &[Frame] {
 
 /// `roc_auc_score (sklearn)`: the outermost of some frames that is more than a wrapper.
 pub(crate) fn library_function(frames: &[Frame]) -> Option<String> {
-    const WRAPPERS: [&str; 6] = ["wrap", "decorate", "<locals>", "<lambda>", "<module>", "contextlib"];
+    const WRAPPERS: [&str; 7] = ["wrap", "_call_impl", "decorate", "<locals>", "<lambda>", "<module>", "contextlib"];
     let is_telling = |frame: &&Frame| {
         let is_wrapper = WRAPPERS.iter().any(|part| frame.function.contains(part)) || frame.function == "inner";
         !frame.function.is_empty() && !is_wrapper

@@ -70,6 +70,10 @@ impl Habit {
             habit.signs.iter().any(|&(file, function)| match file {
                 RANGE => ranges.contains(function),
                 CODE => !is_in_python && code.contains(function) && !EXPLICIT.iter().any(|own| code.contains(own)),
+                // So does a function that reports, but not a whole package, which may wrap the program.
+                _ if habit.duty == Duty::Reports && !function.is_empty() => {
+                    stack.iter().any(|frame| has_sign(frame, file, function))
+                }
                 _ => if calls_back { stack } else { tail }.iter().any(|frame| has_sign(frame, file, function)),
             })
         };

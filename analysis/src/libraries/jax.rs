@@ -24,6 +24,8 @@ pub(crate) fn is_autotuning(kernel: &Shape) -> bool {
 }
 
 const EARLY: &str = "start the transfer a step early, with jax.device_put or copy_to_host_async()";
+const NO_CALLBACK: &str = "in place of a callback such as jax.debug.print, return the value from the jitted function, \
+                           and print it every N steps";
 const ALLOCATOR: &str = "use XLA's own allocator: unset XLA_PYTHON_CLIENT_ALLOCATOR";
 
 #[rustfmt::skip]
@@ -33,7 +35,7 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Unasked, is: "JAX checking each result for NaN", signs: &[("jax/_src/dispatch.py", "check_special")],
         fixes: &[("*", "turn jax_debug_nans and jax_debug_infs off")] },
     Habit { duty: Duty::Unasked, is: "a callback to the host, as jax.debug.print makes", signs: &[("jax/_src/debugging.py", "callback"), ("jax/_src/callback.py", "")],
-        fixes: &[("*", "return the value from the jitted function, and print it every N steps")] },
+        fixes: &[("*", NO_CALLBACK)] },
     Habit { duty: Duty::Saves, is: "Orbax saving a checkpoint", signs: &[("orbax/checkpoint/", "save")], fixes: &[] },
 ];
 
@@ -44,8 +46,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("blocking-copy", "upload|download", EARLY),
     ("pageable-copy", "upload|download", EARLY),
     ("excess-sync", "driver", "remove block_until_ready() from the loop"),
-    ("excess-sync", "runtime", "XLA syncs round a callback to the host, as jax.debug.print makes: return the value from \
-                                the jitted function, and print it every N steps"),
+    ("excess-sync", "runtime", NO_CALLBACK),
+    ("scalar-readback", "callback", NO_CALLBACK),
     ("copy-round-trip", "", "keep the array on the GPU: use jax.numpy in place of NumPy between these operations"),
     ("exposed-communication", "",
      "let XLA overlap them (XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true), or shard so that less is sent"),
@@ -58,9 +60,9 @@ const ADVICE: &[(&str, &str, &str)] = &[
      "run with JAX_EXPLAIN_CACHE_MISSES=1 to see what changed. If a shape did, pad inputs to a few fixed shapes and \
       mask the padding; if a static argument did, take it out of static_argnums; and call jax.jit once, outside the \
       loop"),
-    ("launch-bound", "dispatch",
+    ("launch-bound", "dispatch|blocked",
      "put the whole step under one jax.jit, the optimizer's update too; or the loop itself, with lax.scan. Python in \
-      it runs only once, so pass state and random keys as arguments"),
+      it runs only once, so pass state and random keys as arguments, and branch with jnp.where or lax.cond"),
     ("host-work", "on-gpu", "write it with jax.numpy, inside the step's jax.jit, and read only the final result"),
     ("output-stall", "thread",
      "call copy_to_host_async(), and save or process the arrays in another thread, without donating them meanwhile; \

@@ -24,7 +24,7 @@ pub(crate) use jax::{JAX, is_autotuning};
 pub(crate) use kernel_kinds::KernelKind;
 pub(crate) use kernels::{bare_name, tell_apart};
 pub(crate) use pytorch::{
-    NO_ANOMALIES, PYTORCH, is_autograd, is_ddp, is_in_optimizer, selects_by_mask, updates_one_parameter,
+    NO_ANOMALIES, NO_BENCHMARK, PYTORCH, is_autograd, is_ddp, is_in_optimizer, updates_one_parameter,
 };
 pub(crate) use ranges::{Layer, Phase, is_plumbing, layer_of, range_path};
 use unstall_ingest::{Frame, RangeName, Shape};
@@ -32,10 +32,19 @@ use unstall_ingest::{Frame, RangeName, Shape};
 use crate::base::LONG_GAP;
 
 /// Advice comes from the first that a program shows. It is written in the first after the layers.
-const LIBRARIES: [&Library; 8] =
-    [transformers::TRAINER, lightning::LIGHTNING, PYTORCH, JAX, CUPY, numba::NUMBA, python::PYTHON, CUDA];
+const LIBRARIES: [&Library; 9] = [
+    pytorch::DATA_PARALLEL,
+    transformers::TRAINER,
+    lightning::LIGHTNING,
+    PYTORCH,
+    JAX,
+    CUPY,
+    numba::NUMBA,
+    python::PYTHON,
+    CUDA,
+];
 /// So many at the start run on top of another.
-const LAYERS: usize = 2;
+const LAYERS: usize = 3;
 
 /// All lists are of what names begin with.
 pub(crate) struct Library {
@@ -50,6 +59,8 @@ pub(crate) struct Library {
     ranges: &'static [&'static str],
     /// Whether it makes kernels of this name. That is a sign only in Python, since a C++ user can choose any name.
     generates: fn(&Shape) -> bool,
+    /// The kernels that select by a mask, once the host has read how many elements that has.
+    selects: &'static [&'static str],
     /// A pause up to this long between two launches is the cost of making them, and not the program's own work.
     pub longest_dispatch: i64,
     habits: &'static [Habit],
@@ -88,6 +99,7 @@ impl Library {
         threads: &[],
         ranges: &[],
         generates: |_| false,
+        selects: &[],
         longest_dispatch: LONG_GAP,
         habits: &[],
         advice: &[],
@@ -102,6 +114,10 @@ impl Library {
     /// Whether a kernel is one that a compiler makes while the program runs.
     pub(crate) fn compiles(&self, kernel: &Shape) -> bool {
         kernel.name.starts_with("triton_") || self != PYTORCH && (self.generates)(kernel)
+    }
+
+    pub(crate) fn selects_by_mask(&self, kernel: &Shape) -> bool {
+        begins(&kernel.name, self.selects)
     }
 
     fn shows_in(&self, signs: &Signature) -> bool {

@@ -3,7 +3,7 @@
 use unstall_ingest::Shape;
 
 use super::habits::{CODE, RANGE};
-use super::{Duty, Habit, Library, begins};
+use super::{Duty, Habit, Library};
 
 pub(crate) const PYTORCH: &Library = &Library {
     name: "PyTorch",
@@ -12,6 +12,8 @@ pub(crate) const PYTORCH: &Library = &Library {
     functions: &["at::", "c10::", "torch::"],
     threads: &["pt_"],
     ranges: &["aten::"],
+    // `nonzero` counts with one of CUB's reductions.
+    selects: &["DeviceCompact", "DeviceSelect", "write_indices"],
     habits: HABITS,
     advice: ADVICE,
     ..Library::UNKNOWN
@@ -20,11 +22,6 @@ pub(crate) const PYTORCH: &Library = &Library {
 /// Whether a thread of this name runs the backward pass.
 pub(crate) fn is_autograd(thread: &str) -> bool {
     thread.starts_with("pt_autograd")
-}
-
-/// `nonzero` counts with one of CUB's reductions, and then selects with these.
-pub(crate) fn selects_by_mask(kernel: &Shape) -> bool {
-    begins(&kernel.name, &["DeviceCompact", "DeviceSelect", "write_indices"])
 }
 
 /// These two go by the ranges round a call.
@@ -44,6 +41,19 @@ pub(crate) fn updates_one_parameter(kernel: &Shape, in_optimizer: bool) -> bool 
 pub(crate) const NO_ANOMALIES: &str =
     "turn it off: torch.autograd.set_detect_anomaly(False), or detect_anomaly=False in Lightning";
 
+pub(crate) const NO_BENCHMARK: &str =
+    "set torch.backends.cudnn.benchmark = False, or pad the inputs to a few fixed shapes";
+const DISTRIBUTE: &str = "use DistributedDataParallel in place of DataParallel, with one process for each GPU, as \
+                          torchrun starts them; give each its own part of the data, with a DistributedSampler";
+
+/// It launches from a thread for each GPU, which no CUDA graph can hold.
+pub(super) const DATA_PARALLEL: &Library = &Library {
+    name: "DataParallel",
+    packages: &["torch/nn/parallel/parallel_apply.py"],
+    advice: &[("launch-bound", "kernels|blocked|library|copies", DISTRIBUTE), ("gil-contention", "", DISTRIBUTE)],
+    ..Library::UNKNOWN
+};
+
 #[rustfmt::skip]
 const HABITS: &[Habit] = &[
     Habit { duty: Duty::Compiles, is: "torch.compile compiling", fixes: &[],
@@ -57,7 +67,7 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Unasked, is: "cuDNN timing its algorithms for each new input shape, as \
                                       torch.backends.cudnn.benchmark asks",
         signs: &[("torch/nn/modules/conv.py", ""), (RANGE, "aten::conv"), (RANGE, "aten::cudnn_convolution")],
-        fixes: &[("allocator-sync|excess-sync|host-serialized-streams", "set torch.backends.cudnn.benchmark = False, or pad the inputs to a few fixed shapes")] },
+        fixes: &[("late-compile|allocator-sync|excess-sync|host-serialized-streams", NO_BENCHMARK)] },
     Habit { duty: Duty::Unasked, is: "cuDNN building an attention plan for each new sequence length", signs: &[(RANGE, "before cudnn_generated_fort_native_sdpa")],
         fixes: &[("host-work|late-compile", "call torch.backends.cuda.enable_cudnn_sdp(False), so that attention takes \
                                              a kernel which needs no plan; or pad to a few fixed lengths, and mask the \
@@ -100,7 +110,7 @@ const HABITS: &[Habit] = &[
         fixes: &[("host-work", "pass find_unused_parameters=False if every parameter gets a gradient, or \
                                 static_graph=True if the same ones never do")] },
     Habit { duty: Duty::Unasked, is: "DataParallel copying the model to each GPU in every step", signs: &[("nn/parallel/replicate.py", "")],
-        fixes: &[("*", "use DistributedDataParallel, with one process for each GPU")] },
+        fixes: &[("*", DISTRIBUTE)] },
     Habit { duty: Duty::Unasked, is: "torchmetrics checking its arguments on the host", signs: &[("torchmetrics/", "_tensor_validation")],
         fixes: &[("scalar-readback|host-work", "create the metric with validate_args=False")] },
     Habit { duty: Duty::Unasked, is: "the DataLoader starting its workers anew", signs: &[("torch/utils/data/dataloader.py", "_get_iterator"), ("torch/utils/data/dataloader.py", "_shutdown_workers")],
@@ -189,7 +199,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
       fixed shapes, so a decode loop needs a static KV cache. Each replay overwrites its outputs, so clone those that \
       you keep. Or use larger batches"),
     ("lazy-loading", "",
-     "run one warm-up step before the work that has to overlap, or run with CUDA_MODULE_LOADING=EAGER"),
+     "run each operation once before the work that has to overlap, as a warm-up step does, or run with \
+      CUDA_MODULE_LOADING=EAGER"),
     ("output-stall", "thread",
      "copy into pinned tensors with non_blocking=True and record a torch.cuda.Event; let another thread call its \
       synchronize() before it saves or processes them, and reuse a tensor only after that. For checkpoints there is \

@@ -35,6 +35,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("slow-kernels", "half", "pass bf16=True to TrainingArguments; before Ampere, fp16=True"),
     ("slow-kernels", "optimizer", "pass optim=\"adamw_torch_fused\" to TrainingArguments"),
     ("launch-bound", "optimizer", "pass optim=\"adamw_torch_fused\" to TrainingArguments"),
+    ("input-stall", "workers", "raise dataloader_num_workers in TrainingArguments by {workers}, and pass \
+                                dataloader_persistent_workers=True; an IterableDataset must split its data among them"),
     ("pageable-copy", "upload", "pass dataloader_pin_memory=True to TrainingArguments"),
     ("blocking-copy", "upload", "pass accelerator_config={\"non_blocking\": True} to TrainingArguments, and leave \
                                  dataloader_pin_memory on"),

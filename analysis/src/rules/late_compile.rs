@@ -3,8 +3,8 @@ use unstall_ingest::Class;
 
 use crate::account::Claim;
 use crate::base::{CallId, Intervals, MS, Span, counted, distinct, grouped, list, time};
-use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Pauses, Rule, View, Words, Worth};
-use crate::libraries::{Duty, Habit};
+use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Pauses, Rule, Standing, View, Words, Worth};
+use crate::libraries::{Duty, Habit, NO_BENCHMARK};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
 use crate::timeline::Pause;
@@ -16,7 +16,8 @@ pub(super) const RULE: Rule = Rule {
     explanation: "`torch.compile`, `jax.jit`, Triton and NVRTC compile again when they meet a new shape or constant. \
                   unstall looks in the steady steps for a pause of 50 ms or more that ends with a module load, or \
                   with a kernel that has not run before. The saving is all that happens from such a step's first long \
-                  pause to its last, autotuning included.",
+                  pause to its last, autotuning included. It also reports the trials of Triton's autotuner and of \
+                  `torch.backends.cudnn.benchmark` in the steady steps, where stacks or operators show them.",
     fix: "Pad inputs to a few fixed shapes, and run each of them once during the warm-up.",
     ignore_when: "The run is much longer than the capture, and soon has seen every shape.",
     role: Role::Slowdown,
@@ -50,7 +51,7 @@ fn tuning(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let Some(&shown) = calls.get(calls.len() / 2) else { return Ok(Vec::new()) };
     let steps = distinct(calls.iter().filter_map(|&call| view.steps?.at(timeline.work_span(call)?.start))).len();
     let trims = calls.iter().map(|&call| Trim::gone(call)).collect();
-    let claim = Claim::of_calls(timeline, calls.clone());
+    let claim = Claim::with_pauses(view.account, calls.clone());
     let busy: i64 = claim.ops.iter().map(|&op| timeline.duration(op)).sum();
     let words = Words::titled("steps after the warm-up run an autotuner")
         .because(format!(
@@ -60,9 +61,13 @@ fn tuning(view: &View) -> PolarsResult<Vec<Diagnosis>> {
             time(busy)
         ))
         .assuming("a longer run would keep meeting new variants");
+    // One search is what cudnn.benchmark is turned on for, as when an epoch's last batch is smaller.
+    let is_benchmark = |habit: &&Habit| habit.fix(RULE.id, "") == Some(NO_BENCHMARK);
+    let is_expected = steps < 2 && view.window.steps.len() > 1 && timeline.habits_of(&calls).iter().any(is_benchmark);
     let worth = Worth::priced(busy, vec![Edit::Trim(trims), Edit::Drop(calls)]);
     Ok(vec![Diagnosis {
         count: steps.max(1),
+        standing: if is_expected { Standing::Doubtful } else { Standing::Usual },
         worth,
         claim,
         example: Some(Example::around(view, shown)),
@@ -172,5 +177,22 @@ mod tests {
     #[test]
     fn compiling_in_the_first_step_is_warm_up() {
         check!(rounds(30, |t, n| t.launch("step", 1000).when(n == 0, |t| t.host(200_000).call("cuModuleLoadData", 1000))), @"host-bound, 230 ms");
+    }
+
+    #[test]
+    fn cudnn_may_search_once_but_not_every_few_steps() {
+        let warnings = |every: usize| {
+            let program = rounds(40, move |t, n| {
+                t.range("aten::cudnn_convolution", |t| {
+                    t.when(n % every == every - 1, |t| {
+                        t.call("cudaMemGetInfo", 60).times(6, |t| t.launch("trial", 4000).drain("cudaEventSynchronize"))
+                    })
+                    .launch("convolve", 1000)
+                })
+                .launch("activate", 100)
+            });
+            program.report().alarms().map(|found| found.rule.clone()).collect::<Vec<_>>()
+        };
+        assert_eq!([25, 4].map(warnings), [vec![], vec!["late-compile"]]);
     }
 }

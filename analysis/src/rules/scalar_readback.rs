@@ -3,7 +3,7 @@ use unstall_ingest::Class;
 
 use crate::base::{CallId, IN_A_LOOP, SURE_SAMPLE, US, distinct};
 use crate::diagnosis::{Diagnosis, IMPLICIT_SYNC, Method, Rule, Waits, Words, Worth};
-use crate::libraries::{CUDA, Habit, NO_ANOMALIES};
+use crate::libraries::{CUDA, Habit, JAX, NO_ANOMALIES};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
 use crate::timeline::Timeline;
@@ -114,6 +114,10 @@ fn diagnose(waits: &Waits) -> Diagnosis {
 fn tell(waits: &Waits) -> Words {
     let (case, title) = match read(waits) {
         Read::Count => ("mask", "the host waits to learn how many elements a mask selects"),
+        // XLA's own copies go through the driver API.
+        _ if waits.timeline.framework == JAX && waits.name().starts_with("cudaMemcpy") => {
+            ("callback", "a callback to the host waits for a value from the GPU")
+        }
         Read::Loop => ("loop", "the host reads values from the GPU one by one"),
         Read::Value => ("value", "the host waits for a value from the GPU"),
     };

@@ -46,18 +46,18 @@ impl<'a> Sequence<'a> {
         let mut sequences: ById<ProcessId, Self> = timeline.processes.ids().iter().map(empty).collect();
         let mut by_name = FxHashMap::with_capacity_and_hasher(timeline.shapes.len(), FxBuildHasher);
         let mut by_shape = timeline.shapes.each_with(None);
-        let mut loads = timeline.processes.each_with(Vec::new());
+        let [mut loads, mut tried] = [(); 2].map(|()| timeline.processes.each_with(Vec::new()));
         let (tunes, trials) = (timeline.shapes.map(is_autotuning), timeline.tuners_calls());
         for (id, call) in timeline.calls.entries() {
             let own = &mut sequences[timeline.process(id)];
-            loads[own.process].extend((call.class == Class::Module || call.loads).then_some(own.calls.len()));
-            let Some(op) = call.op else { continue };
             // An autotuner's trials are a loop of its own, and not the program's.
-            let is_trial = trials.binary_search(&id).is_ok();
-            own.novelties.extend((is_trial || tunes[timeline.ops[op].shape]).then_some(own.calls.len()));
-            if is_trial {
+            if trials.binary_search(&id).is_ok() {
+                tried[own.process].push(own.calls.len());
                 continue;
             }
+            loads[own.process].extend((call.class == Class::Module || call.loads).then_some(own.calls.len()));
+            let Some(op) = call.op else { continue };
+            own.novelties.extend(tunes[timeline.ops[op].shape].then_some(own.calls.len()));
             let (shape, owner) = (timeline.shape(op), (own.process, timeline.stream(op).device, timeline.computes(op)));
             let look_up = || {
                 *by_name.entry((owner, &shape.full_name)).or_insert_with(|| {
@@ -73,12 +73,17 @@ impl<'a> Sequence<'a> {
             own.symbols.push(symbol);
             own.ends.push(timeline.end_of(timeline.last_op(id)));
         }
-        // A load that comes all through the run, as with a plan for each transform, is part of the step.
-        for (own, loads) in sequences.iter_mut().zip(loads.iter()) {
-            if crate::base::distinct(loads.iter().map(|place| 16 * place / (own.calls.len() + 1))).len() < 14 {
+        // A load that comes all through the run, as with a plan for each transform, is part of the step. So are trials
+        // that go on to its end.
+        for ((own, loads), tried) in sequences.iter_mut().zip(loads.iter()).zip(tried.iter()) {
+            let part = |place: &usize| 16 * place / (own.calls.len() + 1);
+            if crate::base::distinct(loads.iter().map(part)).len() < 14 {
                 own.novelties.extend(loads);
-                own.novelties.sort_unstable();
             }
+            if tried.last().is_some_and(|last| part(last) < 12) {
+                own.novelties.extend(tried);
+            }
+            own.novelties.sort_unstable();
         }
         sequences
     }

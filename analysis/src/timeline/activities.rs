@@ -190,7 +190,9 @@ impl<'a> Drivers<'a> {
             (_, Some(duty @ (Duty::AwaitsGil | Duty::Saves | Duty::Loads | Duty::Collects)), _) => Stage::Duty(duty),
             (_, Some(Duty::Backward), _) => Stage::Dispatch(probe.site),
             (_, Some(Duty::Reports | Duty::Computes | Duty::Formats), Some(frame)) if !is_users(frame) => {
-                Stage::Frame(user_frames(stack).next().unwrap_or(frame).clone())
+                // The user's function that the library calls back, or else the line that calls the library.
+                let called_back = user_frames(stack).rfind(|frame| !self.frames.contains(&mark(frame)));
+                Stage::Frame(called_back.or(user_frames(stack).next()).unwrap_or(frame).clone())
             }
             (_, _, Some(frame)) if !is_in_call => Stage::Frame(frame.clone()),
             _ if self.paths.contains(path)
@@ -348,22 +350,6 @@ impl Timeline {
                 .filter(|_| is_library || *place == Place::Unknown)
                 .unwrap_or_else(|| place.label()),
         }
-    }
-
-    /// The calls that an autotuner makes, as their stacks show.
-    pub(crate) fn tuners_calls(&self) -> &[CallId] {
-        self.trials.get_or_init(|| self.find_trials())
-    }
-
-    fn find_trials(&self) -> Vec<CallId> {
-        let may_tune = self.stacks.iter().flatten().any(|frame| frame.file.contains("triton/"));
-        let mut known = self.stacks.each_with(None);
-        let is_tuner =
-            |stack: StackId| Habit::all_in(&self.stacks[stack], "").iter().any(|habit| habit.duty == Duty::Tunes);
-        let tunes = |call: &CallId| {
-            self.any_stack(*call).is_some_and(|stack| *known[stack].get_or_insert_with(|| is_tuner(stack)))
-        };
-        self.calls.ids().iter().take(if may_tune { usize::MAX } else { 0 }).filter(tunes).collect()
     }
 
     /// What the kernel that comes next says of the pause before a call.

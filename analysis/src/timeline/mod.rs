@@ -25,6 +25,7 @@ mod rows;
 mod sites;
 mod stacks;
 mod strands;
+mod trials;
 mod waits;
 mod wakeups;
 

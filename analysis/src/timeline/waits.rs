@@ -7,7 +7,6 @@ use super::{Block, Timeline, Wait};
 use crate::base::{
     ById, CallId, LONG_GAP, OpId, ProcessId, SCALAR_BYTES, STRAIGHT, SiteId, Span, StreamId, ThreadId, WaitId, distinct,
 };
-use crate::libraries::{PYTORCH, selects_by_mask};
 
 impl Timeline {
     /// How long a sync takes to give a pool's free memory back to the system, as it does by default after
@@ -178,8 +177,8 @@ fn look_ahead(timeline: &mut Timeline) {
         let next_call = timeline.next_call(call);
         let next = next_call.and_then(|next| next_work.from(timeline, next));
         let ordered = next.map(|next| is_ordered(timeline, awaited, next));
-        let selects = |next: OpId| selects_by_mask(timeline.shape(next));
-        signs.counts = signs.scalar && timeline.framework == PYTORCH && next.is_some_and(selects);
+        let selects = |next: OpId| timeline.framework.selects_by_mask(timeline.shape(next));
+        signs.counts = signs.scalar && next.is_some_and(selects);
         signs.unmaps = timeline.calls[call].class.is_sync()
             && next_call.is_some_and(|next| timeline.calls[next].class == Class::Unmap);
         signs.ordered &= ordered == Some(true);
