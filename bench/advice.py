@@ -34,6 +34,10 @@ def sources() -> list[Path]:
     return sorted([*WORKLOADS.glob("*.py"), *WORKLOADS.glob("*.cu")])
 
 
+def recording(workload: str) -> str:
+    return workload + (".json" if workload.startswith("torch_profiled.") else ".unstall")
+
+
 def start(workload: str, is_fixed: bool, prefix: list[str], folder: Path) -> subprocess.Popen[str]:
     """All set up side by side under a shared lock. Each then waits until it has the lock to itself."""
     file, name = workload.split(".")
@@ -42,6 +46,8 @@ def start(workload: str, is_fixed: bool, prefix: list[str], folder: Path) -> sub
         fcntl.flock(turn, fcntl.LOCK_SH)
         env = ENV | dict.fromkeys(CACHES, tempfile.mkdtemp(dir=folder)) | SETTINGS.get(workload, [{}, {}])[is_fixed]
         env |= {"TURN": str(turn.fileno()), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        if prefix and file == "torch_profiled":
+            prefix, env = [], env | {"TORCH_PROFILE": recording(workload)}
         command = ["timeout", "300", *prefix, *program, name, *["fixed"] * is_fixed]
         keep = [turn.fileno()]
         return subprocess.Popen(
@@ -54,16 +60,17 @@ def figures(program: subprocess.Popen[str]) -> dict[str, float]:
     return json.loads(found.group()) if found else {}
 
 
-def predictions(unstall: Path, recording: Path) -> list[tuple[str, str, float]]:
+def predictions(unstall: Path, trace: Path) -> list[tuple[str, str, float | None]]:
     """The rule, the advice and the saving in percent, for each way of each warning."""
-    said = subprocess.run([unstall, "analyze", recording, "--format", "json"], stdout=subprocess.PIPE, check=False)
+    said = subprocess.run([unstall, "analyze", trace, "--format", "json"], stdout=subprocess.PIPE, check=False)
     report = json.loads(said.stdout or "{}")
+    replay = report.get("replay") or {}
+    whole = replay.get("unprofiled_ns") or replay.get("recorded_ns")
     warnings = [finding for finding in report.get("findings", []) if finding["severity"] == "warning"]
     return [
-        (finding["rule"], way["fix"], round(100 * way["saving_ns"] / report["replay"]["unprofiled_ns"], 1))
+        (finding["rule"], way["fix"], way["saving_ns"] and round(100 * way["saving_ns"] / whole, 1))
         for finding in warnings
         for way in [finding, *finding["alternatives"]]
-        if way["saving_ns"] is not None
     ]
 
 
@@ -81,12 +88,12 @@ def main() -> None:
     for first in range(0, len(chosen), SIDE_BY_SIDE):
         wave = chosen[first : first + SIDE_BY_SIDE]
         recorder = [str(args.unstall.resolve()), "run", "--trace"]
-        ways = {name: [(False, []), (True, []), (False, [*recorder, f"{name}.unstall", "--"])] for name in wave}
+        ways = {name: [(False, []), (True, []), (False, [*recorder, recording(name), "--"])] for name in wave}
         programs = {name: [start(name, *way, folder) for way in ways[name]] for name in wave}
         for name, three in programs.items():
             before, after, _ = map(figures, three)
             both = {key: [before.get(key), after.get(key)] for key in ("step_ms", "result")}
-            advice = predictions(args.unstall.resolve(), folder / f"{name}.unstall")
+            advice = predictions(args.unstall.resolve(), folder / recording(name))
             print(json.dumps({"name": name, "advice": advice} | both), flush=True)
 
 
