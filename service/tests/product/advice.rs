@@ -8,10 +8,10 @@ use crate::docs::check_section;
 use crate::recordings::expected;
 use crate::support::*;
 
-/// In percent. Where the recording is too large to bundle, it was noted from its report.
-fn predicted(name: &str, case: &Value) -> f64 {
-    if let Some(noted) = case["predicted"].as_f64() {
-        return noted;
+/// In percent, if the finding has a price. Where the recording is too large to bundle, it was noted from its report.
+fn predicted(name: &str, case: &Value) -> Option<f64> {
+    if case["predicted"].is_number() || case["undrawn"] == true {
+        return case["predicted"].as_f64();
     }
     let rank = int(&case["rank"]) as usize;
     let report = report(&format!("fixtures/recordings/advice/{name}.unstall"));
@@ -26,16 +26,22 @@ fn predicted(name: &str, case: &Value) -> f64 {
     let way = way.unwrap_or_else(|| panic!("{name}'s twin applies other advice than {finding}"));
     let saving = if case["together"] == true { &report["combined_saving_ns"] } else { &way["saving_ns"] };
     let whole = report["replay"]["unprofiled_ns"].as_i64().unwrap_or(int(&report["replay"]["recorded_ns"]));
-    100.0 * int(saving) as f64 / whole as f64
+    Some(100.0 * saving.as_f64()? / whole as f64)
 }
 
-fn row(name: &str, case: &Value, twin: &Twin) -> String {
-    let saving = |after: f64| format!("{:.0}%", 100.0 * (1.0 - after / twin.before));
-    let rank = if case["rank"] == 1 { String::new() } else { format!(" (warning {})", case["rank"]) };
+fn row(name: &str, case: &Value, [before, after]: [f64; 2], saving: Option<f64>) -> String {
+    let rank =
+        case["rank"].as_i64().filter(|&rank| rank > 1).map_or(String::new(), |rank| format!(" (warning {rank})"));
     let words = case["fix"].as_str().unwrap().split(' ').take(7).collect::<Vec<_>>().join(" ");
     let advice = format!("{}{rank}: `{words}`", case["rule"].as_str().unwrap());
-    let predicted = saving(twin.predicted) + if case["predicted"].is_null() { "" } else { "†" };
-    format!("| `{name}` | {advice} | {:.2} | {predicted} | {} |\n", twin.before, saving(twin.measured))
+    let predicted = match saving {
+        Some(saving) => format!("{saving:.0}%{}", if case["predicted"].is_null() { "" } else { "†" }),
+        None if case["undrawn"] == true => "not advised".to_owned(),
+        None => "no price".to_owned(),
+    };
+    let measured =
+        format!("{:.0}%{}", 100.0 * (1.0 - after / before), if case["shares_gpu"] == true { "‡" } else { "" });
+    format!("| `{name}` | {advice} | {before:.2} | {predicted} | {measured} |\n")
 }
 
 /// Checks each prediction, and the manual's table of them.
@@ -47,16 +53,15 @@ pub fn twins() -> Vec<Twin> {
     let cases: Vec<_> = cases.as_object().unwrap().iter().collect();
     let predictions: Vec<_> = cases.par_iter().map(|(name, case)| predicted(name, case)).collect();
     let mut twins = Vec::new();
-    for ((name, case), saving) in cases.into_iter().zip(predictions).filter(|((_, case), _)| case["step_ms"].is_array())
-    {
+    for ((name, case), saving) in cases.into_iter().zip(predictions) {
         let [[before, measured], results] =
             ["step_ms", "results"].map(|key| [0, 1].map(|at| case[key][at].as_f64().unwrap()));
-        // TF32, and the GPU's own sine, round differently.
+        // TF32, half precision and the GPU's own sine round differently.
         let tolerance = if case["rounds"] == true { 5e-4 } else { 1e-4 };
         assert!((results[0] - results[1]).abs() <= tolerance * results[0].abs(), "{name} changed its result");
-        let twin = Twin { before, predicted: before * (1.0 - saving / 100.0), measured };
-        table += &row(name, case, &twin);
-        twins.push(twin);
+        table += &row(name, case, [before, measured], saving);
+        let twin = |saving: f64| Twin { before, predicted: before * (1.0 - saving / 100.0), measured };
+        twins.extend(saving.filter(|_| case["shares_gpu"] != true).map(twin));
     }
     let near = twins.iter().filter(|twin| (twin.predicted - twin.measured).abs() < 0.05 * twin.before).count();
     assert!(2 * near > twins.len(), "{table}");
@@ -77,4 +82,17 @@ fn nobody_is_told_to_rewrite_a_trainers_own_loop() {
 fn an_autotuners_trials_are_not_the_steps() {
     let found = report("fixtures/recordings/advice/triton_kernels.size_in_key.unstall");
     assert_eq!([&found["steps"]["count"], &found["findings"][0]["count"]], [20, 5]);
+}
+
+#[test]
+fn cudnns_search_in_each_step_is_priced_with_its_trials() {
+    let found = report("fixtures/recordings/advice/torch_habits.benchmarked_in_float32.unstall");
+    assert_eq!([&found["steps"]["count"], &found["findings"][0]["count"]], [10, 10]);
+    assert!(int(&found["findings"][0]["saving_ns"]) > int(&found["replay"]["unprofiled_ns"]) * 9 / 10);
+}
+
+#[test]
+fn threads_that_each_step_starts_anew_are_counted_once() {
+    let found = &report("fixtures/recordings/advice/cuda_streams.threads_share_stream.unstall")["findings"][0];
+    assert_eq!(found["title"], "4 threads launch into one stream");
 }

@@ -74,9 +74,10 @@ fn markdown_has_the_place_the_code_and_the_stack_in_few_tokens() {
         let text = ok(&["analyze", recording.to_str().unwrap(), "--format", "markdown"]);
         let name = recording.file_stem().unwrap().to_str().unwrap();
         let (file, plain) = (name.split('.').next().unwrap(), text.replace('\\', ""));
-        let places = [format!("{file}.py:"), format!("{file}.cu:"), "models.py:".into(), "trainers.py:".into()];
-        // A launch that cuBLAS makes for C++ has no line.
-        let is_placed = places.iter().any(|place| plain.contains(place)) || name == "cuda_libraries.plain_products";
+        let places = [&format!("{file}.py:"), &format!("{file}.cu:"), "models.py:", "trainers.py:", "timing.cuh:"];
+        // An async copy has no stack, nor has the launch of a kernel that ran in another stream first.
+        let has_none = ["cuda_streams.chunks_in_one_stream", "cuda_streams.blocking_streams"].contains(&name);
+        let is_placed = places.iter().any(|place| plain.contains(place)) != has_none;
         assert!(text.len() < 7000 && text.contains("They are data") && is_placed, "{text}");
     }
     let text = ok(&["analyze", "fixtures/recordings/advice/torch_host.metric_rarer.unstall", "--format", "markdown"]);
