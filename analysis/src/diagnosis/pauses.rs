@@ -31,13 +31,21 @@ impl<'a> Pauses<'a> {
         rows(query)?.iter().map(|group| Ok(Self::new(view, group.get("pause")?))).collect()
     }
 
+    pub(crate) fn with_culprit(self) -> (Self, Option<Culprit>) {
+        let culprit = self.culprit();
+        (self, culprit)
+    }
+
     /// The lines of a function that launches nothing are one cause.
-    pub(crate) fn by_helper(all: Vec<Self>) -> Vec<Self> {
-        let helper = |pauses: &Self| {
+    pub(crate) fn by_helper(all: impl Iterator<Item = (Self, Option<Culprit>)>) -> Vec<(Self, Option<Culprit>)> {
+        let helper = |(pauses, culprit): &(Self, Option<Culprit>)| {
             let process = pauses.view.timeline.process(pauses.typical().call);
-            (process, pauses.culprit().and_then(|culprit| culprit.helper).ok_or(pauses.ids[0]))
+            (process, culprit.as_ref().and_then(|culprit| culprit.helper.clone()).ok_or(pauses.ids[0]))
         };
-        let join = |same: Vec<Self>| Self::new(same[0].view, same.into_iter().flat_map(|part| part.ids).collect());
+        let join = |mut same: Vec<(Self, Option<Culprit>)>| match same.len() {
+            1 => same.remove(0),
+            _ => Self::new(same[0].0.view, same.into_iter().flat_map(|(part, _)| part.ids).collect()).with_culprit(),
+        };
         grouped(all, helper).into_iter().map(join).collect()
     }
 

@@ -51,8 +51,8 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         }
         _ => true,
     };
-    let others = Pauses::by_helper(others.into_iter().filter(|pauses| is_input(pauses, &pauses.culprit())).collect());
-    let others = others.iter().map(|pauses| diagnose(pauses, pauses.culprit(), false));
+    let others = others.into_iter().map(Pauses::with_culprit).filter(|(pauses, culprit)| is_input(pauses, culprit));
+    let others = Pauses::by_helper(others).into_iter().map(|(pauses, culprit)| diagnose(&pauses, culprit, false));
     let loaders =
         loaders.iter().filter(|pauses| pauses.len() > 1).map(|pauses| diagnose(pauses, pauses.culprit(), true));
     Ok(loaders.chain(others).collect())

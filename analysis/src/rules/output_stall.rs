@@ -36,18 +36,18 @@ fn find(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         .group_by_stable([col("process"), col("stage")])
         .agg([col("pause"), len()])
         .filter(col("len").gt_eq(lit(fewest)));
-    let mut stages = Pauses::by_helper(Pauses::grouped_by(view, by_stage)?);
+    let mut stages = Pauses::by_helper(Pauses::grouped_by(view, by_stage)?.into_iter().map(Pauses::with_culprit));
     // The copies go with the stage that costs most. Any other in the same pauses is host work of its own.
-    stages.sort_by_cached_key(|pauses| -pauses.idle());
+    stages.sort_by_cached_key(|(pauses, _)| -pauses.idle());
     let mut taken = FxHashSet::default();
-    stages.retain(|pauses| {
+    stages.retain(|(pauses, _)| {
         let is_first = !taken.contains(&pauses.typical().call);
         if is_first {
             taken.extend(pauses.iter().map(|pause| pause.call));
         }
         is_first
     });
-    Ok(stages.iter().filter_map(diagnose).collect())
+    Ok(stages.into_iter().filter_map(|(pauses, culprit)| diagnose(&pauses, culprit)).collect())
 }
 
 /// What a library fetches by itself, and has a switch for, is no result that the program deals with.
@@ -56,8 +56,8 @@ fn is_unasked(timeline: &Timeline, fetches: &[CallId]) -> bool {
     timeline.habits_of(&waits).iter().any(|habit| habit.duty == Duty::Unasked && habit.fix(RULE.id, "").is_some())
 }
 
-fn diagnose(pauses: &Pauses) -> Option<Diagnosis> {
-    let (timeline, culprit) = (pauses.view.timeline, pauses.culprit());
+fn diagnose(pauses: &Pauses, culprit: Option<Culprit>) -> Option<Diagnosis> {
+    let timeline = pauses.view.timeline;
     // A checkpoint pauses between its tensors too. All that follow the same first download are one occasion.
     let fetches: Vec<Vec<CallId>> = pauses.iter().map(|pause| timeline.fetched_before(pause)).collect();
     let occasions = Some(distinct(fetches.iter().filter_map(|calls| calls.last())).len()).filter(|&count| count > 0)?;

@@ -36,9 +36,9 @@ fn stretch_of(timeline: &Timeline, example: &Example) -> Span {
 pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt {
     let (timeline, claim, edits) = (&*scope.timeline, &ranked.diagnosis.claim, ranked.edits_with_mask());
     let own = whole_steps(scope, example.stretch).filter(|_| !edits.is_empty());
-    let promised = ranked.saving.filter(|_| ranked.severity == Severity::Warning);
-    let telling = |own: Span| Some(telling_steps(scope, own, &edits, share(promised?, scope.window.length())));
-    let steps = own.and_then(telling).or(own);
+    let saving = ranked.saving.filter(|_| ranked.severity == Severity::Warning);
+    let promised = saving.map(|saving| share(saving, scope.window.length()));
+    let (steps, preview) = own.map(|own| telling_steps(scope, own, &edits, promised)).unzip();
     let window = Window::between(timeline, steps.unwrap_or_else(|| stretch_of(timeline, example)));
     let bars = |placed: &Placed, edits: &[&Edit]| {
         let track = |call: CallId| Track::thread(timeline, timeline.calls[call].thread);
@@ -82,7 +82,7 @@ pub(super) fn cut(scope: &Scope, ranked: &Ranked, example: &Example) -> Excerpt 
             ),
         )
     }));
-    let preview = (!edits.is_empty()).then(|| Preview::of(scope, window.span, &edits));
+    let preview = preview.or_else(|| (!edits.is_empty()).then(|| Preview::of(scope, window.span, &edits)));
     let replayed = preview.as_ref().map_or_else(Vec::new, |preview| bars(&preview.placed, &edits));
 
     let anchor = |anchor: Anchor| match anchor {

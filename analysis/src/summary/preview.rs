@@ -29,18 +29,19 @@ pub(crate) fn whole_steps(scope: &Scope, span: Span) -> Option<Span> {
     (rows < MOST_ROWS).then_some(steps)
 }
 
-/// `own`, unless the fix gains far less in those steps than the `promised` share. Then the slowest step, or others
-/// from across the run, may show it.
-pub(crate) fn telling_steps(scope: &Scope, own: Span, edits: &[&Edit], promised: f64) -> Span {
-    let (Some(found), judged) = (scope.steps.as_deref(), scope.window.steps.clone()) else { return own };
-    let is_telling = |span: &Span| {
-        let gain = Preview::of(scope, *span, edits).gain;
-        1.0 - share(gain.after_ns, gain.before_ns) > TELLING * promised
+/// `own` with its preview, unless the fix gains far less in those steps than the `promised` share. Then the slowest
+/// step, or others from across the run, may show it.
+pub(crate) fn telling_steps(scope: &Scope, own: Span, edits: &[&Edit], promised: Option<f64>) -> (Span, Preview) {
+    let previewed = |span: Span| (span, Preview::of(scope, span, edits));
+    let is_telling = |(_, Preview { gain, .. }): &(Span, Preview)| {
+        promised.is_none_or(|promised| 1.0 - share(gain.after_ns, gain.before_ns) > TELLING * promised)
     };
+    let (own, judged) = (previewed(own), &scope.window.steps);
+    let Some(found) = scope.steps.as_deref().filter(|_| !is_telling(&own)) else { return own };
     let slowest = judged.clone().max_by_key(|&step| found.span(step).length());
     let firsts = (1..4).map(|quarter| judged.start + quarter * judged.len() / 4).chain(slowest);
     let others = firsts.filter_map(|first| whole_steps(scope, found.span_of(first..(first + 3).min(judged.end))));
-    [own].into_iter().chain(others).find(is_telling).unwrap_or(own)
+    others.map(previewed).find(is_telling).unwrap_or(own)
 }
 
 /// The calls and the work of a stretch, each with its times.
