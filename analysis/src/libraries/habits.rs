@@ -64,22 +64,28 @@ impl Habit {
         let tail = library_tail(stack);
         let is_in_python = tail.iter().any(|frame| frame.file.ends_with(".py"));
         let shows = |habit: &&Self| {
-            // These call the user's code back, which is then a part of them.
-            let calls_back =
-                matches!(habit.duty, Duty::Compiles | Duty::Tunes | Duty::Saves | Duty::Loads | Duty::Backward);
             habit.signs.iter().any(|&(file, function)| match file {
                 RANGE => ranges.contains(function),
                 CODE => !is_in_python && code.contains(function) && !EXPLICIT.iter().any(|own| code.contains(own)),
-                // So does a function that reports, but not a whole package, which may wrap the program.
-                _ if habit.duty == Duty::Reports && !function.is_empty() => {
-                    stack.iter().any(|frame| has_sign(frame, file, function))
+                _ => {
+                    let frames = if habit.calls_back(function) { stack } else { tail };
+                    frames.iter().any(|frame| has_sign(frame, file, function))
                 }
-                _ => if calls_back { stack } else { tail }.iter().any(|frame| has_sign(frame, file, function)),
             })
         };
         let mut found: Vec<&Self> = LIBRARIES.iter().flat_map(|library| library.habits).filter(shows).collect();
         found.sort_by_key(|habit| habit.duty);
         found
+    }
+
+    /// Whether the user's code that a sign's function calls is a part of the habit.
+    fn calls_back(&self, function: &str) -> bool {
+        match self.duty {
+            Duty::Compiles | Duty::Tunes | Duty::Saves | Duty::Loads | Duty::Backward => true,
+            // A sign without a function is a whole package, which may wrap the program.
+            Duty::Reports => !function.is_empty(),
+            _ => false,
+        }
     }
 
     /// Some tell only of the calls that are made within them.

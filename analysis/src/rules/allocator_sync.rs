@@ -83,7 +83,11 @@ fn tell(waits: &Waits) -> Words {
 }
 
 /// A free waits for a kernel which leaves the GPU mostly empty, and which the thread's next launch need not follow.
+#[derive(Clone, Copy)]
 struct NearDeadlock {
+    wait: WaitId,
+    call: CallId,
+    running: OpId,
     next: OpId,
 }
 
@@ -92,40 +96,41 @@ fn near_deadlocks(view: &View) -> PolarsResult<Vec<Diagnosis>> {
     let long = (view.frames.waits.clone())
         .filter(is_any([Class::Free, Class::HostFree]).and(col("followed")))
         .filter(col("blocked").gt_eq(lit((view.window.length() / 4).max(10 * MS))).and(col("ordered").not()));
-    let diagnose = |wait: WaitId| {
+    let waits: Vec<WaitId> = ids_in(long, "wait")?;
+    // In a loop, such frees are priced by the replay instead.
+    if waits.len() >= REPEATED {
+        return Ok(Vec::new());
+    }
+    let with_work = |wait: WaitId| {
         let (Wait { call, blocked, .. }, running) = (timeline.waits[wait], timeline.waits[wait].awaited?);
         let next = timeline.calls_after(call).take(16).find_map(|call| timeline.calls[call].op)?;
         let is_small = fill(timeline.shape(running), timeline.device(running)).is_some_and(|fill| fill < 0.5);
+        (is_small && 10 * timeline.duration(next) < blocked).then_some(NearDeadlock { wait, call, running, next })
+    };
+    let diagnose = |frees: &Vec<NearDeadlock>| {
+        let NearDeadlock { call, running, next, .. } = frees[0];
         let stretch = Span::new(timeline.ops[running].span.start, timeline.end_of(next));
         let arrow = Some((Anchor::CallStart(call), Anchor::OpEnd(running)));
-        (is_small && 10 * timeline.duration(next) < blocked).then(|| Diagnosis {
-            claim: Claim { calls: vec![call], ops: vec![running], waits: vec![wait], ..Claim::default() },
+        let (calls, ops) =
+            (distinct(frees.iter().map(|free| free.call)), distinct(frees.iter().map(|free| free.running)));
+        Diagnosis {
+            claim: Claim { calls, ops, waits: distinct(frees.iter().map(|free| free.wait)), ..Claim::default() },
+            count: frees.len(),
             confidence: Confidence::Medium,
-            worth: Worth::Held(blocked),
+            worth: Worth::Held(frees.iter().map(|free| timeline.waits[free.wait].blocked).sum()),
             example: Some(Example { arrow, ..Example::of_call(call, stretch) }),
-            ..Diagnosis::of(NearDeadlock { next })
-        })
+            ..Diagnosis::of(frees[0])
+        }
     };
-    // In a loop, such frees are priced by the replay instead.
-    let waits: Vec<WaitId> = ids_in(long, "wait")?;
-    let found = waits.iter().take(if waits.len() < REPEATED { REPEATED } else { 0 }).filter_map(|&wait| diagnose(wait));
-    let at_one_site = |same: Vec<Diagnosis>| {
-        let count = same.len();
-        let held = same.iter().map(|found| timeline.waits[found.claim.waits[0]].blocked).sum();
-        let all = same.into_iter().reduce(|mut all, found| {
-            all.claim.add(found.claim);
-            all
-        });
-        Some(Diagnosis { count, worth: Worth::Held(held), ..all? })
-    };
-    Ok(grouped(found, |found| timeline.calls[found.claim.calls[0]].site).into_iter().filter_map(at_one_site).collect())
+    let by_site = grouped(waits.into_iter().filter_map(with_work), |free| timeline.calls[free.call].site);
+    Ok(by_site.iter().map(diagnose).collect())
 }
 
 impl Fault for NearDeadlock {
-    fn tell(&self, &View { timeline, .. }: &View, claim: &Claim) -> Words {
-        let (name, held) = (timeline.call_name(claim.calls[0]), time(timeline.waits[claim.waits[0]].blocked));
+    fn tell(&self, &View { timeline, .. }: &View, _: &Claim) -> Words {
+        let (name, held) = (timeline.call_name(self.call), time(timeline.waits[self.wait].blocked));
         let [(kernel, on), (later, to)] =
-            [claim.ops[0], self.next].map(|op| (timeline.op_name(op), timeline.stream_of(op)));
+            [self.running, self.next].map(|op| (timeline.op_name(op), timeline.stream_of(op)));
         Words::titled(format!("{name} waits for {kernel}, which may be waiting for {later}"))
             .because(format!("{name} waits for every stream, and so took {held} until {kernel} ended on {on}"))
             .because(format!(

@@ -4,7 +4,7 @@ use unstall_ingest::Class;
 use crate::account::Claim;
 use crate::base::{CallId, Intervals, MS, Span, counted, distinct, grouped, list, time};
 use crate::diagnosis::{Diagnosis, Example, Fault, HOST_WORK, Method, Pauses, Rule, Standing, View, Words, Worth};
-use crate::libraries::{Duty, Habit, NO_BENCHMARK};
+use crate::libraries::{Duty, Habit};
 use crate::replay::{Edit, Trim};
 use crate::report::{Confidence, Role};
 use crate::timeline::Pause;
@@ -62,8 +62,8 @@ fn tuning(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         ))
         .assuming("a longer run would keep meeting new variants");
     // One search is what cudnn.benchmark is turned on for, as when an epoch's last batch is smaller.
-    let is_benchmark = |habit: &&Habit| habit.fix(RULE.id, "") == Some(NO_BENCHMARK);
-    let is_expected = steps < 2 && view.window.steps.len() > 1 && timeline.habits_of(&calls).iter().any(is_benchmark);
+
+    let is_expected = steps < 2 && view.window.steps.len() > 1 && timeline.are_in_convolutions(&calls);
     let worth = Worth::priced(busy, vec![Edit::Trim(trims), Edit::Drop(calls)]);
     Ok(vec![Diagnosis {
         count: steps.max(1),

@@ -17,6 +17,11 @@ impl Timeline {
         self.trials.get_or_init(|| distinct([self.tritons_trials(), self.cudnns_trials()].concat()))
     }
 
+    /// Whether most of some calls are made where `cudnn.benchmark` searches.
+    pub(crate) fn are_in_convolutions(&self, calls: &[CallId]) -> bool {
+        self.habits_of(calls).iter().any(|habit| habit.fix("late-compile", "") == Some(NO_BENCHMARK))
+    }
+
     /// Their stacks show them.
     fn tritons_trials(&self) -> Vec<CallId> {
         let may_tune = self.stacks.iter().flatten().any(|frame| frame.file.contains("triton/"));
@@ -32,12 +37,11 @@ impl Timeline {
     /// They have the stack of the convolution itself. Each ends with a wait for an event, which that never makes.
     fn cudnns_trials(&self) -> Vec<CallId> {
         let (mut known, mut found) = (FxHashMap::default(), Vec::new());
-        let is_search = |habit: &Habit| habit.fix("late-compile", "") == Some(NO_BENCHMARK);
         let waits = self.waits.iter().take(if self.framework == PYTORCH { usize::MAX } else { 0 });
         for sync in waits.map(|wait| wait.call).filter(|&call| self.calls[call].class == Class::EventSync) {
             let is_inside = *known
                 .entry((self.calls[sync].site, self.any_stack(sync)))
-                .or_insert_with(|| self.habits_of(&[sync]).into_iter().any(is_search));
+                .or_insert_with(|| self.are_in_convolutions(&[sync]));
             // The backward pass has no stacks. It searches if the forward pass does, with a device sync in each trial.
             let may_follow = !found.is_empty() && is_autograd(&self.threads[self.calls[sync].thread].name);
             let trial = (is_inside || may_follow).then(|| self.trial_up_to(sync)).flatten();

@@ -23,7 +23,6 @@ fn each_warnings_picture_marks_its_cause_and_shows_its_saving() {
         for finding in &warnings {
             let (excerpt, rule) = (&finding["excerpt"], &finding["rule"]);
             let shown = 1.0 - int(&excerpt["gain"]["after_ns"]) as f64 / int(&excerpt["gain"]["before_ns"]) as f64;
-
             let is_shown = shown > 0.6 * int(&finding["saving_ns"]) as f64 / window() as f64;
             assert!(is_shown, "{path}: {rule} shows {shown}");
             assert!(items(&excerpt["recorded"]).iter().any(|bar| bar["marked"] == true), "{path}: {rule}");
