@@ -142,7 +142,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("gpu-idle", "unseen", "the samples missed these pauses: record for longer, and with kernel.perf_event_paranoid at 1, \
                             without which system calls and page faults are not sampled"),
     ("slow-kernels", "tf32", "call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH) once"),
-    ("slow-kernels", "half", "keep the matrices in half precision, and multiply them with cublasGemmEx; __half ends at 65,504"),
+    ("slow-kernels", "half", "keep the matrices in half precision, and multiply them with cublasGemmEx; __half \
+                              holds only sizes between 0.0001 and 65,504"),
     ("slow-kernels", "layout", "keep the tensors in NHWC order"),
     ("gil-contention", "", "let {holder} block where it has nothing to do (queue.get(), Event.wait() or a sleep), and \
                             move what it computes to another process"),

@@ -47,7 +47,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
      "queue the work on all streams first and synchronize once afterwards; add wait_event wherever one needs \
       another's results"),
     ("slow-kernels", "tf32", "run with CUPY_TF32=1"),
-    ("slow-kernels", "half", "keep the matrices in cupy.float16, if they and their products stay under 65,504"),
+    ("slow-kernels", "half",
+     "keep the matrices in cupy.float16, if their values and products lie between 0.0001 and 65,504 in size"),
     ("scalar-readback", "mask",
      "x[mask] and nonzero() must read the count back: keep the shape fixed, with cupy.where(mask, a, b) (for a mean, \
       divide by mask.sum())"),

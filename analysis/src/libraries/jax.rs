@@ -25,7 +25,7 @@ pub(crate) fn is_autotuning(kernel: &Shape) -> bool {
 
 const EARLY: &str = "start the transfer a step early, with jax.device_put or copy_to_host_async()";
 const NO_CALLBACK: &str = "in place of a callback such as jax.debug.print, return the value from the jitted function, \
-                           and print it every N steps";
+                           and print it every N steps; one whose result the step needs must be written with jax.numpy";
 const ALLOCATOR: &str = "use XLA's own allocator: unset XLA_PYTHON_CLIENT_ALLOCATOR";
 
 #[rustfmt::skip]

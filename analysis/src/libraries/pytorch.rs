@@ -44,7 +44,8 @@ pub(crate) const NO_ANOMALIES: &str =
 pub(crate) const NO_BENCHMARK: &str =
     "set torch.backends.cudnn.benchmark = False, or pad the inputs to a few fixed shapes";
 const DISTRIBUTE: &str = "use DistributedDataParallel in place of DataParallel, with one process for each GPU, as \
-                          torchrun starts them; give each its own part of the data, with a DistributedSampler";
+                          torchrun starts them; give each its own part of the data, with a DistributedSampler, and keep \
+                          the batch of all together as large as it is now";
 
 /// It launches from a thread for each GPU, which no CUDA graph can hold.
 pub(super) const DATA_PARALLEL: &Library = &Library {

@@ -16,8 +16,8 @@ pub(super) const RULE: Rule = Rule {
     summary: "The GPU idles while the host fetches results and deals with them.",
     explanation: "The thread that launches the work also downloads a checkpoint, a snapshot or a batch of results, \
                   waits for it, and then writes or processes it with nothing queued on the GPU. Inside a loop, one \
-                  such stall is reported, unless the copies take over twice as long as the work on them. \
-                  Leaving that to another thread is advised only if the GPU's work can hide \
+                  such stall is reported. Copies that take over twice as long as the work on them are left to the \
+                  rules about copies, unless that work saves or logs. Leaving that to another thread is advised only if the GPU's work can hide \
                   it. Otherwise the advice is that of `host-work`.",
     fix: "Copy into pinned buffers asynchronously, and hand them with an event to a thread that writes them.",
     ignore_when: "The next step depends on what the host does with the results.",
