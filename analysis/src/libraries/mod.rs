@@ -24,7 +24,7 @@ pub(crate) use jax::{JAX, is_autotuning};
 pub(crate) use kernel_kinds::KernelKind;
 pub(crate) use kernels::{bare_name, tell_apart};
 pub(crate) use pytorch::{
-    NO_ANOMALIES, NO_BENCHMARK, PYTORCH, is_autograd, is_ddp, is_in_optimizer, updates_one_parameter,
+    DDP, NO_ANOMALIES, NO_BENCHMARK, PYTORCH, is_autograd, is_ddp, is_in_optimizer, updates_one_parameter,
 };
 pub(crate) use ranges::{Layer, Phase, is_plumbing, layer_of, range_path};
 use unstall_ingest::{Frame, RangeName, Shape};
@@ -32,8 +32,9 @@ use unstall_ingest::{Frame, RangeName, Shape};
 use crate::base::LONG_GAP;
 
 /// Advice comes from the first that a program shows. It is written in the first after the layers.
-const LIBRARIES: [&Library; 9] = [
+const LIBRARIES: [&Library; 10] = [
     pytorch::DATA_PARALLEL,
+    DDP,
     transformers::TRAINER,
     lightning::LIGHTNING,
     PYTORCH,
@@ -44,7 +45,7 @@ const LIBRARIES: [&Library; 9] = [
     CUDA,
 ];
 /// So many at the start run on top of another.
-const LAYERS: usize = 3;
+const LAYERS: usize = 4;
 
 /// All lists are of what names begin with.
 pub(crate) struct Library {

@@ -55,6 +55,13 @@ pub(super) const DATA_PARALLEL: &Library = &Library {
     ..Library::UNKNOWN
 };
 
+pub(crate) const DDP: &Library = &Library {
+    name: "DistributedDataParallel",
+    packages: &["torch/nn/parallel/distributed.py"],
+    ranges: &["DistributedDataParallel"],
+    ..Library::UNKNOWN
+};
+
 #[rustfmt::skip]
 const HABITS: &[Habit] = &[
     Habit { duty: Duty::Compiles, is: "torch.compile compiling", fixes: &[],

@@ -161,7 +161,7 @@ impl Fault for Launches {
     fn tell(&self, &View { timeline, .. }: &View, _: &Claim) -> Words {
         let (case, title) = match self.part {
             Part::Optimizer => ("optimizer", "the optimizer launches small kernels for one parameter after another"),
-            Part::Copies if is_ddp(timeline.places[self.site].path()) => {
+            Part::Copies if self.backward > 0.5 || is_ddp(timeline.places[self.site].path()) => {
                 ("ddp", "DistributedDataParallel copies buffers and gradients one by one")
             }
             Part::Copies => ("copies", "many small copies cost more in calls than in transfer"),

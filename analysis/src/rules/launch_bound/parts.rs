@@ -5,7 +5,7 @@ use unstall_ingest::Kind;
 
 use crate::base::{CallId, distinct};
 use crate::diagnosis::View;
-use crate::libraries::{JAX, PYTORCH, is_in_optimizer, updates_one_parameter};
+use crate::libraries::{DDP, JAX, PYTORCH, is_autograd, is_in_optimizer, updates_one_parameter};
 use crate::timeline::Timeline;
 
 /// An optimizer's marks lie no further apart than this many launches, and there are at least so many in a row.
@@ -48,7 +48,10 @@ pub(super) fn split<'a>(timeline: &Timeline, bursts: &'a [Vec<CallId>]) -> Vec<(
         let kinds = calls.iter().filter_map(|&call| timeline.calls[call].op).map(|op| timeline.shape(op).kind);
         let (copies, all) =
             kinds.fold((0, 0), |(copies, all), kind| (copies + usize::from(kind == Kind::Copy), all + 1));
-        if timeline.framework != JAX && 4 * copies >= 3 * all {
+        // No user can join the copies of a backward pass, but for those of DistributedDataParallel.
+        let is_autograds =
+            is_autograd(&timeline.threads[timeline.calls[calls[0]].thread].name) && !timeline.libraries.contains(&DDP);
+        if timeline.framework != JAX && !is_autograds && 4 * copies >= 3 * all {
             *part = Part::Copies;
         }
     });
