@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use unstall_ingest::Class;
+use unstall_ingest::{Class, Direction};
 
 use crate::account::Claim;
 use crate::base::{BUSY_ENOUGH, CallId, OpId, Span, WaitId, bytes, counted, distinct, grouped, share, time};
@@ -142,9 +142,23 @@ impl<'a> Waits<'a> {
         self.view.keeps_up_with_requests() || share(account.busy(), window) >= BUSY_ENOUGH && decides()
     }
 
+    fn owner(&self) -> Option<String> {
+        owner_of_wait(self.timeline.frames(self.timeline.any_stack(self.call())))
+    }
+
+    /// The user can pin the data that a library uploads, and give options to a method that only moves its tensors.
+    /// What else it copies, its constants and its results, is its own affair.
+    pub(crate) fn unless_a_librarys_copy(&self, words: Words) -> Words {
+        let shapes = self.copies().into_iter().filter_map(|copy| self.timeline.calls[copy].op);
+        let is_input = (shapes.map(|op| self.timeline.shape(op)))
+            .any(|copy| copy.direction == Direction::Upload && copy.bytes > size_of::<f64>() as u64);
+        let only_moves = |owner: String| owner.split(['.', ' ']).any(|name| ["to", "cpu", "cuda"].contains(&name));
+        if is_input || self.owner().is_some_and(only_moves) { words } else { self.unless_a_librarys(words) }
+    }
+
     /// Where a library makes the waits by itself, the user cannot be told to remove them.
     pub(crate) fn unless_a_librarys(&self, words: Words) -> Words {
-        match owner_of_wait(self.timeline.frames(self.timeline.any_stack(self.call()))) {
+        match self.owner() {
             Some(owner) => {
                 words.because(format!("the wait is made inside {owner}")).case("library").naming("owner", owner)
             }

@@ -61,6 +61,9 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Formats, is: "writing numbers as text", signs: &[("", "printf"), ("", "_M_insert"), ("", "std::num_put"), ("", "to_chars")], fixes: &[] },
 ];
 
+const NOT_YOURS: &str =
+    "these waits are {owner}'s own, and not yours to remove: call it less often, or on more data at a time";
+
 #[rustfmt::skip]
 const ADVICE: &[(&str, &str, &str)] = &[
     ("slowdown", "place",
@@ -152,10 +155,10 @@ const ADVICE: &[(&str, &str, &str)] = &[
                                gc.set_threshold(1_000_000); cycles are then freed later, so watch the memory"),
     ("launch-bound", "batch", "give one batch the work of all rounds of the loop {loop}, with one upload and one \
                                readback"),
-    ("scalar-readback", "library", "these waits are {owner}'s own, and not yours to remove: call it less often, or on \
-                                    more data at a time"),
-    ("excess-sync", "library", "these waits are {owner}'s own, and not yours to remove: call it less often, or on more \
-                                data at a time"),
+    ("blocking-copy", "library", NOT_YOURS),
+    ("pageable-copy", "library", NOT_YOURS),
+    ("scalar-readback", "library", NOT_YOURS),
+    ("excess-sync", "library", NOT_YOURS),
     ("output-stall", "thread",
      "copy into pinned buffers with cudaMemcpyAsync, and let another thread wait for an event and then write or \
       process them; reuse a buffer only when that thread is done with it"),

@@ -50,12 +50,13 @@ fn tell(waits: &Waits) -> Words {
     };
     let (case, need) =
         if is_download(waits) { ("download", "read the data") } else { ("upload", "overwrite the source") };
-    Words::titled(format!("{name} {title}"))
+    let words = Words::titled(format!("{name} {title}"))
         .because(waits.story())
         .because(format!("it is for {}, by {}", waits.copies_text(), timeline.names_of_calls(waits.copies())))
         .case(if timeline.shape(op).kind == Kind::Memset { "memset" } else { case })
         .naming("change", change)
-        .assuming(&format!("the host does not {need} straight after the copy"))
+        .assuming(&format!("the host does not {need} straight after the copy"));
+    waits.unless_a_librarys_copy(words)
 }
 
 #[cfg(test)]

@@ -53,13 +53,14 @@ fn tell(waits: &Waits) -> Words {
     let (speed, rate) = (timeline.bytes_of(copies) as f64 / copying.max(1) as f64, pinned_rate(timeline, op));
     let is_slow = 1.5 * speed < rate && timeline.shape(op).bytes >= BULK_BYTES as u64;
     let verb = if 2 * unblocked >= waits.iter().len() { "blocks on" } else { "is slow on" };
-    Words::titled(format!("{} {verb} pageable memory", timeline.call_name(copy)))
+    let words = Words::titled(format!("{} {verb} pageable memory", timeline.call_name(copy)))
         .because(waits.story())
         .because(format!("{} go {way} pageable memory, which the driver must stage", waits.copies_text()))
         .because(is_slow.then(|| format!("they move {speed:.1} GB/s, where pinned memory would move about {rate:.0}")))
         .case(case)
         .assuming("the buffer can be pinned once and reused")
-        .assuming_if(unblocked > 0, &format!("the host does not {use_of_buffer} it straight after the copy"))
+        .assuming_if(unblocked > 0, &format!("the host does not {use_of_buffer} it straight after the copy"));
+    waits.unless_a_librarys_copy(words)
 }
 
 #[cfg(test)]
