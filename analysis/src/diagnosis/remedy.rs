@@ -86,8 +86,10 @@ impl Labour<'_> {
 
     /// A thread can do no more than fits beside the loop, and Python runs one thread at a time.
     fn hideable(&self) -> i64 {
-        let by_process = grouped(self.pauses.iter(), |pause| self.pauses.view.timeline.process(pause.call));
-        let work = by_process.iter().map(|own| own.iter().map(|pause| pause.length).sum::<i64>()).max().unwrap_or(0);
+        // A library's helper threads pause too, but mostly asleep while the GPU works.
+        let by_thread = grouped(self.pauses.iter(), |pause| self.pauses.view.timeline.calls[pause.call].thread);
+        let own = by_thread.iter().max_by_key(|own| own.iter().map(|pause| pause.idle).sum::<i64>());
+        let work: i64 = own.into_iter().flatten().map(|pause| pause.length).sum();
         let gil = self.culprit.as_ref().map_or(0.0, |culprit| culprit.gil);
         ((self.pauses.view.window.length() - work).max(0) as f64 * (1.0 - gil)) as i64
     }

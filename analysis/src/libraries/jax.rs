@@ -36,7 +36,8 @@ const HABITS: &[Habit] = &[
         fixes: &[("*", "turn jax_debug_nans and jax_debug_infs off")] },
     Habit { duty: Duty::Unasked, is: "a callback to the host, as jax.debug.print makes", signs: &[("jax/_src/debugging.py", "callback"), ("jax/_src/callback.py", "")],
         fixes: &[("*", NO_CALLBACK)] },
-    Habit { duty: Duty::Saves, is: "Orbax saving a checkpoint", signs: &[("orbax/checkpoint/", "save")], fixes: &[] },
+    Habit { duty: Duty::Saves, is: "Orbax saving a checkpoint", signs: &[("orbax/checkpoint/", "save")],
+        fixes: &[("thread|beside", "save with an AsyncCheckpointer, and call its wait_until_finished() at the end")] },
 ];
 
 #[rustfmt::skip]
