@@ -2,6 +2,7 @@
 
 use unstall_ingest::Shape;
 
+use super::habits::RANGE;
 use super::{Duty, Habit, Library, begins};
 use crate::base::US;
 
@@ -34,7 +35,8 @@ const HABITS: &[Habit] = &[
         signs: &[("jax/_src/compiler.py", ""), ("jax/_src/interpreters/mlir.py", "lower"), ("jax/_src/pjit.py", "_create_pjit_jaxpr"), ("jax/_src/interpreters/partial_eval.py", "trace_to_jaxpr")] },
     Habit { duty: Duty::Unasked, is: "JAX checking each result for NaN", signs: &[("jax/_src/dispatch.py", "check_special")],
         fixes: &[("*", "turn jax_debug_nans and jax_debug_infs off")] },
-    Habit { duty: Duty::Unasked, is: "a callback to the host, as jax.debug.print makes", signs: &[("jax/_src/debugging.py", "callback"), ("jax/_src/callback.py", "")],
+    Habit { duty: Duty::Unasked, is: "a callback to the host, as jax.debug.print and jax.pure_callback make",
+        signs: &[("jax/_src/debugging.py", "callback"), ("jax/_src/callback.py", ""), (RANGE, "_callback,hlo_op="), (RANGE, "debug_print,hlo_op=")],
         fixes: &[("*", NO_CALLBACK)] },
     Habit { duty: Duty::Saves, is: "Orbax saving a checkpoint", signs: &[("orbax/checkpoint/", "save")],
         fixes: &[("thread|beside", "save with an AsyncCheckpointer, and call its wait_until_finished() at the end")] },
