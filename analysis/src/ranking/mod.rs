@@ -109,8 +109,9 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
                 fix: found.words.advice(found.rule, way.case, view.timeline),
                 saving_ns: pricer.saving(&way.edits).min(way.at_most),
             };
-            found.alternatives =
-                found.diagnosis.ways.iter().filter(|_| found.severity == Severity::Warning).map(price).collect();
+            let ways = found.diagnosis.ways.iter().filter(|_| found.severity == Severity::Warning).map(price);
+            // A library may have one option for several ways.
+            found.alternatives = ways.filter(|way| way.fix != found.words.fix).collect();
         }
     }
     let replay = has_work.then(|| scope.replay(pricer.baseline()));
