@@ -95,6 +95,11 @@ pub fn lines(report: &Report) -> Vec<Line> {
             line.detail = "elsewhere".to_owned();
         }
     }
+    for line in lines.iter_mut().filter(|line| line.detail.is_empty()) {
+        if line.portion.as_ref().is_some_and(|own| own.cause == Some(Cause::HostCode) && own.time_ns < line.time_ns) {
+            line.detail = "in several places".to_owned();
+        }
+    }
     let rule = report
         .account
         .iter()
