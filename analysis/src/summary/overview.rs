@@ -158,11 +158,13 @@ impl<'a> Lanes<'a> {
         let mut slices = vec![[Slices::new(window, SLICES), Slices::new(window, SLICES)]; self.overview.lanes.len()];
         let first_gpu = self.overview.lanes.partition_point(|lane| !lane.is_gpu);
         let (hosts, gpus) = slices.split_at_mut(first_gpu);
+        // The last wait may be for work beyond the window, which the replay does not move.
+        let run = times.map_or(window, |times| Span::new(window.start, window.start + times.length(&scope.window)));
         let calls = || {
             for (id, call) in shown_calls(scope, self.calls) {
                 let span = times.map_or(call.span, |times| times.call(id));
                 let is_blocked = call.wait.is_some() && span.length() > 2 * scope.model.costs.issue[0];
-                hosts[self.threads[call.thread]][usize::from(is_blocked)].add(span, 1.0);
+                hosts[self.threads[call.thread]][usize::from(is_blocked)].add(span.clip(run), 1.0);
             }
         };
         let work = || {
