@@ -75,11 +75,12 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("slowdown", "collective",
      "a collective waits for the slowest rank, or for the network: compare all ranks with `unstall merge`"),
     ("allocator-sync", "device",
-     "allocate once outside the loop, or use cudaMallocAsync and cudaFreeAsync on the stream that uses the memory; \
-      give Thrust a caching allocator"),
+     "allocate once outside the loop, or use cudaMallocAsync and cudaFreeAsync on the stream that uses the memory, and \
+      raise the pool's cudaMemPoolAttrReleaseThreshold; give Thrust a caching allocator"),
     ("allocator-sync", "host",
      "allocate the pinned buffers once outside the loop, and reuse each once its last copy has ended"),
-    ("allocator-sync", "deadlock", "free the memory after {later} is issued, or use cudaFreeAsync"),
+    ("allocator-sync", "deadlock",
+     "free the memory after {later} is issued, or take it from cudaMallocAsync and free it with cudaFreeAsync"),
     ("blocking-copy", "memset", "use cudaMemsetAsync"),
     ("blocking-copy", "upload|download",
      "{change} with pinned memory (cudaMallocHost), and sync only where the host touches it"),
@@ -100,7 +101,7 @@ const ADVICE: &[(&str, &str, &str)] = &[
       clauses, and a wait before the host uses the data"),
     ("exposed-communication", "",
      "put the collectives on a stream of their own, tied by events, and compute something else meanwhile, or send \
-      less, as in half precision"),
+      less, as in half precision, if 3 decimal digits and sums up to 65,504 are enough"),
     ("false-dependency", "",
      "run with CUDA_DEVICE_MAX_CONNECTIONS=32, or launch one kernel into each stream in turn"),
     ("gpu-idle", "", "profile the host code before that call ({native}), or overlap it with the GPU's work"),
@@ -147,7 +148,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("slow-kernels", "tf32", "call cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH) once"),
     ("slow-kernels", "half", "keep the matrices in half precision, and multiply them with cublasGemmEx; __half \
                               holds only sizes between 0.0001 and 65,504"),
-    ("slow-kernels", "layout", "keep the tensors in NHWC order"),
+    ("slow-kernels", "layout", "store the images and the filters with their channels last, once, and describe both to \
+                                cuDNN as CUDNN_TENSOR_NHWC; its results then have that order too"),
     ("gil-contention", "", "let {holder} block where it has nothing to do (queue.get(), Event.wait() or a sleep), and \
                             move what it computes to another process"),
     ("gc-pause", "explicit", "take gc.collect() out of the loop, or call it every thousand steps"),
@@ -182,8 +184,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
      "spread the chunks over three or four streams, or give uploads and downloads streams of their own, tied by \
       events"),
     ("single-stream", "threads",
-     "give each thread its own stream, or compile with --default-stream per-thread; add an event wherever one needs \
-      another's results"),
+     "give each thread its own stream, or, if they use the default stream, compile with --default-stream per-thread; \
+      add an event wherever one needs another's results"),
     ("slow-call", "modules", "make the plan, the handle or the module once, before the loop, and reuse it"),
     ("slow-call", "graphs",
      "instantiate the graph once and launch it again; where only its parameters change, use cudaGraphExecUpdate"),
@@ -191,10 +193,9 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("slow-call", "pool",
      "raise the pool's release threshold: cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes)"),
     ("slow-call", "allocation",
-     "allocate once, before the loop, or take the memory from a pool with cudaMallocAsync"),
-    ("slow-call", "properties",
-     "ask once, before the loop, and keep the answer; cudaDeviceGetAttribute is far cheaper than \
-      cudaGetDeviceProperties"),
+     "allocate once, before the loop, or take the memory from a pool with cudaMallocAsync, and raise the pool's \
+      cudaMemPoolAttrReleaseThreshold"),
+    ("slow-call", "properties", "ask once, before the loop, and keep the answer"),
     ("slow-call", "free-memory", "ask only every so many steps"),
     ("slow-call", "device", "select the device once in each thread, and again only when it changes"),
     ("slow-call", "handles",

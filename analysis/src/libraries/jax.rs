@@ -53,7 +53,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("scalar-readback", "callback", NO_CALLBACK),
     ("copy-round-trip", "", "keep the array on the GPU: use jax.numpy in place of NumPy between these operations"),
     ("exposed-communication", "",
-     "let XLA overlap them (XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true), or shard so that less is sent"),
+     "shard so that less is sent, as along the batch in place of an axis that a product sums over; or let XLA overlap \
+      them, with XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true, which JAX 0.11 does by itself on Hopper"),
     ("slow-kernels", "tf32", "leave jax_default_matmul_precision at its default, and take precision=\"highest\" off \
                               the products"),
     ("slow-kernels", "half", "cast the products' inputs to jnp.bfloat16, and pass preferred_element_type=jnp.float32"),

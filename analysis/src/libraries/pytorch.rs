@@ -67,7 +67,7 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Compiles, is: "torch.compile compiling", fixes: &[],
         signs: &[("torch/_dynamo/convert_frame.py", ""), ("torch/_inductor/compile_fx.py", ""), ("torch/_inductor/async_compile.py", ""), (RANGE, "dynamo_timed")] },
     Habit { duty: Duty::Compiles, is: "Triton compiling", signs: &[("triton/compiler/", "compile")],
-        fixes: &[("late-compile", "take the sizes that vary out of the kernel's tl.constexpr arguments, or list them \
+        fixes: &[("late-compile", "take the sizes that vary out of the kernel's tl.constexpr arguments, and list them \
                                    in do_not_specialize")] },
     Habit { duty: Duty::Tunes, is: "Triton's autotuner timing each configuration (do_bench) for a new key", signs: &[("triton/runtime/autotuner.py", "_bench"), ("triton/testing.py", "do_bench")],
         fixes: &[("*", "take the size that varies out of the key of triton.autotune, or round it up to a power of two \
@@ -142,8 +142,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
      "take torch.cuda.empty_cache() out of the loop; if there is none, the allocator is running out of memory: use \
       smaller batches or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"),
     ("blocking-copy", "download",
-     "copy into a pinned tensor with non_blocking=True instead of calling .cpu(), and wait for an event or a later \
-      sync before you read it; or collect the tensors on the GPU"),
+     "in place of .cpu() or a plain copy_, copy into a pinned tensor with non_blocking=True, and wait for an event or a \
+      later sync before you read it; or collect the tensors on the GPU"),
     ("blocking-copy", "upload",
      "pass non_blocking=True to .to() and .cuda(), with pinned memory (DataLoader(pin_memory=True)) that you do not \
       overwrite before the next sync; build torch.tensor(..., device=...) constants and index lists once, outside the \
@@ -200,12 +200,12 @@ const ADVICE: &[(&str, &str, &str)] = &[
       broadcast_buffers=False) if each rank may keep its own buffers"),
     ("launch-bound", "copies", "torch.stack or torch.cat the pieces first, and move them with one .to()"),
     ("launch-bound", "blocked",
-     "first remove the {waits} in each step, as no CUDA graph can hold a wait; until then, use larger batches, or \
-      torch.compile, which fuses the kernels between them"),
+     "first remove the {waits} in each step, as no CUDA graph can hold a wait; until then, use torch.compile, \
+      which fuses the kernels between them, or larger batches (in training, tune the learning rate again)"),
     ("launch-bound", "kernels",
      "replay the step as a CUDA graph, with torch.compile(mode=\"reduce-overhead\") or torch.cuda.graph; that needs \
       fixed shapes, so a decode loop needs a static KV cache. Each replay overwrites its outputs, so clone those that \
-      you keep. Or use larger batches"),
+      you keep. Or use larger batches (in training, tune the learning rate again)"),
     ("lazy-loading", "",
      "run each operation once before the work that has to overlap, as a warm-up step does, or run with \
       CUDA_MODULE_LOADING=EAGER"),

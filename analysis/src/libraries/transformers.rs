@@ -22,11 +22,12 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Unasked, is: "Trainer emptying the allocator's cache", signs: &[("accelerate/utils/memory.py", "clear_device_cache")],
         fixes: &[("allocator-sync", "leave torch_empty_cache_steps in TrainingArguments unset")] },
     Habit { duty: Duty::Decides, is: "generate() testing after each token whether to stop", signs: &[("transformers/generation/", "")],
-        fixes: &[("scalar-readback|blocking-copy|excess-sync|library", "generate() must read a value back for each token, so give each token more work: pass more prompts in one batch, or cache_implementation=\"static\", which also compiles the decode step")] },
+        fixes: &[("scalar-readback|blocking-copy|excess-sync|library", "generate() must read a value back for each token, so give each token more work: pass more prompts in one batch, or, for long answers, cache_implementation=\"static\", which also compiles the decode step")] },
 ];
 
 const COMPILE: &str = "pass torch_compile_mode=\"reduce-overhead\" to TrainingArguments, and pad the batches to a few \
-                       fixed lengths (pad_to_multiple_of); or raise per_device_train_batch_size";
+                       fixed lengths (pad_to_multiple_of); or raise per_device_train_batch_size, and tune the \
+                       learning rate again";
 
 #[rustfmt::skip]
 const ADVICE: &[(&str, &str, &str)] = &[
