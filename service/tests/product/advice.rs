@@ -8,13 +8,22 @@ use crate::docs::check_section;
 use crate::recordings::expected;
 use crate::support::*;
 
+/// `NAME_or_WAY` is a further twin of the workload `NAME`. It has that one's case, with its own times and results.
+fn with_its_workload(name: &str, cases: &Value) -> (String, Value) {
+    let workload = name.split("_or_").next().unwrap();
+    let mut case = cases[workload].clone();
+    case.as_object_mut().unwrap().extend(cases[name].as_object().unwrap().clone());
+    (workload.to_owned(), case)
+}
+
 /// In percent, if the finding has a price. Where the recording is too large to bundle, it was noted from its report.
 fn predicted(name: &str, case: &Value) -> Option<f64> {
     if case["predicted"].is_number() || case["undrawn"] == true {
         return case["predicted"].as_f64();
     }
     let rank = int(&case["rank"]) as usize;
-    let report = report(&format!("fixtures/recordings/advice/{name}.unstall"));
+    let ending = if case["nsys"] == true { "sqlite.zst" } else { "unstall" };
+    let report = report(&format!("fixtures/recordings/advice/{name}.{ending}"));
     let finding = &report["findings"][rank - 1];
     assert_eq!((&finding["rule"], finding["severity"].as_str()), (&case["rule"], Some("warning")), "{name}");
     // A workload has one fault, so any further warning is listed with its case.
@@ -32,28 +41,34 @@ fn predicted(name: &str, case: &Value) -> Option<f64> {
 fn row(name: &str, case: &Value, [before, after]: [f64; 2], saving: Option<f64>) -> String {
     let rank =
         case["rank"].as_i64().filter(|&rank| rank > 1).map_or(String::new(), |rank| format!(" (warning {rank})"));
-    let words = case["fix"].as_str().unwrap().split(' ').take(7).collect::<Vec<_>>().join(" ");
+    let fix = case["fix"].as_str().unwrap();
+    let words =
+        case["way"].as_str().map_or_else(|| fix.split(' ').take(7).collect::<Vec<_>>().join(" "), str::to_owned);
+    assert!(fix.contains(&words), "{name}'s twin applies {words}, which its advice does not name");
     let advice = format!("{}{rank}: `{words}`", case["rule"].as_str().unwrap());
     let predicted = match saving {
         Some(saving) => format!("{saving:.0}%{}", if case["predicted"].is_null() { "" } else { "†" }),
         None if case["undrawn"] == true => "not advised".to_owned(),
         None => "no price".to_owned(),
     };
-    let measured =
-        format!("{:.0}%{}", 100.0 * (1.0 - after / before), if case["shares_gpu"] == true { "‡" } else { "" });
+    let measured = format!(
+        "{}%{}",
+        (100.0 * (1.0 - after / before)).round() as i64,
+        if case["shares_gpu"] == true { "‡" } else { "" }
+    );
     format!("| `{name}` | {advice} | {before:.2} | {predicted} | {measured} |\n")
 }
 
 /// Checks each prediction, and the manual's table of them.
 pub fn twins() -> Vec<Twin> {
     let mut table =
-        "| Workload | Rule, and how its advice begins | Step, ms | Predicted saving | Measured |\n|---|---|--:|--:|--:|\n"
+        "| Workload | Rule, and the advice that was applied | Step, ms | Predicted saving | Measured |\n|---|---|--:|--:|--:|\n"
             .to_owned();
     let cases = expected("advice");
-    let cases: Vec<_> = cases.as_object().unwrap().iter().collect();
-    let predictions: Vec<_> = cases.par_iter().map(|(name, case)| predicted(name, case)).collect();
+    let cases: Vec<_> = cases.as_object().unwrap().keys().map(|name| (name, with_its_workload(name, &cases))).collect();
+    let predictions: Vec<_> = cases.par_iter().map(|(_, (workload, case))| predicted(workload, case)).collect();
     let mut twins = Vec::new();
-    for ((name, case), saving) in cases.into_iter().zip(predictions) {
+    for ((name, (_, case)), saving) in cases.iter().zip(predictions) {
         let [[before, measured], results] =
             ["step_ms", "results"].map(|key| [0, 1].map(|at| case[key][at].as_f64().unwrap()));
         // TF32, half precision and the GPU's own sine round differently.
@@ -95,4 +110,31 @@ fn cudnns_search_in_each_step_is_priced_with_its_trials() {
 fn threads_that_each_step_starts_anew_are_counted_once() {
     let found = &report("fixtures/recordings/advice/cuda_streams.threads_share_stream.unstall")["findings"][0];
     assert_eq!(found["title"], "4 threads launch into one stream");
+}
+
+#[test]
+fn a_copy_that_a_library_makes_by_itself_is_not_the_users_to_change() {
+    let found = &report("fixtures/recordings/advice/transformers_trainer.eager_attention.unstall")["findings"][1];
+    assert_eq!(found["rule"], "blocking-copy");
+    assert!(found["fix"].as_str().unwrap().contains("(transformers)'s own, and not yours to remove"), "{found}");
+}
+
+#[test]
+fn an_option_that_serves_two_ways_is_named_once() {
+    let found = &report("fixtures/recordings/advice/lightning_trainer.drawn_bar.unstall")["findings"][2];
+    assert!(found["fix"].as_str().unwrap().contains("refresh_rate") && items(&found["alternatives"]).is_empty());
+}
+
+#[test]
+fn the_sleep_of_a_librarys_threads_is_not_drawn_as_host_code() {
+    let excerpt = &report("fixtures/recordings/advice/jax_steps.checkpoints.unstall")["findings"][0]["excerpt"];
+    let pauses = items(&excerpt["recorded"]).iter().filter(|bar| bar["kind"] == "pause");
+    let lanes: Vec<_> = pauses.map(|bar| excerpt["lanes"][int(&bar["lane"]) as usize]["label"].to_string()).collect();
+    assert!(!lanes.is_empty() && lanes.iter().all(|lane| lane.contains("MainThread")), "{lanes:?}");
+}
+
+#[test]
+fn host_time_from_several_places_says_so() {
+    let text = ok(&["analyze", "fixtures/recordings/advice/lightning_trainer.progress_bar.unstall"]);
+    assert!(text.contains("host code    in several places  → scalar-readback"), "{text}");
 }

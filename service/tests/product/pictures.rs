@@ -41,3 +41,15 @@ fn the_stacks_hold_the_hosts_part_of_the_account_and_nothing_else() {
         assert_eq!(stacks, hosts.map(|row| int(&row["time_ns"])).sum::<i64>(), "{path}");
     });
 }
+
+#[test]
+fn the_predicted_host_ends_with_the_predicted_gpu() {
+    let overview = &report("fixtures/recordings/advice/jax_steps.checkpoints.unstall")["overview"];
+    let end = |is_gpu: bool| {
+        let lanes = items(&overview["lanes"]).iter().zip(items(&overview["predicted"]));
+        let series =
+            lanes.filter(|(lane, _)| lane["is_gpu"] == is_gpu).flat_map(|(_, own)| [&own["working"], &own["other"]]);
+        series.filter_map(|slices| items(slices).iter().rposition(|slice| int(slice) > 0)).max().unwrap()
+    };
+    assert!(end(false) <= end(true) + 1, "{} and {}", end(false), end(true));
+}
