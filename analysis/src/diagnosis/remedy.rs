@@ -5,6 +5,7 @@ use crate::account::Claim;
 use crate::base::{CallId, HIDDEN_ENOUGH, grouped};
 use crate::libraries::Duty;
 use crate::replay::{Edit, Trim};
+use crate::timeline::Pause;
 
 /// Words in the names that people give to work whose result the next step does not need.
 const REPORTING: [&str; 14] = [
@@ -87,9 +88,9 @@ impl Labour<'_> {
     /// A thread can do no more than fits beside the loop, and Python runs one thread at a time.
     fn hideable(&self) -> i64 {
         // A library's helper threads pause too, but mostly asleep while the GPU works.
-        let by_thread = grouped(self.pauses.iter(), |pause| self.pauses.view.timeline.calls[pause.call].thread);
-        let own = by_thread.iter().max_by_key(|own| own.iter().map(|pause| pause.idle).sum::<i64>());
-        let work: i64 = own.into_iter().flatten().map(|pause| pause.length).sum();
+        let thread = |pause: &Pause| self.pauses.view.timeline.calls[pause.call].thread;
+        let main = thread(self.pauses.typical());
+        let work: i64 = self.pauses.iter().filter(|pause| thread(pause) == main).map(|pause| pause.length).sum();
         let gil = self.culprit.as_ref().map_or(0.0, |culprit| culprit.gil);
         ((self.pauses.view.window.length() - work).max(0) as f64 * (1.0 - gil)) as i64
     }

@@ -105,13 +105,14 @@ fn rank_with(pricer: &Pricer, ignore: &[String], has_work: bool) -> PolarsResult
         for found in all {
             found.covered_by.take_if(|cause| !listed.contains(&cause.id));
             found.put_into_words(&view);
-            let price = |way: &Way| Alternative {
-                fix: found.words.advice(found.rule, way.case, view.timeline),
-                saving_ns: pricer.saving(&way.edits).min(way.at_most),
+            let price = |way: &Way| {
+                let fix = found.words.advice(found.rule, way.case, view.timeline);
+                // A library may have one option for several ways.
+                (fix != found.words.fix)
+                    .then(|| Alternative { fix, saving_ns: pricer.saving(&way.edits).min(way.at_most) })
             };
-            let ways = found.diagnosis.ways.iter().filter(|_| found.severity == Severity::Warning).map(price);
-            // A library may have one option for several ways.
-            found.alternatives = ways.filter(|way| way.fix != found.words.fix).collect();
+            let ways = found.diagnosis.ways.iter().filter(|_| found.severity == Severity::Warning);
+            found.alternatives = ways.filter_map(price).collect();
         }
     }
     let replay = has_work.then(|| scope.replay(pricer.baseline()));

@@ -62,7 +62,6 @@ fn tuning(view: &View) -> PolarsResult<Vec<Diagnosis>> {
         ))
         .assuming("a longer run would keep meeting new variants");
     // One search is what cudnn.benchmark is turned on for, as when an epoch's last batch is smaller.
-
     let is_expected = steps < 2 && view.window.steps.len() > 1 && timeline.are_in_convolutions(&calls);
     let worth = Worth::priced(busy, vec![Edit::Trim(trims), Edit::Drop(calls)]);
     Ok(vec![Diagnosis {

@@ -120,16 +120,15 @@ impl Preview {
 impl Placed {
     /// The pauses that a finding blames, each by the call that ended it.
     pub(crate) fn pauses(&self, scope: &Scope, blamed: &Claim, from: i64) -> Vec<(CallId, Span)> {
-        let (all, thread) = (blamed.pauses.iter().map(|&pause| &scope.account.pauses[pause]), |call: CallId| {
-            scope.timeline.calls[call].thread
-        });
+        let (timeline, mut latest) = (&*scope.timeline, FxHashMap::default());
+        let thread = |call: CallId| timeline.calls[call].thread;
+        let all = blamed.pauses.iter().map(|&pause| &scope.account.pauses[pause]);
         let main = all.clone().max_by_key(|pause| pause.idle).map(|pause| thread(pause.call));
         // A pool's thread sleeps through most of its pause, while the GPU works or waits for another.
         let shown = all.filter(|pause| Some(thread(pause.call)) == main || 10 * pause.idle >= pause.length);
         let ends: FxHashSet<CallId> = shown.map(|pause| pause.call).collect();
-        let (timeline, mut latest) = (&*scope.timeline, FxHashMap::default());
         let pause = |&(call, span): &(CallId, Span)| {
-            let before = latest.insert(timeline.calls[call].thread, span.end);
+            let before = latest.insert(thread(call), span.end);
             let first = || from.max(span.start - timeline.pause_before(call).map_or(0, Span::length));
             ends.contains(&call)
                 .then(|| (call, Span::new(before.unwrap_or_else(first), span.start)))

@@ -90,13 +90,11 @@ pub fn lines(report: &Report) -> Vec<Line> {
     lines.retain(|line| 50 * line.time_ns >= report.run_ns());
     lines.truncate(MOST_LINES);
     let kinds: Vec<&str> = lines.iter().map(|line| line.what).collect();
-    for line in lines.iter_mut().filter(|line| line.detail.is_empty() && line.rule.is_none()) {
-        if kinds.iter().filter(|&&what| what == line.what).count() > 1 {
-            line.detail = "elsewhere".to_owned();
-        }
-    }
     for line in lines.iter_mut().filter(|line| line.detail.is_empty()) {
-        if line.portion.as_ref().is_some_and(|own| own.cause == Some(Cause::HostCode) && own.time_ns < line.time_ns) {
+        let is_a_part = |own: &Portion| own.cause == Some(Cause::HostCode) && own.time_ns < line.time_ns;
+        if line.rule.is_none() && kinds.iter().filter(|&&what| what == line.what).count() > 1 {
+            line.detail = "elsewhere".to_owned();
+        } else if line.portion.as_ref().is_some_and(is_a_part) {
             line.detail = "in several places".to_owned();
         }
     }
