@@ -17,7 +17,8 @@ const HABITS: &[Habit] = &[
     Habit { duty: Duty::Unasked, is: "Lightning reading the values that are logged with prog_bar=True, which it does in every step, \
                                       even with no progress bar",
         signs: &[("logger_connector/result.py", "metrics$")],
-        fixes: &[("scalar-readback", "take prog_bar=True out of self.log, or pass it on_step=False, on_epoch=True")] },
+        fixes: &[("scalar-readback", "take prog_bar=True out of self.log, or pass it on_step=False, on_epoch=True, which \
+                                      logs only each epoch's mean")] },
     Habit { duty: Duty::Reports, is: "Lightning's progress bar", signs: &[("callbacks/progress/", "")],
         fixes: &[("thread", ""), ("*", "pass callbacks=[TQDMProgressBar(refresh_rate=50)] or enable_progress_bar=False \
                                         to the Trainer")] },
